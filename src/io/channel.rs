@@ -1,0 +1,68 @@
+//! What a stream's two halves and its operations share: the descriptor, and the state of each direction.
+//!
+//! The descriptor closes when the last of them lets go, so it is never closed under an operation.
+
+use super::inbound::Inbound;
+use super::outbound::Outbound;
+use super::{Reader, Writer};
+use crate::io_loop::Home;
+use crate::ring::{Buf, Transfers};
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+
+/// Transfers of this size or more are made by a direct system call, which cannot block: the call costs less than the
+/// copy that it saves, and the bytes stay in cache.
+pub(super) const BULK: usize = 16 * 1024;
+/// What such a transfer takes from the task's budget.
+pub(super) const BULK_COST: u32 = 32;
+
+pub(super) struct Channel {
+    pub(super) fd: OwnedFd,
+    pub(super) home: Home,
+    pub(super) inbound: Inbound,
+    pub(super) outbound: Outbound,
+}
+
+/// The two halves of a stream socket.
+pub(crate) fn open(fd: OwnedFd, home: Home) -> (Reader, Writer) {
+    let channel = Rc::new(Channel { fd, home, inbound: Inbound::default(), outbound: Outbound::default() });
+    (Reader::new(channel.clone()), Writer::new(channel))
+}
+
+/// Sends what is queued and ends the receive. Returns the descriptor and the bytes that arrived but were not read.
+pub(crate) async fn into_fd(mut reader: Reader, mut writer: Writer) -> io::Result<(OwnedFd, Vec<u8>)> {
+    poll_fn(|cx| writer.poll_flush(cx)).await?;
+    let unread = reader.stop_and_take_unread();
+    let channel = reader.channel().clone();
+    drop((reader, writer));
+    let fd = match Rc::try_unwrap(channel) {
+        Ok(channel) => channel.fd,
+        // A cancelled poll or this turn's list of senders has yet to let go. Neither touches the socket again.
+        Err(shared) => shared.fd.try_clone()?,
+    };
+    Ok((fd, unread))
+}
+
+impl AsFd for Channel {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Transfers for Channel {
+    fn received(&self, result: io::Result<Buf>, last: bool) {
+        self.on_received(result, last);
+    }
+
+    fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>) {
+        self.on_sent(buf, result);
+    }
+}
+
+/// An OS error's number, which is all that a stream needs to keep of it.
+pub(super) fn errno(error: &io::Error) -> i32 {
+    error.raw_os_error().unwrap_or(libc::EIO)
+}

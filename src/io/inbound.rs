@@ -1,0 +1,252 @@
+//! A stream's receiving side: getting bytes from the kernel, in order, and keeping them until they are read.
+//!
+//! 1. At most one receive is in flight, and nothing is read directly while one is.
+//! 2. A receive starts only for a reader who lacks bytes, and ends by itself after a bounded number. That bounds what
+//!    a stream holds unread, and leaves the rest to the sender's flow control.
+//! 3. Small messages come through the ring, in pool buffers. After a message that fills one, or when the pool is
+//!    empty, the stream waits for readability instead and reads straight into its final place.
+
+use super::channel::{BULK, BULK_COST, Channel, errno};
+use crate::io_loop::{Handle, WakerSlot, budget, waiting_for};
+use crate::ring::{Buf, OpId, Watcher, spare};
+use crate::sys::socket;
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+/// The most that one direct read takes from the kernel for the stream's own buffer.
+const DIRECT_READ: usize = 128 * 1024;
+/// After a large message, this many small ones in a row lead back to the ring.
+const SMALL_READS_BEFORE_RING: u8 = 4;
+/// After one of these, a short read no longer shows that there is nothing more to read.
+const SHORT_READS_MISLEAD: libc::c_short = libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR | libc::POLLPRI;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum End {
+    #[default]
+    Open,
+    Eof,
+    /// Reported once, after the bytes that came before it.
+    Failed(i32),
+}
+
+#[derive(Default)]
+pub(super) struct Inbound {
+    /// What has arrived since the reader last looked. Holds at most one pool buffer.
+    arrived: RefCell<Buf>,
+    waker: WakerSlot,
+    receive: Cell<Option<OpId>>,
+    poll: Cell<Option<OpId>>,
+    end: Cell<End>,
+    /// A direct read may find something.
+    readable: Cell<bool>,
+    short_reads_mislead: Cell<bool>,
+    /// While above zero, the stream waits with a poll instead of a receive.
+    direct_reads_left: Cell<u8>,
+    reader_gone: Cell<bool>,
+}
+
+/// What [`Channel::poll_more`] found.
+pub(super) enum More {
+    /// Bytes were added to the reader's buffer.
+    Buffered,
+    /// This many bytes went straight to the caller's slice.
+    Placed(usize),
+    Eof,
+}
+
+/// Adds `more` to the end of `buf`, without a copy if `buf` is empty.
+#[inline]
+fn append(buf: &mut Buf, more: Buf) {
+    if buf.is_empty() {
+        *buf = more;
+    } else {
+        buf.extend(&more);
+    }
+}
+
+impl Channel {
+    /// Waits for more bytes and adds them to `buffer`. They may go to `place` instead, if that is large.
+    #[inline]
+    pub(super) fn poll_more(
+        self: &Rc<Self>,
+        cx: &Context<'_>,
+        handle: &Handle,
+        buffer: &mut Buf,
+        place: &mut [u8],
+    ) -> Poll<io::Result<More>> {
+        let inbound = &self.inbound;
+        if self.take_arrived(buffer) {
+            return Poll::Ready(Ok(More::Buffered));
+        }
+        if inbound.receive.get().is_some() && inbound.end.get() == End::Open {
+            inbound.waker.register(cx.waker());
+            return waiting_for("bytes to read");
+        }
+        self.poll_without_receive(cx, handle, buffer, place)
+    }
+
+    fn poll_without_receive(
+        self: &Rc<Self>,
+        cx: &Context<'_>,
+        handle: &Handle,
+        buffer: &mut Buf,
+        place: &mut [u8],
+    ) -> Poll<io::Result<More>> {
+        let inbound = &self.inbound;
+        loop {
+            match inbound.end.get() {
+                End::Open if !inbound.readable.get() => break,
+                End::Open => {}
+                End::Eof => return Poll::Ready(Ok(More::Eof)),
+                End::Failed(errno) => {
+                    ready!(budget::poll_spend(cx));
+                    inbound.end.set(End::Open);
+                    return Poll::Ready(Err(io::Error::from_raw_os_error(errno)));
+                }
+            }
+            ready!(budget::poll_spend(cx));
+            if let Some(more) = self.read_directly(handle, buffer, place) {
+                return Poll::Ready(Ok(more));
+            }
+        }
+        self.start_waiting(handle);
+        inbound.waker.register(cx.waker());
+        waiting_for("bytes to read")
+    }
+
+    /// Moves what has arrived to the end of `buffer`, and returns whether there was anything.
+    #[inline]
+    pub(super) fn take_arrived(&self, buffer: &mut Buf) -> bool {
+        let mut arrived = self.inbound.arrived.borrow_mut();
+        let any = !arrived.is_empty();
+        if any {
+            append(buffer, std::mem::take(&mut arrived));
+        }
+        any
+    }
+
+    /// Returns `None` if there were no bytes, with the reason noted in the state.
+    fn read_directly(&self, handle: &Handle, buffer: &mut Buf, place: &mut [u8]) -> Option<More> {
+        let (inbound, fd) = (&self.inbound, self.fd.as_fd());
+        let in_place = place.len() >= BULK;
+        let asked = if in_place { place.len() } else { DIRECT_READ };
+        let result = if in_place {
+            socket::try_recv(fd, place)
+        } else if buffer.len() >= BULK {
+            buffer.append_with(asked, |vec| socket::try_recv_spare(fd, vec, asked))
+        } else {
+            let mut fresh = spare::take(asked);
+            let result = socket::try_recv_spare(fd, &mut fresh, asked);
+            let fresh = Buf::from(fresh);
+            // A few bytes must not tie up a large block.
+            if fresh.len() >= BULK / 2 {
+                append(buffer, fresh);
+            } else if !fresh.is_empty() {
+                buffer.extend(&fresh);
+            }
+            result
+        };
+        match result {
+            Ok(0) => inbound.end.set(End::Eof),
+            Ok(count) => {
+                inbound.readable.set(count == asked || inbound.short_reads_mislead.get());
+                if count >= handle.ring().buffer_size().min(asked) {
+                    inbound.direct_reads_left.set(SMALL_READS_BEFORE_RING);
+                    budget::charge(BULK_COST);
+                } else {
+                    inbound.direct_reads_left.set(inbound.direct_reads_left.get().saturating_sub(1));
+                }
+                return Some(if in_place { More::Placed(count) } else { More::Buffered });
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => inbound.readable.set(false),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => inbound.end.set(End::Failed(errno(&error))),
+        }
+        None
+    }
+
+    fn start_waiting(self: &Rc<Self>, handle: &Handle) {
+        let (inbound, ring) = (&self.inbound, handle.ring());
+        if inbound.direct_reads_left.get() == 0 {
+            if let Some(poll) = inbound.poll.take() {
+                ring.cancel(poll);
+            }
+            inbound.receive.set(Some(ring.recv(self.clone(), true)));
+        } else if inbound.poll.get().is_none() {
+            let events = libc::POLLIN | SHORT_READS_MISLEAD;
+            inbound.poll.set(Some(ring.watch(self.clone(), self.fd.as_raw_fd(), events, true)));
+        }
+    }
+
+    #[inline]
+    pub(super) fn on_received(&self, result: io::Result<Buf>, last: bool) {
+        let inbound = &self.inbound;
+        if last {
+            inbound.receive.set(None);
+        }
+        match result {
+            _ if inbound.reader_gone.get() => return,
+            Ok(buf) if buf.is_empty() => inbound.end.set(End::Eof),
+            Ok(buf) => {
+                if self.home.get().is_some_and(|handle| buf.len() == handle.ring().buffer_size()) {
+                    inbound.direct_reads_left.set(SMALL_READS_BEFORE_RING);
+                    inbound.readable.set(true);
+                }
+                append(&mut inbound.arrived.borrow_mut(), buf);
+            }
+            Err(error) => match errno(&error) {
+                libc::ENOBUFS => {
+                    inbound.direct_reads_left.set(inbound.direct_reads_left.get().max(1));
+                    inbound.readable.set(true);
+                }
+                libc::ECANCELED | libc::EAGAIN | libc::EINTR => {}
+                errno => inbound.end.set(End::Failed(errno)),
+            },
+        }
+        inbound.waker.wake();
+    }
+
+    /// After a send has failed, a multishot receive may never end by itself. A new one finds the end.
+    pub(super) fn restart_receive(&self) {
+        if let (Some(receive), Some(handle)) = (self.inbound.receive.get(), self.home.get()) {
+            handle.ring().cancel(receive);
+        }
+    }
+
+    /// Ends the receive and the poll before returning, and keeps whatever the receive brought.
+    pub(super) fn stop_receiving(&self) {
+        let Some(handle) = self.home.get() else { return };
+        for op in [self.inbound.receive.get(), self.inbound.poll.take()].into_iter().flatten() {
+            handle.ring().finish(op);
+        }
+    }
+
+    pub(super) fn on_reader_dropped(&self) {
+        let inbound = &self.inbound;
+        inbound.reader_gone.set(true);
+        inbound.arrived.take();
+        for op in [inbound.receive.get(), inbound.poll.take()].into_iter().flatten() {
+            self.home.abandon(op);
+        }
+    }
+}
+
+impl Watcher for Channel {
+    fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, last: bool) {
+        let inbound = &self.inbound;
+        if last {
+            inbound.poll.set(None);
+        }
+        match events {
+            Ok(events) if events & SHORT_READS_MISLEAD != 0 => inbound.short_reads_mislead.set(true),
+            Ok(_) => {}
+            // A receive reports what is wrong, if anything still is.
+            Err(_) => inbound.direct_reads_left.set(0),
+        }
+        inbound.readable.set(true);
+        inbound.waker.wake();
+    }
+}

@@ -1,0 +1,259 @@
+//! The public methods of every byte stream, written once. They expand as inherent methods and as trait methods.
+
+macro_rules! read_methods {
+    ($($visibility:ident)?) => {
+        /// Waits for the next bytes and returns them without a copy, or `None` at the end.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. Bytes that arrive for a dropped call are returned by the next read.
+        $($visibility)? async fn recv(&mut self) -> std::io::Result<Option<$crate::Buf>> {
+            std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_recv(cx)).await
+        }
+
+        /// Waits for the next bytes, copies as many as fit into `buf`, and returns their number; 0 at the end.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. Bytes that arrive for a dropped call are returned by the next read.
+        $($visibility)? async fn read(&mut self, buf: &mut [u8]) -> std::io::Result<usize> {
+            std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_read(cx, buf)).await
+        }
+
+        /// As [`read`](Self::read), but leaves the bytes for the next read.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe.
+        $($visibility)? async fn peek(&mut self, buf: &mut [u8]) -> std::io::Result<usize> {
+            std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_peek(cx, buf)).await
+        }
+
+        /// Fills `buf`, which may be of any size.
+        ///
+        /// # Errors
+        ///
+        /// `UnexpectedEof` if the stream ends first. After any error, the bytes that did arrive can still be read.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. It consumes all or nothing.
+        $($visibility)? async fn read_exact(&mut self, buf: &mut [u8]) -> std::io::Result<()> {
+            std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_read_exact(cx, buf)).await
+        }
+
+        /// Appends the next line, with its `\n`, to `line`, and returns its length in bytes; 0 at the end.
+        ///
+        /// The last line may lack the `\n`.
+        ///
+        /// # Errors
+        ///
+        /// `InvalidData` if the line is not UTF-8 or is over the [limit](Self::set_line_limit). Nothing is consumed:
+        /// get past the line with [`skip_until`](Self::skip_until).
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. It consumes all or nothing.
+        $($visibility)? async fn read_line(&mut self, line: &mut String) -> std::io::Result<usize> {
+            let (reader, mut searched) = ($crate::io::HasReader::reader(self), 0);
+            std::future::poll_fn(move |cx| {
+                reader.poll_delimited(cx, b'\n', &mut searched, |bytes| $crate::io::push_utf8(line, bytes))
+            })
+            .await
+        }
+
+        /// Appends the bytes up to and including `delimiter`, or up to the end, to `buf`, and returns their number.
+        ///
+        /// # Errors
+        ///
+        /// `InvalidData` if they are over the [limit](Self::set_line_limit). Nothing is consumed: get past them with
+        /// [`skip_until`](Self::skip_until).
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. It consumes all or nothing.
+        $($visibility)? async fn read_until(&mut self, delimiter: u8, buf: &mut Vec<u8>) -> std::io::Result<usize> {
+            let (reader, mut searched) = ($crate::io::HasReader::reader(self), 0);
+            std::future::poll_fn(move |cx| {
+                reader.poll_delimited(cx, delimiter, &mut searched, |bytes| std::io::Write::write_all(buf, bytes))
+            })
+            .await
+        }
+
+        /// Discards the bytes up to and including `delimiter`, or up to the end, and returns their number.
+        ///
+        /// It holds none of them, so no limit applies.
+        ///
+        /// # Cancel safety
+        ///
+        /// A dropped call may have discarded some bytes before the delimiter. Calling again finishes the job.
+        $($visibility)? async fn skip_until(&mut self, delimiter: u8) -> std::io::Result<usize> {
+            let (reader, mut skipped) = ($crate::io::HasReader::reader(self), 0);
+            std::future::poll_fn(move |cx| reader.poll_skip_until(cx, delimiter, &mut skipped)).await
+        }
+
+        /// Appends everything up to the end of the stream to `buf`, and returns the number of bytes.
+        ///
+        /// There is no limit, so use it only where the sender is trusted. After an error, `buf` has what came before.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. A dropped call leaves `buf` alone, and its bytes go to the next read.
+        $($visibility)? async fn read_to_end(&mut self, buf: &mut Vec<u8>) -> std::io::Result<usize> {
+            std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_read_to_end(cx, buf)).await
+        }
+
+        /// As [`read_to_end`](Self::read_to_end), for text.
+        ///
+        /// # Errors
+        ///
+        /// `InvalidData` if the bytes are not UTF-8. After any error, nothing is consumed.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. It consumes all or nothing.
+        $($visibility)? async fn read_to_string(&mut self, text: &mut String) -> std::io::Result<usize> {
+            std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_read_to_string(cx, text)).await
+        }
+
+        /// Waits for at least one byte, and shows the unread bytes in place. An empty slice means the end.
+        ///
+        /// Follow it with [`consume`](Self::consume).
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe.
+        $($visibility)? async fn fill_buf(&mut self) -> std::io::Result<&[u8]> {
+            let reader = $crate::io::HasReader::reader(self);
+            std::future::poll_fn(|cx| reader.poll_fill_buf(cx).map_ok(drop)).await?;
+            Ok(reader.buffered())
+        }
+
+        /// Drops the first `count` of the bytes that [`fill_buf`](Self::fill_buf) showed.
+        $($visibility)? fn consume(&mut self, count: usize) {
+            $crate::io::HasReader::reader(self).discard(count);
+        }
+
+        /// Puts `bytes` back, so that the next read returns them first.
+        $($visibility)? fn unread(&mut self, bytes: impl Into<$crate::Buf>) {
+            $crate::io::HasReader::reader(self).prepend(bytes.into());
+        }
+
+        /// The most bytes that `read_line` and `read_until` accept before the delimiter.
+        $($visibility)? fn line_limit(&self) -> usize {
+            $crate::io::HasReader::reader_ref(self).line_limit
+        }
+
+        /// Sets the most bytes that `read_line` and `read_until` accept before the delimiter; 128 KiB by default.
+        $($visibility)? fn set_line_limit(&mut self, bytes: usize) {
+            $crate::io::HasReader::reader(self).line_limit = bytes;
+        }
+    };
+}
+
+macro_rules! write_methods {
+    ($($visibility:ident)?) => {
+        /// Sends `buf` without copying it, and returns once the kernel has all of it.
+        ///
+        /// It takes a [`Buf`](crate::Buf), a `Vec<u8>`, a `String` or a static slice.
+        ///
+        /// # Errors
+        ///
+        /// As for [`queue`](Self::queue).
+        ///
+        /// # Cancel safety
+        ///
+        /// The first poll commits the whole message. If the call is dropped after that, the message is still sent,
+        /// in order, and [`flush`](Self::flush) waits for it.
+        $($visibility)? async fn send(&mut self, buf: impl Into<$crate::Buf>) -> std::io::Result<()> {
+            let writer = $crate::io::HasWriter::writer(self);
+            let mut refusal = writer.commit_buf(buf.into()).err();
+            std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await
+        }
+
+        /// Sends `bytes`, and returns once the kernel has all of them.
+        ///
+        /// # Errors
+        ///
+        /// As for [`queue`](Self::queue).
+        ///
+        /// # Cancel safety
+        ///
+        /// The first poll commits the whole message. If the call is dropped after that, the message is still sent,
+        /// in order, and [`flush`](Self::flush) waits for it.
+        $($visibility)? async fn write_all(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+            let writer = $crate::io::HasWriter::writer(self);
+            let mut refusal = writer.commit_bytes(bytes).err();
+            std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await
+        }
+
+        /// Adds `bytes` to the queue and returns at once, as asyncio's `write` does. All that a turn queues leaves
+        /// in one send. Call [`drain`](Self::drain) now and then, so that a slow peer slows you down.
+        ///
+        /// # Errors
+        ///
+        /// `QuotaExceeded`, taking nothing, if the queue is already over its [limit](Self::set_queue_limit). Once a
+        /// send has failed, every later call gives that error.
+        #[inline]
+        $($visibility)? fn queue(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+            $crate::io::HasWriter::writer(self).commit_later(bytes)
+        }
+
+        /// Waits until the queue is no longer over its [high-water mark](Self::set_high_water).
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe.
+        $($visibility)? async fn drain(&mut self) -> std::io::Result<()> {
+            std::future::poll_fn(move |cx| $crate::io::HasWriter::writer(self).poll_drain(cx)).await
+        }
+
+        /// Waits until the kernel has every queued byte.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe.
+        $($visibility)? async fn flush(&mut self) -> std::io::Result<()> {
+            std::future::poll_fn(move |cx| $crate::io::HasWriter::writer(self).poll_flush(cx)).await
+        }
+
+        /// Flushes, and then half-closes: the peer reads the end, and later writes fail with `BrokenPipe`.
+        ///
+        /// # Cancel safety
+        ///
+        /// The first poll commits it. If the call is dropped after that, the half-close still follows the last byte.
+        $($visibility)? async fn shutdown(&mut self) -> std::io::Result<()> {
+            let writer = $crate::io::HasWriter::writer(self);
+            let mut refusal = writer.commit_shutdown().err();
+            std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await
+        }
+
+        /// How many accepted bytes the kernel has yet to take.
+        $($visibility)? fn queued(&self) -> usize {
+            $crate::io::HasWriter::writer_ref(self).unsent()
+        }
+
+        /// The queue size above which [`drain`](Self::drain) waits.
+        $($visibility)? fn high_water(&self) -> usize {
+            $crate::io::HasWriter::writer_ref(self).high_water
+        }
+
+        /// Sets the queue size above which [`drain`](Self::drain) waits; 64 KiB by default.
+        $($visibility)? fn set_high_water(&mut self, bytes: usize) {
+            $crate::io::HasWriter::writer(self).high_water = bytes;
+        }
+
+        /// The queue size above which writes are refused.
+        $($visibility)? fn queue_limit(&self) -> usize {
+            $crate::io::HasWriter::writer_ref(self).queue_limit
+        }
+
+        /// Sets the queue size above which writes are refused; 8 MiB by default. Up to it, a message of any size is
+        /// accepted.
+        $($visibility)? fn set_queue_limit(&mut self, bytes: usize) {
+            $crate::io::HasWriter::writer(self).queue_limit = bytes;
+        }
+    };
+}
+
+pub(crate) use {read_methods, write_methods};

@@ -1,0 +1,108 @@
+//! The writing half of a stream: it commits whole messages to the queue, within limits.
+
+use super::channel::Channel;
+use crate::io_loop::budget;
+use crate::ring::Buf;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::{fmt, io};
+
+const DEFAULT_HIGH_WATER: usize = 64 * 1024;
+const DEFAULT_QUEUE_LIMIT: usize = 8 << 20;
+
+/// The writing half of a byte stream. A write, once polled, sends its whole message even if it is dropped.
+///
+/// Dropping this half does not half-close the stream; `shutdown` does. Bytes that are still queued go on being sent,
+/// for up to [`linger_timeout`](crate::Builder::linger_timeout).
+pub struct Writer {
+    channel: Rc<Channel>,
+    pub(crate) high_water: usize,
+    pub(crate) queue_limit: usize,
+}
+
+impl Writer {
+    pub(super) fn new(channel: Rc<Channel>) -> Writer {
+        Writer { channel, high_water: DEFAULT_HIGH_WATER, queue_limit: DEFAULT_QUEUE_LIMIT }
+    }
+
+    #[inline]
+    pub(crate) fn unsent(&self) -> usize {
+        self.channel.outbound.unsent()
+    }
+
+    /// Takes all of `bytes` or nothing, and sends them at the end of the turn.
+    #[inline]
+    pub(crate) fn commit_later(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let handle = self.channel.check_writable(self.queue_limit)?;
+        if !bytes.is_empty() {
+            self.channel.push_bytes(handle, bytes);
+            self.channel.start_sending_later(handle);
+        }
+        Ok(())
+    }
+
+    /// Takes all of `bytes` or nothing, and starts to send.
+    #[inline]
+    pub(crate) fn commit_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let handle = self.channel.check_writable(self.queue_limit)?;
+        let rest = &bytes[self.channel.send_directly(bytes)?..];
+        if !rest.is_empty() {
+            self.channel.push_bytes(handle, rest);
+            self.channel.start_sending(handle);
+        }
+        Ok(())
+    }
+
+    /// Takes all of `buf` or nothing, and starts to send.
+    #[inline]
+    pub(crate) fn commit_buf(&mut self, mut buf: Buf) -> io::Result<()> {
+        let handle = self.channel.check_writable(self.queue_limit)?;
+        buf.advance(self.channel.send_directly(&buf)?);
+        if !buf.is_empty() {
+            self.channel.push_buf(handle, buf);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn commit_shutdown(&mut self) -> io::Result<()> {
+        self.channel.home.check()?;
+        self.channel.shut_down();
+        Ok(())
+    }
+
+    /// Waits for what a commit took to be sent. A refusal spends budget too, so that ignoring errors starves nobody.
+    #[inline]
+    pub(crate) fn poll_committed(&mut self, cx: &Context<'_>, refusal: &mut Option<io::Error>) -> Poll<io::Result<()>> {
+        match refusal {
+            None => self.poll_flush(cx),
+            Some(_) => budget::poll_spend(cx).map(|()| refusal.take().map_or(Ok(()), Err)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll_drain(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.channel.poll_unsent_at_most(cx, self.high_water.min(self.queue_limit))
+    }
+
+    #[inline]
+    pub(crate) fn poll_flush(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.channel.poll_unsent_at_most(cx, 0)
+    }
+}
+
+super::write_stream!(Writer);
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.channel.on_writer_dropped();
+    }
+}
+
+crate::sys::impl_as_fd!(Writer, channel);
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("fd", &self.as_raw_fd()).field("queued", &self.unsent()).finish()
+    }
+}

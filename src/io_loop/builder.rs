@@ -1,0 +1,127 @@
+//! A loop's settings.
+
+use super::{Handle, IoLoop};
+use crate::ring::{RingConfig, spare};
+use std::io;
+use std::time::Duration;
+
+/// Settings for a new [`IoLoop`]. The defaults suit most programs.
+///
+/// ```
+/// let io_loop = ringloop::IoLoop::builder().entries(64).recv_buffers(128, 4096).build()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct Builder {
+    pub(super) ring: RingConfig,
+    pub(super) close_timeout: Duration,
+    pub(super) busy_poll: Duration,
+    pub(super) virtual_time: bool,
+    pub(crate) linger_timeout: Duration,
+    pub(crate) max_blocking_threads: usize,
+    pub(crate) blocking_keep_alive: Duration,
+}
+
+impl Default for Builder {
+    fn default() -> Builder {
+        Builder {
+            ring: RingConfig::default(),
+            close_timeout: Duration::from_secs(2),
+            busy_poll: Duration::ZERO,
+            virtual_time: false,
+            linger_timeout: Duration::from_secs(15),
+            max_blocking_threads: 64,
+            blocking_keep_alive: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Builder {
+    /// The size of the submission queue, from 1 to 32,768; 256 by default.
+    ///
+    /// It limits how many operations one system call submits, not how many are in flight.
+    pub fn entries(mut self, entries: u32) -> Builder {
+        self.ring.entries = entries;
+        self
+    }
+
+    /// The pool that receives take buffers from: `count` (1 to 32,768) of `size` bytes (1 to 1 GiB) each; 1,024 of
+    /// 16 KiB by default. Only buffers in use take memory, and a pool that is too small only slows things down.
+    pub fn recv_buffers(mut self, count: usize, size: usize) -> Builder {
+        (self.ring.buffer_count, self.ring.buffer_size) = (count, size);
+        self
+    }
+
+    /// How long closing the loop waits, in real time, for queued bytes and running blocking jobs; 2 s by default.
+    pub fn close_timeout(mut self, timeout: Duration) -> Builder {
+        self.close_timeout = timeout;
+        self
+    }
+
+    /// How long a stream that was dropped with bytes queued goes on sending, in real time; 15 s by default.
+    ///
+    /// After that the connection is reset and the loss goes to the error handler.
+    pub fn linger_timeout(mut self, timeout: Duration) -> Builder {
+        self.linger_timeout = timeout;
+        self
+    }
+
+    /// Spins for up to `time` before each sleep; off by default.
+    ///
+    /// This saves the cost of waking the thread when the next event comes that soon, and keeps a core busy under
+    /// traffic. An idle loop still sleeps.
+    pub fn busy_poll(mut self, time: Duration) -> Builder {
+        self.busy_poll = time;
+        self
+    }
+
+    /// Runs the loop on a clock that stands still, and jumps to the next timer when nothing else can run.
+    ///
+    /// The clock does not jump while a blocking job or a file operation is running, since those end by themselves.
+    /// It does jump while operations wait for a peer: a socket, a pipe, a child process, a signal or another thread.
+    /// Loopback traffic between tasks of the same loop arrives before a jump, unless TCP itself delays it.
+    /// [`close_timeout`](Builder::close_timeout) and [`linger_timeout`](Builder::linger_timeout) stay in real time.
+    ///
+    /// ```
+    /// use ringloop::time::{now, sleep};
+    /// use std::time::Duration;
+    ///
+    /// let io_loop = ringloop::IoLoop::builder().virtual_time(true).build()?;
+    /// io_loop.run_until_complete(async {
+    ///     let start = now();
+    ///     sleep(Duration::from_secs(3600)).await;
+    ///     assert_eq!(now() - start, Duration::from_secs(3600));
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn virtual_time(mut self, enabled: bool) -> Builder {
+        self.virtual_time = enabled;
+        self
+    }
+
+    /// The most threads that run this loop's blocking jobs at once, at least 1; 64 by default. Further jobs wait.
+    pub fn max_blocking_threads(mut self, count: usize) -> Builder {
+        self.max_blocking_threads = count;
+        self
+    }
+
+    /// How long a blocking thread waits for another job before it exits; 10 s by default.
+    pub fn blocking_keep_alive(mut self, time: Duration) -> Builder {
+        self.blocking_keep_alive = time;
+        self
+    }
+
+    /// Creates the loop, which belongs to the calling thread.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a setting out of range. If io_uring cannot start, the message names the likely cause and
+    /// the remedy.
+    pub fn build(&self) -> io::Result<IoLoop> {
+        if self.max_blocking_threads == 0 {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "max_blocking_threads must be at least 1"));
+        }
+        Ok(IoLoop { handle: Handle::new(self.clone())?, _spares: spare::Keeper::new() })
+    }
+}

@@ -1,0 +1,221 @@
+//! The task cell: one allocation that holds a future and the state that its handles share.
+//!
+//! 1. Every [`Runnable`] is a counted reference; the last one frees the cell. None leaves the loop's thread.
+//! 2. The future is touched only by `run`, which `running` keeps from nesting, and by the last reference's drop.
+//! 3. The future never moves, and is dropped exactly once: by `run` as it sets `finished`, or else with the cell.
+
+use super::{LoopError, Payload, Reporter, WakeKey, budget};
+use std::cell::{Cell, UnsafeCell};
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::task::{Context, Poll};
+
+/// How a task ended.
+pub(crate) enum Exit<T> {
+    Returned(T),
+    Cancelled,
+    Panicked(Payload),
+}
+
+/// The shared state of a task whose future gives a `T`.
+pub(crate) trait Finish<T>: 'static {
+    /// Called once, after the future has been dropped.
+    fn finish(&self, exit: Exit<T>);
+}
+
+struct Vtable {
+    run: unsafe fn(NonNull<Header>),
+    free: unsafe fn(NonNull<Header>),
+}
+
+struct Header {
+    vtable: &'static Vtable,
+    key: WakeKey,
+    references: Cell<u32>,
+    /// It has an entry in the run queue.
+    scheduled: Cell<bool>,
+    cancelled: Cell<bool>,
+    running: Cell<bool>,
+    finished: Cell<bool>,
+}
+
+/// With `repr(C)`, a pointer to a `Block` also points to its `Head` and its `Header`.
+#[repr(C)]
+struct Head<S> {
+    header: Header,
+    shared: S,
+}
+
+#[repr(C)]
+struct Block<S, F> {
+    head: Head<S>,
+    future: UnsafeCell<ManuallyDrop<F>>,
+}
+
+impl<S: Finish<F::Output>, F: Future + 'static> Block<S, F> {
+    const VTABLE: Vtable = Vtable { run: Self::run, free: Self::free };
+
+    /// # Safety
+    ///
+    /// `header` must belong to a live `Self` that is not finished, and the caller must have just set `running`.
+    unsafe fn run(header: NonNull<Header>) {
+        // SAFETY: the caller's promise.
+        let block = unsafe { header.cast::<Self>().as_ref() };
+        let Head { header, shared } = &block.head;
+        let mut exit = Exit::Cancelled;
+        if !header.cancelled.get() {
+            let waker = ManuallyDrop::new(header.key.waker());
+            // SAFETY: rules 2 and 3: this is the only reference, and the future is alive and never moves.
+            let future = unsafe { Pin::new_unchecked(&mut **block.future.get()) };
+            match catch_unwind(AssertUnwindSafe(|| future.poll(&mut Context::from_waker(&waker)))) {
+                Ok(Poll::Pending) => return,
+                // It cancelled itself, and `cancel` said true.
+                Ok(Poll::Ready(value)) if header.cancelled.get() => Reporter::contain("a destructor", || drop(value)),
+                Ok(Poll::Ready(value)) => exit = Exit::Returned(value),
+                Err(payload) => exit = Exit::Panicked(payload),
+            }
+        }
+        header.finished.set(true);
+        // SAFETY: rules 2 and 3: this is the only reference, and `finished` keeps anyone from touching it again.
+        let dropped = catch_unwind(AssertUnwindSafe(|| unsafe { ManuallyDrop::drop(&mut *block.future.get()) }));
+        match (dropped, &exit) {
+            (Ok(()), _) => {}
+            (Err(payload), Exit::Cancelled) => exit = Exit::Panicked(payload),
+            (Err(payload), _) => Reporter::current().report(LoopError::panic("a task's destructor", payload)),
+        }
+        Reporter::contain("a finished task's result or waker", || shared.finish(exit));
+    }
+
+    /// # Safety
+    ///
+    /// `header` must belong to a `Self` that has no references left.
+    unsafe fn free(header: NonNull<Header>) {
+        let block = header.cast::<Self>().as_ptr();
+        // SAFETY: the block came from `Box::leak`. An unfinished future is alive, and is dropped where it stands; if
+        // that panics, the block is leaked.
+        unsafe {
+            if !(*block).head.header.finished.get() {
+                ManuallyDrop::drop((*block).future.get_mut());
+            }
+            drop(Box::from_raw(block));
+        }
+    }
+}
+
+/// A counted reference to a task's cell, whatever its types.
+pub(crate) struct Runnable(NonNull<Header>);
+
+impl Runnable {
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: rule 1: our reference keeps the cell alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// Polls the future, or drops it if the task was cancelled.
+    #[inline]
+    pub(super) fn run(&self) {
+        let header = self.header();
+        if !header.finished.get() && !header.running.replace(true) {
+            // SAFETY: the table was made for this cell's types, and the flags were checked just above.
+            unsafe { (header.vtable.run)(self.0) };
+            header.running.set(false);
+        }
+    }
+
+    /// Whether the task has an entry in the run queue.
+    #[inline]
+    pub(super) fn scheduled(&self) -> &Cell<bool> {
+        &self.header().scheduled
+    }
+
+    #[inline]
+    pub(crate) fn is_finished(&self) -> bool {
+        self.header().finished.get()
+    }
+
+    /// Makes the next run drop the future instead of polling it.
+    pub(super) fn mark_cancelled(&self) {
+        self.header().cancelled.set(true);
+    }
+
+    /// Marks and schedules the task. Returns false if it has finished.
+    pub(crate) fn cancel(&self) -> bool {
+        let header = self.header();
+        if !header.finished.get() && !header.cancelled.replace(true) {
+            if header.running.get() {
+                // A task that cancels itself stops at its next await, even one that is ready.
+                budget::exhaust();
+            }
+            header.key.wake();
+        }
+        !header.finished.get()
+    }
+}
+
+impl Clone for Runnable {
+    #[inline]
+    fn clone(&self) -> Runnable {
+        let references = &self.header().references;
+        references.set(references.get().checked_add(1).expect("a task has fewer than 2^32 handles"));
+        Runnable(self.0)
+    }
+}
+
+impl Drop for Runnable {
+    #[inline]
+    fn drop(&mut self) {
+        let (left, free) = (self.header().references.get() - 1, self.header().vtable.free);
+        self.header().references.set(left);
+        if left == 0 {
+            // SAFETY: ours was the last reference, and the table was made for this cell's types.
+            unsafe { free(self.0) };
+        }
+    }
+}
+
+/// A [`Runnable`] that knows the type of the shared state, and derefs to it.
+pub(crate) struct Shared<S> {
+    runnable: Runnable,
+    /// Invariant, as the cell's table fixes `S`.
+    state: PhantomData<*mut S>,
+}
+
+impl<S> Shared<S> {
+    #[inline]
+    pub(super) fn new<F: Future + 'static>(key: WakeKey, shared: S, future: F) -> Shared<S>
+    where
+        S: Finish<F::Output>,
+    {
+        let header = Header {
+            vtable: &Block::<S, F>::VTABLE,
+            key,
+            references: Cell::new(1),
+            scheduled: Cell::new(false),
+            cancelled: Cell::new(false),
+            running: Cell::new(false),
+            finished: Cell::new(false),
+        };
+        let block = Box::new(Block { head: Head { header, shared }, future: ManuallyDrop::new(future).into() });
+        Shared { runnable: Runnable(NonNull::from(Box::leak(block)).cast()), state: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn runnable(&self) -> &Runnable {
+        &self.runnable
+    }
+}
+
+impl<S> Deref for Shared<S> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        // SAFETY: `new` made the cell with this `S`, and our reference keeps it alive.
+        unsafe { &self.runnable.0.cast::<Head<S>>().as_ref().shared }
+    }
+}

@@ -1,0 +1,145 @@
+//! Failures that have no caller left, and their way to the error handler.
+
+use super::{Handle, current};
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::{error, fmt, mem};
+
+/// What a panic carries.
+pub(crate) type Payload = Box<dyn Any + Send>;
+
+pub(crate) fn panic_message(payload: &Payload) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("(the panic has no message)")
+}
+
+/// What sort of failure a [`LoopError`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LoopErrorKind {
+    /// A task, callback, handler, destructor or blocking job panicked, and nobody took the panic.
+    Panic,
+    /// I/O failed with no caller left to tell.
+    Io,
+    /// Bytes that a stream had accepted were never sent.
+    Unsent,
+    /// Blocking jobs were still running when the loop closed.
+    BlockingJobs,
+}
+
+/// A failure that nobody was left to receive. See [`Handle::set_error_handler`].
+#[derive(Debug)]
+pub struct LoopError {
+    kind: LoopErrorKind,
+    message: String,
+    cause: Option<io::Error>,
+}
+
+impl LoopError {
+    pub(crate) fn new(kind: LoopErrorKind, message: impl Into<String>, cause: Option<io::Error>) -> LoopError {
+        LoopError { kind, message: message.into(), cause }
+    }
+
+    pub(crate) fn io(message: impl Into<String>, cause: io::Error) -> LoopError {
+        LoopError::new(LoopErrorKind::Io, message, Some(cause))
+    }
+
+    /// `who` is the subject of "panicked".
+    pub(crate) fn panic(who: &str, payload: Payload) -> LoopError {
+        let error = LoopError::new(LoopErrorKind::Panic, format!("{who} panicked: {}", panic_message(&payload)), None);
+        // The payload's own destructor may panic, with another such payload.
+        mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+        error
+    }
+
+    /// What sort of failure this is.
+    pub fn kind(&self) -> LoopErrorKind {
+        self.kind
+    }
+
+    /// The I/O error behind the failure, if there is one. `Display` includes it.
+    pub fn io_error(&self) -> Option<&io::Error> {
+        self.cause.as_ref()
+    }
+}
+
+impl fmt::Display for LoopError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
+    }
+}
+
+impl error::Error for LoopError {}
+
+type ErrorHandler = Rc<dyn Fn(&LoopError)>;
+
+/// A loop's error handler. A panic that may yet be taken keeps this, so it can be reported after the loop has closed.
+#[derive(Default)]
+pub(crate) struct Reporter {
+    handler: RefCell<Option<ErrorHandler>>,
+    /// Failures that the handler itself causes wait here, so that it is never entered twice.
+    waiting: RefCell<VecDeque<LoopError>>,
+    reporting: Cell<bool>,
+}
+
+impl Reporter {
+    /// The current loop's reporter, or one that prints.
+    pub(crate) fn current() -> Rc<Reporter> {
+        current::with(|handle| handle.map(Handle::reporter)).unwrap_or_default()
+    }
+
+    /// Runs user code, and reports a panic in it as one of `who`.
+    #[inline]
+    pub(crate) fn contain(who: &str, f: impl FnOnce()) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(f)) {
+            Reporter::current().report(LoopError::panic(who, payload));
+        }
+    }
+
+    #[cold]
+    pub(crate) fn report(&self, error: LoopError) {
+        self.waiting.borrow_mut().push_back(error);
+        if self.reporting.replace(true) {
+            return;
+        }
+        while let Some(error) = { self.waiting.borrow_mut().pop_front() } {
+            let Some(handler) = self.handler.borrow().clone() else {
+                print(&error);
+                continue;
+            };
+            let error = &error;
+            if let Err(payload) = catch_unwind(AssertUnwindSafe(move || handler(error))) {
+                print(error);
+                print(&LoopError::panic("the error handler", payload));
+            }
+        }
+        self.reporting.set(false);
+    }
+}
+
+fn print(error: &LoopError) {
+    // Not `eprintln!`, which panics if stderr is closed.
+    _ = writeln!(io::stderr(), "ringloop: {error}");
+}
+
+impl Handle {
+    /// Replaces what happens to failures that nobody is left to receive; by default, a line on stderr.
+    ///
+    /// Each failure is reported once, and the loop goes on. If `f` panics, both failures go to stderr.
+    pub fn set_error_handler(&self, f: impl Fn(&LoopError) + 'static) {
+        self.reporter().handler.replace(Some(Rc::new(f)));
+    }
+
+    pub(crate) fn reporter(&self) -> Rc<Reporter> {
+        self.core.reporter.borrow().clone()
+    }
+
+    pub(crate) fn report(&self, error: LoopError) {
+        self.reporter().report(error);
+    }
+}

@@ -1,0 +1,77 @@
+//! Wakers that are a number: a loop's id and a task's slot.
+//!
+//! They own nothing, so cloning and dropping are free, and one that outlives its task or loop is harmless: at worst it
+//! wakes the slot's next task for nothing. On the loop's own thread a wake touches no atomic.
+
+use super::{current, inbox};
+use std::cell::Cell;
+use std::num::NonZeroU32;
+use std::ptr;
+use std::task::{RawWaker, RawWakerVTable, Waker};
+
+static VTABLE: RawWakerVTable = RawWakerVTable::new(|data| RawWaker::new(data, &VTABLE), wake, wake, |_| {});
+
+fn wake(data: *const ()) {
+    if let Some(key) = WakeKey::from_data(data) {
+        key.wake();
+    }
+}
+
+/// Names a task of some loop.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct WakeKey {
+    loop_id: NonZeroU32,
+    pub(super) slot: u32,
+}
+
+impl WakeKey {
+    #[inline]
+    pub(super) fn new(loop_id: u32, slot: u32) -> WakeKey {
+        WakeKey { loop_id: NonZeroU32::new(loop_id).expect("loop ids start at 1"), slot }
+    }
+
+    #[inline]
+    fn from_data(data: *const ()) -> Option<WakeKey> {
+        Some(WakeKey { loop_id: NonZeroU32::new((data.addr() >> 32) as u32)?, slot: data.addr() as u32 })
+    }
+
+    /// The key inside `waker`, if it is one of ours.
+    #[inline]
+    pub(crate) fn of(waker: &Waker) -> Option<WakeKey> {
+        ptr::eq(waker.vtable(), &VTABLE).then(|| WakeKey::from_data(waker.data())).flatten()
+    }
+
+    #[inline]
+    pub(crate) fn waker(self) -> Waker {
+        let data = ptr::without_provenance(((self.loop_id.get() as usize) << 32) + self.slot as usize);
+        // SAFETY: the data is a number that is never dereferenced, and every function in the table is thread-safe.
+        unsafe { Waker::new(data, &VTABLE) }
+    }
+
+    #[inline]
+    pub(crate) fn wake(self) {
+        current::with(|handle| match handle {
+            Some(handle) if handle.core.id == self.loop_id.get() => handle.core.scheduler.borrow_mut().wake(self.slot),
+            _ => inbox::wake(self.loop_id.get(), self.slot),
+        });
+    }
+}
+
+/// The waker of the one task that waits for something. It holds no borrow while a foreign waker's code runs.
+#[derive(Default)]
+pub(crate) struct WakerSlot(Cell<Option<Waker>>);
+
+impl WakerSlot {
+    #[inline]
+    pub(crate) fn register(&self, waker: &Waker) {
+        let kept = self.0.take().filter(|old| old.will_wake(waker));
+        self.0.set(Some(kept.unwrap_or_else(|| waker.clone())));
+    }
+
+    #[inline]
+    pub(crate) fn wake(&self) {
+        if let Some(waker) = self.0.take() {
+            waker.wake();
+        }
+    }
+}

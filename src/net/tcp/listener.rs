@@ -1,0 +1,90 @@
+//! A listening TCP socket.
+
+use super::options::tcp_options;
+use super::{TcpSocket, TcpStream};
+use crate::net::acceptor::Acceptor;
+use crate::net::lookup::{ToSocketAddrs, first_working};
+use crate::sys::impl_as_fd;
+use std::net::{self, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::{fmt, io};
+
+/// A listening TCP socket. Any number of tasks may accept on it, and its port is free as soon as it is dropped.
+pub struct TcpListener {
+    acceptor: Acceptor,
+}
+
+impl TcpListener {
+    pub(super) fn new(fd: OwnedFd) -> TcpListener {
+        TcpListener { acceptor: Acceptor::new(fd) }
+    }
+
+    /// Listens on the first of `addr`'s addresses that can be bound, with `SO_REUSEADDR` and the largest backlog
+    /// allowed. Port 0 picks a free port. For other options, use [`TcpSocket`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. It waits only to look up a name.
+    pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<TcpListener> {
+        let listener = first_working(addr, async |addr| {
+            let socket = TcpSocket::for_addr(addr)?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(addr)?;
+            socket.listen(u32::MAX)
+        });
+        let listener = listener.await?;
+        listener.acceptor.bind_to_loop()?;
+        Ok(listener)
+    }
+
+    /// Waits for a connection, and returns it with the peer's address. Waiting tasks are served in order.
+    ///
+    /// # Errors
+    ///
+    /// Errors that belong to one connection are retried. A shortage, such as EMFILE, is returned, and the next call
+    /// waits a little first, so a loop that ignores errors does not spin.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let (fd, peer) = self.acceptor.accept().await?;
+        Ok((TcpStream::new(fd, self.acceptor.home()), peer.to_inet()?))
+    }
+
+    /// Adopts a listener, blocking or not. It belongs to the loop on which it first accepts.
+    pub fn from_std(listener: net::TcpListener) -> io::Result<TcpListener> {
+        Ok(TcpListener::new(listener.into()))
+    }
+
+    /// Returns the listener, and any connections that were accepted for dropped calls, all in blocking mode.
+    ///
+    /// # Cancel safety
+    ///
+    /// It finishes in its first poll.
+    pub async fn into_std(self) -> io::Result<(net::TcpListener, Vec<net::TcpStream>)> {
+        let (fd, connections) = self.acceptor.into_fd()?;
+        let listener = net::TcpListener::from(fd);
+        let streams: Vec<net::TcpStream> = connections.into_iter().map(|(fd, _)| fd.into()).collect();
+        listener.set_nonblocking(false)?;
+        streams.iter().try_for_each(|stream| stream.set_nonblocking(false))?;
+        Ok((listener, streams))
+    }
+}
+
+tcp_options!(TcpListener);
+impl_as_fd!(TcpListener, acceptor);
+
+impl TryFrom<net::TcpListener> for TcpListener {
+    type Error = io::Error;
+
+    fn try_from(listener: net::TcpListener) -> io::Result<TcpListener> {
+        TcpListener::from_std(listener)
+    }
+}
+
+impl fmt::Debug for TcpListener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpListener").field("addr", &self.local_addr().ok()).field("fd", &self.as_raw_fd()).finish()
+    }
+}

@@ -1,0 +1,122 @@
+//! A TCP connection.
+
+use super::TcpSocket;
+use super::options::tcp_options;
+use crate::io::{Reader, Writer, read_stream, write_stream};
+use crate::io_loop::Home;
+use crate::net::lookup::{ToSocketAddrs, first_working};
+use crate::sys::{impl_as_fd, socket};
+use std::net::{self, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::{fmt, io};
+
+/// A TCP connection. Reads are buffered and cancel safe, and a write sends its whole message even if it is dropped.
+///
+/// Dropping it closes the connection, after any bytes that are still queued have been sent.
+///
+/// ```no_run
+/// # ringloop::run(async {
+/// let mut stream = ringloop::net::TcpStream::connect("localhost:7000").await?;
+/// stream.write_all(b"hello\n").await?;
+/// let mut reply = String::new();
+/// stream.read_line(&mut reply).await?;
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct TcpStream {
+    reader: Reader,
+    writer: Writer,
+}
+
+impl TcpStream {
+    pub(super) fn new(fd: OwnedFd, home: Home) -> TcpStream {
+        let (reader, writer) = crate::io::open(fd, home);
+        TcpStream { reader, writer }
+    }
+
+    /// Connects to `addr`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call closes its socket, whether or not it has connected by then.
+    pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
+        first_working(addr, async |addr| TcpSocket::for_addr(addr)?.connect(addr).await).await
+    }
+
+    /// The peer's address.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        socket::peer_addr(self.as_fd())?.to_inet()
+    }
+
+    /// Borrows the two halves, to read and write at the same time.
+    pub fn split(&mut self) -> (&mut Reader, &mut Writer) {
+        (&mut self.reader, &mut self.writer)
+    }
+
+    /// The two halves, for two tasks. The connection closes when both have been dropped.
+    pub fn into_split(self) -> (Reader, Writer) {
+        (self.reader, self.writer)
+    }
+
+    /// Puts together the halves of one connection.
+    ///
+    /// # Errors
+    ///
+    /// Gives the halves back if they are not of the same TCP connection.
+    pub fn reunite(reader: Reader, writer: Writer) -> Result<TcpStream, (Reader, Writer)> {
+        let protocol = socket::option(reader.as_fd(), libc::SOL_SOCKET, libc::SO_PROTOCOL);
+        if reader.as_raw_fd() == writer.as_raw_fd() && protocol.is_ok_and(|protocol| protocol != 0) {
+            Ok(TcpStream { reader, writer })
+        } else {
+            Err((reader, writer))
+        }
+    }
+
+    /// Makes the connection end with a reset when it closes (`SO_LINGER` of zero). The kernel then discards what it
+    /// has yet to deliver.
+    pub fn set_zero_linger(&self) -> io::Result<()> {
+        socket::reset_on_close(self.as_fd())
+    }
+
+    /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
+    pub fn from_std(stream: net::TcpStream) -> io::Result<TcpStream> {
+        Ok(TcpStream::new(stream.into(), Home::default()))
+    }
+
+    /// Flushes, and returns the connection in blocking mode, with the bytes that had arrived but were not read.
+    ///
+    /// To carry on with it on another loop, use [`from_std`](Self::from_std) and [`unread`](Self::unread).
+    ///
+    /// # Cancel safety
+    ///
+    /// It waits only for the flush. Dropping the call drops the stream.
+    pub async fn into_std(self) -> io::Result<(net::TcpStream, Vec<u8>)> {
+        let (fd, unread) = crate::io::into_fd(self.reader, self.writer).await?;
+        let stream = net::TcpStream::from(fd);
+        stream.set_nonblocking(false)?;
+        Ok((stream, unread))
+    }
+}
+
+read_stream!(TcpStream, reader);
+write_stream!(TcpStream, writer);
+tcp_options!(TcpStream);
+impl_as_fd!(TcpStream, reader);
+
+impl TryFrom<net::TcpStream> for TcpStream {
+    type Error = io::Error;
+
+    fn try_from(stream: net::TcpStream) -> io::Result<TcpStream> {
+        TcpStream::from_std(stream)
+    }
+}
+
+impl fmt::Debug for TcpStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpStream")
+            .field("addr", &self.local_addr().ok())
+            .field("peer", &self.peer_addr().ok())
+            .field("fd", &self.as_raw_fd())
+            .finish()
+    }
+}

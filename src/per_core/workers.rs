@@ -1,0 +1,214 @@
+//! Starting the loops' threads, stopping them together, and bringing back what became of them.
+
+use crate::io_loop::{Builder, Remote};
+use crate::sys::sched;
+use std::future::poll_fn;
+use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::{fmt, io, panic, thread};
+
+/// Runs one async function on several loops at once, each on a thread of its own.
+#[derive(Debug)]
+#[must_use = "nothing starts until `run` is called"]
+pub struct PerCore {
+    threads: usize,
+    pin: bool,
+    builder: Builder,
+    team: Arc<Team>,
+}
+
+/// One loop for each core that the process may use.
+impl Default for PerCore {
+    fn default() -> PerCore {
+        PerCore::new(thread::available_parallelism().map_or(1, NonZeroUsize::get))
+    }
+}
+
+impl PerCore {
+    /// This many loops. For one on each core, use `PerCore::default()`.
+    pub fn new(threads: usize) -> PerCore {
+        PerCore { threads, pin: false, builder: Builder::default(), team: Arc::default() }
+    }
+
+    /// Pins each loop's thread to one of the cores that the process may use, in turn; off by default.
+    ///
+    /// A loop's blocking threads inherit its core.
+    pub fn pin(mut self, enabled: bool) -> PerCore {
+        self.pin = enabled;
+        self
+    }
+
+    /// The settings of every loop.
+    pub fn builder(mut self, builder: Builder) -> PerCore {
+        self.builder = builder;
+        self
+    }
+
+    /// A handle with which any thread can stop all the loops, even before they start.
+    pub fn stopper(&self) -> Stopper {
+        Stopper { team: self.team.clone() }
+    }
+
+    /// Runs `main` on every loop, and blocks until all have closed. No `main` starts until every loop exists.
+    ///
+    /// Returns each loop's result, by index, or `None` for one that was stopped first.
+    ///
+    /// # Errors
+    ///
+    /// The first error of a `main`, or of starting a thread or loop. It stops the other loops.
+    ///
+    /// # Panics
+    ///
+    /// A panic in a `main` stops the other loops and resumes here.
+    pub fn run<T, E>(self, main: impl AsyncFn(Worker) -> Result<T, E> + Sync) -> Result<Vec<Option<T>>, E>
+    where
+        T: Send,
+        E: From<io::Error> + Send,
+    {
+        if self.threads == 0 {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the number of threads must be at least 1").into());
+        }
+        let cores = if self.pin { sched::allowed_cores()? } else { Vec::new() };
+        let first_error = Mutex::new(None);
+        let fail = |error: E| {
+            first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+            self.team.stop();
+        };
+        let work = |index: usize| {
+            let core = index.checked_rem(cores.len()).map(|at| cores[at]);
+            let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| self.work(index, core, &main, &fail)));
+            outcome.inspect_err(|_| self.team.stop())
+        };
+        let outcomes: Vec<_> = thread::scope(|scope| {
+            let start = |index| {
+                let thread = thread::Builder::new().name(format!("ringloop-{index}"));
+                thread.spawn_scoped(scope, move || work(index)).map_err(|error| fail(error.into())).ok()
+            };
+            let threads: Vec<_> = (0..self.threads).map_while(start).collect();
+            threads.into_iter().map(|thread| thread.join().and_then(|outcome| outcome)).collect()
+        });
+        let results = outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)));
+        let results = results.collect();
+        first_error.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(results), Err)
+    }
+
+    fn work<T, E: From<io::Error>>(
+        &self,
+        index: usize,
+        core: Option<usize>,
+        main: &impl AsyncFn(Worker) -> Result<T, E>,
+        fail: &impl Fn(E),
+    ) -> Option<T> {
+        let started = core.map_or(Ok(()), sched::pin_this_thread).and_then(|()| self.builder.build());
+        let io_loop = started.map_err(|error| fail(error.into())).ok()?;
+        let remotes = self.team.meet(index, io_loop.handle().remote(), self.threads)?;
+        let result = io_loop.run_until_complete(async {
+            let mut main = pin!(main(Worker { index, remotes, stopper: self.stopper() }));
+            let mut enrolled = false;
+            poll_fn(|cx| {
+                let stopped = if enrolled { self.team.is_stopped() } else { self.team.enrol(cx.waker()) };
+                enrolled = true;
+                if stopped { Poll::Ready(None) } else { main.as_mut().poll(cx).map(Some) }
+            })
+            .await
+        });
+        let value = result.and_then(|result| result.map_err(fail).ok());
+        io_loop.close().unwrap_or_else(|error| fail(error.into()));
+        value
+    }
+}
+
+/// What the loops of one [`PerCore`] share. None of it is written while they run.
+#[derive(Debug, Default)]
+struct Team {
+    stopped: std::sync::atomic::AtomicBool,
+    members: Mutex<Members>,
+    changed: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct Members {
+    remotes: std::collections::BTreeMap<usize, Remote>,
+    mains: Vec<Waker>,
+}
+
+impl Team {
+    fn lock(&self) -> MutexGuard<'_, Members> {
+        self.members.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stopped.load(std::sync::atomic::Ordering::SeqCst)
+    }
+
+    /// Waits until all `count` loops exist, and returns their remotes; `None` if they were stopped first.
+    fn meet(&self, index: usize, remote: Remote, count: usize) -> Option<Vec<Remote>> {
+        let mut members = self.lock();
+        members.remotes.insert(index, remote);
+        if members.remotes.len() == count {
+            self.changed.notify_all();
+        }
+        let members = self.changed.wait_while(members, |members| members.remotes.len() < count && !self.is_stopped());
+        let members = members.unwrap_or_else(PoisonError::into_inner);
+        (members.remotes.len() == count).then(|| members.remotes.values().cloned().collect())
+    }
+
+    /// Has a stop wake `main`, and returns whether one has already come.
+    fn enrol(&self, main: &Waker) -> bool {
+        self.lock().mains.push(main.clone());
+        self.is_stopped()
+    }
+
+    fn stop(&self) {
+        self.stopped.store(true, std::sync::atomic::Ordering::SeqCst);
+        let mains = std::mem::take(&mut self.lock().mains);
+        mains.into_iter().for_each(Waker::wake);
+        self.changed.notify_all();
+    }
+}
+
+/// Stops every loop of a [`PerCore`], from any thread.
+#[derive(Clone)]
+pub struct Stopper {
+    team: Arc<Team>,
+}
+
+impl Stopper {
+    /// Drops each loop's main future and closes the loop.
+    pub fn stop_all(&self) {
+        self.team.stop();
+    }
+}
+
+impl fmt::Debug for Stopper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stopper").field("stopped", &self.team.is_stopped()).finish()
+    }
+}
+
+/// One loop's view of its [`PerCore`].
+#[derive(Clone, Debug)]
+pub struct Worker {
+    index: usize,
+    remotes: Vec<Remote>,
+    stopper: Stopper,
+}
+
+impl Worker {
+    /// This loop's number, from zero.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Every loop's [`Remote`], this one's included, by index.
+    pub fn remotes(&self) -> &[Remote] {
+        &self.remotes
+    }
+
+    /// As [`Stopper::stop_all`].
+    pub fn stop_all(&self) {
+        self.stopper.stop_all();
+    }
+}

@@ -1,0 +1,259 @@
+//! The io_uring and everything that the kernel may touch. No other module names the `io_uring` crate.
+//!
+//! 1. The table owns an operation's memory and descriptor until its final completion is reaped.
+//! 2. A cancelled operation is still completed, so a late descriptor closes and a late buffer returns.
+//! 3. Completions call their owners, who may call back in, so none runs while anything here is borrowed.
+//! 4. If the kernel cannot be shown to have let go, memory is leaked rather than freed.
+
+mod buf;
+mod complete;
+mod operation;
+pub(crate) mod ops;
+mod pool;
+mod queues;
+mod setup;
+pub(crate) mod spare;
+mod table;
+
+pub use buf::Buf;
+pub(crate) use operation::{Operation, Transfers, Watcher};
+pub(crate) use setup::RingConfig;
+pub(crate) use table::OpId;
+
+use io_uring::{opcode, types::CancelBuilder};
+use operation::{WithCallback, Work};
+use pool::BufRing;
+use queues::{Cqe, Queues};
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::VecDeque;
+use std::os::fd::RawFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+use table::Table;
+
+/// How long a close waits for the kernel to give up cancelled operations. Only disk I/O takes any time.
+const REAP_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long [`Ring::enter`] may sleep.
+#[derive(Clone, Copy)]
+pub(crate) enum Wait {
+    No,
+    AtMost(Duration),
+    Forever,
+}
+
+/// What the kernel shares with us. Fields drop in order: the ring goes before the memory it names.
+struct Open {
+    queues: Queues,
+    buffers: BufRing,
+    table: Table,
+    /// Completions that [`Ring::finish`] passed over; they come before those still in the queue.
+    set_aside: VecDeque<Cqe>,
+}
+
+pub(crate) struct Ring {
+    open: RefCell<Option<Open>>,
+    capped_multishot: bool,
+    buffer_size: usize,
+    /// Set once a close has begun; nothing may be submitted after that.
+    closed: Cell<bool>,
+}
+
+/// A snapshot of the ring's counters.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RingCounts {
+    pub(crate) enters: u64,
+    pub(crate) in_flight: usize,
+    pub(crate) free_buffers: usize,
+}
+
+impl Ring {
+    pub(crate) fn new(config: &RingConfig) -> io::Result<Ring> {
+        let (mut queues, buffers) = setup::open(config)?;
+        let capped_multishot = setup::has_capped_multishot(&mut queues)?;
+        let open = Open { queues, buffers, table: Table::default(), set_aside: VecDeque::new() };
+        Ok(Ring { open: Some(open).into(), capped_multishot, buffer_size: config.buffer_size, closed: false.into() })
+    }
+
+    #[inline]
+    fn open(&self) -> RefMut<'_, Open> {
+        RefMut::map(self.open.borrow_mut(), |open| open.as_mut().expect("callers check that the ring is open"))
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.get()
+    }
+
+    /// The size of one buffer of the pool.
+    #[inline]
+    pub(crate) fn buffer_size(&self) -> usize {
+        self.buffer_size
+    }
+
+    pub(crate) fn counts(&self) -> RingCounts {
+        self.open.borrow().as_ref().map_or_else(RingCounts::default, |open| RingCounts {
+            enters: open.queues.enters,
+            in_flight: open.table.len(),
+            free_buffers: open.buffers.free(),
+        })
+    }
+
+    /// Whether an operation is in flight that ends without help from a peer, such as a file read.
+    pub(crate) fn has_brief_operations(&self) -> bool {
+        self.open().table.brief > 0
+    }
+
+    #[inline]
+    fn start(&self, work: Work) -> OpId {
+        assert!(!self.is_closed(), "callers check that the ring is open");
+        let mut open = self.open();
+        let (id, slot) = open.table.insert(work);
+        let entry = slot.work.entry();
+        open.push(entry.user_data(id.user_data()));
+        id
+    }
+
+    /// Starts `operation`. `done` gets its output during a later reap, even after a cancel.
+    pub(crate) fn submit<T: Operation>(&self, operation: T, done: impl FnOnce(T::Output) + 'static) -> OpId {
+        self.start(Work::Once(Box::new(WithCallback { operation, done })))
+    }
+
+    /// Receives from a stream socket into pool buffers: once, or up to a byte cap if `repeat` is set and the
+    /// kernel can enforce one.
+    #[inline]
+    pub(crate) fn recv(&self, owner: Rc<dyn Transfers>, repeat: bool) -> OpId {
+        self.start(Work::Recv { owner, multishot: repeat && self.capped_multishot })
+    }
+
+    /// Sends some of `buf` on a stream socket. A pool buffer never waits for room: it comes back unsent.
+    #[inline]
+    pub(crate) fn send(&self, owner: Rc<dyn Transfers>, buf: Buf) -> OpId {
+        self.start(Work::Send { owner, buf })
+    }
+
+    /// Waits for `poll(2)` events on `fd`, which `owner` keeps open: once, or on every new event if `repeat` is set.
+    pub(crate) fn watch(&self, owner: Rc<dyn Watcher>, fd: RawFd, events: libc::c_short, repeat: bool) -> OpId {
+        self.start(Work::Watch { owner, fd, events, multishot: repeat })
+    }
+
+    /// Asks the kernel to end the operation, if it has not ended yet. It may still succeed.
+    pub(crate) fn cancel(&self, id: OpId) {
+        if let Some(open) = &mut *self.open.borrow_mut()
+            && let Some(slot) = open.table.get(id)
+            && !mem::replace(&mut slot.cancelled, true)
+        {
+            open.push(opcode::AsyncCancel::new(id.user_data()).build());
+        }
+    }
+
+    /// Cancels an operation that waits on a peer, and completes it, and no other, before returning.
+    pub(crate) fn finish(&self, id: OpId) {
+        self.cancel(id);
+        let is_live = || self.open.borrow_mut().as_mut().is_some_and(|open| open.table.get(id).is_some());
+        while is_live() {
+            let cqe = self.open().take_completion_of(id);
+            match cqe {
+                Some(cqe) => self.complete(cqe),
+                // The next turn meets the same error, and says so.
+                None if self.open().enter(Wait::Forever).is_err() => return,
+                None => {}
+            }
+        }
+    }
+
+    /// Whether a turn has anything to submit or to reap. Costs no system call.
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        let mut open = self.open();
+        open.queues.needs_enter() || open.has_completions()
+    }
+
+    /// Submits everything and waits for a completion. An error means that the ring is broken.
+    #[inline]
+    pub(crate) fn enter(&self, wait: Wait) -> io::Result<()> {
+        let mut open = self.open();
+        let wait = if open.has_completions() { Wait::No } else { wait };
+        if matches!(wait, Wait::No) && !open.queues.needs_enter() { Ok(()) } else { open.enter(wait) }
+    }
+
+    /// Hands every completion to its owner, and returns whether there was one. May be resumed after a panic.
+    #[inline]
+    pub(crate) fn reap(&self) -> bool {
+        let mut any = false;
+        while let Some(cqe) = { self.open().next_completion() } {
+            self.complete(cqe);
+            any = true;
+        }
+        any
+    }
+
+    /// Cancels everything and reaps, through `reap`, until the kernel holds nothing.
+    pub(crate) fn close(&self, reap: impl Fn()) -> io::Result<()> {
+        self.closed.set(true);
+        self.open().table.mark_all_cancelled();
+        let deadline = Instant::now() + REAP_LIMIT;
+        while self.open().table.len() > 0 {
+            let left = self.open().table.len();
+            if Instant::now() >= deadline {
+                let why = format!("the kernel has not finished {left} cancelled operations; their memory is leaked");
+                return Err(io::Error::new(io::ErrorKind::TimedOut, why));
+            }
+            if !self.has_work() {
+                self.open().push(opcode::AsyncCancel2::new(CancelBuilder::any()).build());
+                self.enter(Wait::No)?;
+                reap();
+            }
+            if self.open().table.len() > 0 {
+                self.enter(Wait::AtMost(Duration::from_millis(50)))?;
+                reap();
+            }
+        }
+        drop(self.open.take());
+        Ok(())
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // Closing the ring's descriptor waits for nothing, so the kernel may still write to what is in flight.
+        if let Some(open) = self.open.get_mut().take_if(|open| open.table.len() > 0) {
+            mem::forget(open);
+        }
+    }
+}
+
+impl Open {
+    #[inline]
+    fn push(&mut self, entry: io_uring::squeue::Entry) {
+        // SAFETY: entries come from `Work`, which the table keeps until the final completion, or name no memory.
+        if !unsafe { self.queues.push(entry) } {
+            // The entry waits in the backlog. If the ring is broken, the turn's own enter says so.
+            _ = self.enter(Wait::No);
+        }
+    }
+
+    #[inline]
+    fn enter(&mut self, wait: Wait) -> io::Result<()> {
+        self.buffers.refill();
+        self.queues.enter(wait)
+    }
+
+    #[inline]
+    fn has_completions(&mut self) -> bool {
+        !self.set_aside.is_empty() || self.queues.has_completions()
+    }
+
+    #[inline]
+    fn next_completion(&mut self) -> Option<Cqe> {
+        self.set_aside.pop_front().or_else(|| self.queues.pop())
+    }
+
+    fn take_completion_of(&mut self, id: OpId) -> Option<Cqe> {
+        // Those without an id answer cancels, and would pile up while the loop is not running.
+        self.set_aside.extend(std::iter::from_fn(|| self.queues.pop()).filter(|cqe| cqe.user_data != 0));
+        let position = self.set_aside.iter().position(|cqe| cqe.user_data == id.user_data())?;
+        self.set_aside.remove(position)
+    }
+}

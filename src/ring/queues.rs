@@ -1,0 +1,122 @@
+//! The submission and completion queues, and the one place that calls `io_uring_enter`.
+
+use super::Wait;
+use io_uring::types::{SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring, squeue};
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+/// Longer waits are cut to this, because the kernel's seconds are signed.
+const LONGEST_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// One completion, copied out of the queue.
+#[derive(Clone, Copy)]
+pub(super) struct Cqe {
+    pub(super) user_data: u64,
+    pub(super) result: i32,
+    pub(super) flags: u32,
+}
+
+pub(super) struct Queues {
+    uring: IoUring,
+    /// Entries that found the submission queue full, oldest first.
+    backlog: VecDeque<squeue::Entry>,
+    wait_flags: EnterFlags,
+    pub(super) enters: u64,
+}
+
+impl Queues {
+    pub(super) fn new(uring: IoUring) -> Queues {
+        // Without the flag, an idle loop shows as iowait in system monitors.
+        let wait_flags =
+            if uring.params().is_feature_no_iowait() { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
+        Queues { uring, backlog: VecDeque::new(), wait_flags, enters: 0 }
+    }
+
+    /// Queues `entry`, and returns false if it had to go to the backlog.
+    ///
+    /// # Safety
+    ///
+    /// The memory and descriptors that the entry names must stay valid until its final completion.
+    #[inline]
+    pub(super) unsafe fn push(&mut self, entry: squeue::Entry) -> bool {
+        // SAFETY: the caller's promise.
+        if self.backlog.is_empty() && unsafe { self.uring.submission().push(&entry) }.is_ok() {
+            return true;
+        }
+        self.backlog.push_back(entry);
+        false
+    }
+
+    /// Whether there are entries to submit, or completions that only an enter will post.
+    #[inline]
+    pub(super) fn needs_enter(&mut self) -> bool {
+        let queue = self.uring.submission();
+        !queue.is_empty() || queue.taskrun() || queue.cq_overflow() || !self.backlog.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_completions(&mut self) -> bool {
+        !self.uring.completion().is_empty()
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Cqe> {
+        let cqe = self.uring.completion().next()?;
+        Some(Cqe { user_data: cqe.user_data(), result: cqe.result(), flags: cqe.flags() })
+    }
+
+    /// Submits what it can and waits. Passing errors count as success: the caller looks at the queue and the clock.
+    pub(super) fn enter(&mut self, wait: Wait) -> io::Result<()> {
+        while !self.backlog.is_empty() {
+            self.move_backlog();
+            if !self.backlog.is_empty() && self.enter_once(Wait::No)? == 0 {
+                return Ok(());
+            }
+        }
+        self.enter_once(wait).map(drop)
+    }
+
+    #[cold]
+    fn move_backlog(&mut self) {
+        let mut queue = self.uring.submission();
+        // SAFETY: the promise made to `push` still holds, as the entry has not completed.
+        while self.backlog.front().is_some_and(|entry| unsafe { queue.push(entry) }.is_ok()) {
+            self.backlog.pop_front();
+        }
+    }
+
+    /// Returns how many entries the kernel took.
+    #[inline]
+    fn enter_once(&mut self, wait: Wait) -> io::Result<usize> {
+        self.enters += 1;
+        let queued = self.uring.submission().len() as u32;
+        // Under DEFER_TASKRUN nothing completes without GETEVENTS.
+        let flags = self.wait_flags | EnterFlags::GETEVENTS;
+        let submitter = self.uring.submitter();
+        // SAFETY: the argument matches the flags and outlives the call.
+        let result = unsafe {
+            match wait {
+                Wait::No => submitter.enter::<libc::sigset_t>(queued, 0, flags.bits(), None),
+                Wait::Forever => submitter.enter::<libc::sigset_t>(queued, 1, flags.bits(), None),
+                Wait::AtMost(time) => {
+                    let time = Timespec::from(time.min(LONGEST_WAIT));
+                    let args = SubmitArgs::new().timespec(&time);
+                    submitter.enter(queued, 1, (flags | EnterFlags::EXT_ARG).bits(), Some(&args))
+                }
+            }
+        };
+        result.or_else(|error| match error.raw_os_error() {
+            Some(libc::ETIME | libc::EINTR) => Ok(0),
+            Some(libc::EAGAIN | libc::EBUSY | libc::ENOMEM) => {
+                // The kernel is short of memory. With nothing to reap, an immediate retry would only spin.
+                if !matches!(wait, Wait::No) && !self.has_completions() {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                Ok(0)
+            }
+            _ => Err(error),
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Creating a ring, probing what the kernel can do, and explaining why it would not start.
+
+use super::Wait;
+use super::pool::{BufRing, GROUP};
+use super::queues::Queues;
+use io_uring::{IoUring, opcode, types::Fd};
+use std::io;
+use std::time::Duration;
+
+/// The most kernel worker threads of each kind (disk, other) that one loop's thread may have.
+const MAX_KERNEL_WORKERS: u32 = 16;
+const MAX_ENTRIES: u32 = 32_768;
+const MAX_BUFFERS: usize = 32_768;
+const MAX_BUFFER_SIZE: usize = 1 << 30;
+
+#[derive(Clone, Debug)]
+pub(crate) struct RingConfig {
+    pub(crate) entries: u32,
+    pub(crate) buffer_count: usize,
+    pub(crate) buffer_size: usize,
+}
+
+impl Default for RingConfig {
+    fn default() -> RingConfig {
+        RingConfig { entries: 256, buffer_count: 1024, buffer_size: 16 * 1024 }
+    }
+}
+
+impl RingConfig {
+    fn validate(&self) -> io::Result<()> {
+        let why = if !(1..=MAX_ENTRIES).contains(&self.entries) {
+            format!("entries must be from 1 to {MAX_ENTRIES}, not {}", self.entries)
+        } else if !(1..=MAX_BUFFERS).contains(&self.buffer_count) {
+            format!("the receive buffer count must be from 1 to {MAX_BUFFERS}, not {}", self.buffer_count)
+        } else if !(1..=MAX_BUFFER_SIZE).contains(&self.buffer_size) {
+            format!("the receive buffer size must be from 1 byte to 1 GiB, not {}", self.buffer_size)
+        } else {
+            return Ok(());
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidInput, why))
+    }
+}
+
+pub(super) fn open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
+    config.validate()?;
+    let mut config = config.clone();
+    // Some kernels charge rings to RLIMIT_MEMLOCK and free closed ones late: retry for a moment, ever smaller.
+    for pause_ms in [1, 4, 15, 40, 80, 160] {
+        match try_open(&config) {
+            Err(error) if error.raw_os_error() == Some(libc::ENOMEM) => {
+                std::thread::sleep(Duration::from_millis(pause_ms));
+                config.entries = config.entries.min((config.entries / 4).max(8));
+                config.buffer_count = config.buffer_count.min((config.buffer_count / 2).max(256));
+            }
+            result => return result.map_err(explain),
+        }
+    }
+    try_open(&config).map_err(explain)
+}
+
+fn try_open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
+    let mut builder = IoUring::builder();
+    builder.dontfork().setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
+    // A multishot operation completes many times, and ends early if the queue overflows.
+    builder.setup_cqsize((config.entries * 16).min(2 * MAX_ENTRIES));
+    let uring = match builder.clone().setup_no_sqarray().build(config.entries) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => builder.build(config.entries)?,
+        result => result?,
+    };
+    uring.submitter().register_iowq_max_workers(&mut [MAX_KERNEL_WORKERS; 2])?;
+    let buffers = BufRing::register(&uring, config.buffer_count, config.buffer_size)?;
+    Ok((Queues::new(uring), buffers))
+}
+
+fn explain(error: io::Error) -> io::Error {
+    let advice = match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) => {
+            "it is blocked by a seccomp filter (Docker's default profile does this) or by the sysctl \
+             kernel.io_uring_disabled; allow io_uring_setup, io_uring_enter and io_uring_register in the profile, \
+             or set the sysctl to 0"
+        }
+        Some(libc::ENOSYS) => {
+            "the kernel was built without it, or a seccomp filter or sandbox hides it; use Linux 6.1 or later with \
+             CONFIG_IO_URING, and allow io_uring_setup, io_uring_enter and io_uring_register"
+        }
+        Some(libc::EINVAL) => "the kernel is too old; use Linux 6.1 or later",
+        Some(libc::ENOMEM) => {
+            "memory is short, most likely locked memory; raise RLIMIT_MEMLOCK (ulimit -l), or ask for fewer or \
+             smaller receive buffers"
+        }
+        Some(libc::EMFILE | libc::ENFILE) => "there is no free file descriptor; raise RLIMIT_NOFILE (ulimit -n)",
+        _ => "check that this is Linux 6.1 or later and that no sandbox restricts io_uring",
+    };
+    io::Error::new(error.kind(), format!("cannot start io_uring: {error}: {advice}"))
+}
+
+/// Whether a multishot receive can be given a byte cap (Linux 6.17). Also proves that entering is allowed.
+pub(super) fn has_capped_multishot(queues: &mut Queues) -> io::Result<bool> {
+    // SAFETY: the entry names no memory and no open descriptor.
+    unsafe { queues.push(opcode::RecvMulti::new(Fd(-1), GROUP).total_len(1).build()) };
+    loop {
+        queues.enter(Wait::Forever).map_err(explain)?;
+        if let Some(cqe) = queues.pop() {
+            // The kernel checks the options before the descriptor, and answers EINVAL to one it does not know.
+            return Ok(cqe.result == -libc::EBADF);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Signals as futures.
+//!
+//! Listening for a signal replaces its default action for the rest of the process's life, and the first listener
+//! opens one eventfd that stays open as long.
+
+pub mod unix;
+
+use std::io;
+use unix::{SignalKind, signal};
+
+/// Waits for SIGINT. The handler is in place when this call returns, before the future is polled.
+///
+/// # Cancel safety
+///
+/// A signal that arrives while no listener exists is ignored. To miss none in a loop, keep a [`unix::Signal`].
+pub fn ctrl_c() -> impl Future<Output = io::Result<()>> {
+    first_of([SignalKind::interrupt()])
+}
+
+/// Waits for SIGINT or SIGTERM, the two ways in which a server is asked to exit. Otherwise as [`ctrl_c`].
+///
+/// # Cancel safety
+///
+/// As for [`ctrl_c`].
+pub fn interrupt_or_terminate() -> impl Future<Output = io::Result<()>> {
+    first_of([SignalKind::interrupt(), SignalKind::terminate()])
+}
+
+fn first_of<const N: usize>(kinds: [SignalKind; N]) -> impl Future<Output = io::Result<()>> {
+    let listeners: io::Result<Vec<_>> = kinds.into_iter().map(signal).collect();
+    async {
+        let mut listeners = listeners?;
+        std::future::poll_fn(|cx| {
+            let mut polls = listeners.iter_mut().map(|listener| listener.poll_arrival(cx));
+            polls.find(std::task::Poll::is_ready).unwrap_or(std::task::Poll::Pending)
+        })
+        .await
+    }
+}

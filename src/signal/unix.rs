@@ -1,0 +1,152 @@
+//! A listener for any signal that can be caught.
+
+use crate::io_loop::{Home, WakerSlot, budget, waiting_for};
+use crate::ring::{OpId, Watcher};
+use std::cell::Cell;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+/// A signal's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SignalKind(i32);
+
+macro_rules! kinds {
+    ($($name:ident = $number:ident),+ $(,)?) => {$(
+        #[doc = concat!("`", stringify!($number), "`.")]
+        pub const fn $name() -> SignalKind {
+            SignalKind(libc::$number)
+        }
+    )+};
+}
+
+impl SignalKind {
+    kinds! {
+        alarm = SIGALRM,
+        child = SIGCHLD,
+        hangup = SIGHUP,
+        interrupt = SIGINT,
+        io = SIGIO,
+        pipe = SIGPIPE,
+        quit = SIGQUIT,
+        terminate = SIGTERM,
+        user_defined1 = SIGUSR1,
+        user_defined2 = SIGUSR2,
+        window_change = SIGWINCH,
+    }
+
+    /// The signal with this number.
+    pub const fn from_raw(number: i32) -> SignalKind {
+        SignalKind(number)
+    }
+
+    /// The signal's number.
+    pub const fn as_raw_value(&self) -> i32 {
+        self.0
+    }
+}
+
+impl From<i32> for SignalKind {
+    fn from(number: i32) -> SignalKind {
+        SignalKind(number)
+    }
+}
+
+impl From<SignalKind> for i32 {
+    fn from(kind: SignalKind) -> i32 {
+        kind.0
+    }
+}
+
+/// Listens for `kind` from this call on. Every listener, on every loop, sees every signal. Needs no running loop.
+///
+/// # Errors
+///
+/// `InvalidInput` for a number that is no signal, for SIGKILL and SIGSTOP, and for the faults SIGSEGV, SIGBUS, SIGILL
+/// and SIGFPE.
+pub fn signal(kind: SignalKind) -> io::Result<Signal> {
+    let (count, bell) = crate::sys::signal::catch(kind.0)?;
+    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell, home: Home::default(), watch: Rc::default() })
+}
+
+/// A listener made by [`signal`].
+pub struct Signal {
+    kind: SignalKind,
+    count: &'static AtomicU64,
+    seen: u64,
+    bell: BorrowedFd<'static>,
+    home: Home,
+    watch: Rc<Watch>,
+}
+
+#[derive(Default)]
+struct Watch {
+    poll: Cell<Option<OpId>>,
+    error: Cell<Option<io::Error>>,
+    waker: WakerSlot,
+}
+
+impl Watcher for Watch {
+    fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, last: bool) {
+        if last {
+            self.poll.set(None);
+            self.error.set(events.err());
+        }
+        self.waker.wake();
+    }
+}
+
+impl Signal {
+    /// Waits for the signal. Several that arrive between two calls count as one.
+    ///
+    /// Returns `None` if the listener cannot wait: its loop has closed, or another is running.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A signal that arrives for a dropped call is returned by the next one.
+    pub async fn recv(&mut self) -> Option<()> {
+        std::future::poll_fn(|cx| self.poll_recv(cx)).await
+    }
+
+    /// As [`recv`](Self::recv), for hand-written futures.
+    pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Option<()>> {
+        self.poll_arrival(cx).map(Result::ok)
+    }
+
+    pub(super) fn poll_arrival(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        let handle = ready!(self.home.poll_check(cx))?;
+        let count = self.count.load(Ordering::SeqCst);
+        if count != self.seen {
+            // Whatever the budget: a busy neighbour in the same task must not keep a server from exiting.
+            budget::charge(1);
+            self.seen = count;
+            return Poll::Ready(Ok(()));
+        }
+        if let Some(error) = self.watch.error.take() {
+            return Poll::Ready(Err(error));
+        }
+        // A signal that comes before the kernel has this poll leaves the eventfd readable, so it is not missed.
+        if self.watch.poll.get().is_none() {
+            let poll = handle.ring().watch(self.watch.clone(), self.bell.as_raw_fd(), libc::POLLIN, true);
+            self.watch.poll.set(Some(poll));
+        }
+        self.watch.waker.register(cx.waker());
+        waiting_for("a signal")
+    }
+}
+
+impl Drop for Signal {
+    fn drop(&mut self) {
+        if let Some(poll) = self.watch.poll.take() {
+            self.home.abandon(poll);
+        }
+    }
+}
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Signal").field(&self.kind.0).finish()
+    }
+}

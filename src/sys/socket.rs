@@ -1,0 +1,169 @@
+//! Socket calls that cannot block, and socket addresses in the kernel's form.
+
+use super::{check, check_len};
+use libc::c_int;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{io, mem, ptr};
+
+/// The flags of every socket that this crate creates.
+pub(crate) const FLAGS: c_int = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+
+/// A socket address of any family.
+#[derive(Clone)]
+pub(crate) struct RawAddr {
+    pub(crate) storage: libc::sockaddr_storage,
+    pub(crate) len: libc::socklen_t,
+}
+
+impl RawAddr {
+    /// Room for the kernel to write an address into.
+    pub(crate) fn blank() -> RawAddr {
+        // SAFETY: the storage is plain bytes.
+        RawAddr { storage: unsafe { mem::zeroed() }, len: size_of::<libc::sockaddr_storage>() as _ }
+    }
+
+    fn holding<T: Copy>(address: T) -> RawAddr {
+        const { assert!(size_of::<T>() <= size_of::<libc::sockaddr_storage>()) };
+        let mut raw = RawAddr::blank();
+        // SAFETY: the storage is large enough, as asserted, and aligned for every address type.
+        unsafe { raw.as_mut_ptr().cast::<T>().write(address) };
+        raw.len = size_of::<T>() as _;
+        raw
+    }
+
+    pub(crate) fn family(&self) -> c_int {
+        self.storage.ss_family.into()
+    }
+
+    pub(crate) fn as_ptr(&self) -> *const libc::sockaddr {
+        (&raw const self.storage).cast()
+    }
+
+    pub(crate) fn as_mut_ptr(&mut self) -> *mut libc::sockaddr {
+        (&raw mut self.storage).cast()
+    }
+
+    pub(crate) fn to_inet(&self) -> io::Result<SocketAddr> {
+        match self.family() {
+            libc::AF_INET => {
+                // SAFETY: the storage is initialised, and large and aligned enough for every address type.
+                let v4 = unsafe { self.as_ptr().cast::<libc::sockaddr_in>().read() };
+                Ok((Ipv4Addr::from(u32::from_be(v4.sin_addr.s_addr)), u16::from_be(v4.sin_port)).into())
+            }
+            libc::AF_INET6 => {
+                // SAFETY: as above.
+                let v6 = unsafe { self.as_ptr().cast::<libc::sockaddr_in6>().read() };
+                let ip = Ipv6Addr::from(v6.sin6_addr.s6_addr);
+                Ok(SocketAddrV6::new(ip, u16::from_be(v6.sin6_port), v6.sin6_flowinfo, v6.sin6_scope_id).into())
+            }
+            _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "the socket is neither IPv4 nor IPv6")),
+        }
+    }
+}
+
+impl From<SocketAddr> for RawAddr {
+    fn from(addr: SocketAddr) -> RawAddr {
+        match addr {
+            SocketAddr::V4(v4) => RawAddr::holding(libc::sockaddr_in {
+                sin_family: libc::AF_INET as _,
+                sin_port: v4.port().to_be(),
+                sin_addr: libc::in_addr { s_addr: v4.ip().to_bits().to_be() },
+                sin_zero: [0; 8],
+            }),
+            SocketAddr::V6(v6) => RawAddr::holding(libc::sockaddr_in6 {
+                sin6_family: libc::AF_INET6 as _,
+                sin6_port: v6.port().to_be(),
+                sin6_flowinfo: v6.flowinfo(),
+                sin6_addr: libc::in6_addr { s6_addr: v6.ip().octets() },
+                sin6_scope_id: v6.scope_id(),
+            }),
+        }
+    }
+}
+
+pub(crate) fn open(family: c_int, kind: c_int) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers, and the descriptor it returns is new.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::socket(family, kind | FLAGS, 0))?)) }
+}
+
+pub(crate) fn bind(fd: BorrowedFd<'_>, addr: &RawAddr) -> io::Result<()> {
+    // SAFETY: the kernel refuses a length beyond that of the storage.
+    check(unsafe { libc::bind(fd.as_raw_fd(), addr.as_ptr(), addr.len) }).map(drop)
+}
+
+/// The kernel lowers `backlog` to `net.core.somaxconn`.
+pub(crate) fn listen(fd: BorrowedFd<'_>, backlog: u32) -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::listen(fd.as_raw_fd(), backlog.try_into().unwrap_or(c_int::MAX)) }).map(drop)
+}
+
+/// The listener must be non-blocking.
+pub(crate) fn accept(fd: BorrowedFd<'_>) -> io::Result<(OwnedFd, RawAddr)> {
+    let mut peer = RawAddr::blank();
+    // SAFETY: the length is that of the storage, and the descriptor returned is new.
+    let accepted =
+        unsafe { OwnedFd::from_raw_fd(check(libc::accept4(fd.as_raw_fd(), peer.as_mut_ptr(), &mut peer.len, FLAGS))?) };
+    Ok((accepted, peer))
+}
+
+pub(crate) fn local_addr(fd: BorrowedFd<'_>) -> io::Result<RawAddr> {
+    let mut addr = RawAddr::blank();
+    // SAFETY: the length is that of the storage.
+    check(unsafe { libc::getsockname(fd.as_raw_fd(), addr.as_mut_ptr(), &mut addr.len) })?;
+    Ok(addr)
+}
+
+pub(crate) fn peer_addr(fd: BorrowedFd<'_>) -> io::Result<RawAddr> {
+    let mut addr = RawAddr::blank();
+    // SAFETY: the length is that of the storage.
+    check(unsafe { libc::getpeername(fd.as_raw_fd(), addr.as_mut_ptr(), &mut addr.len) })?;
+    Ok(addr)
+}
+
+pub(crate) fn shutdown_write(fd: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::shutdown(fd.as_raw_fd(), libc::SHUT_WR) }).map(drop)
+}
+
+/// Makes the socket's last close reset the connection, so that the peer cannot mistake a cut for the end.
+pub(crate) fn reset_on_close(fd: BorrowedFd<'_>) -> io::Result<()> {
+    set_option(fd, libc::SOL_SOCKET, libc::SO_LINGER, libc::linger { l_onoff: 1, l_linger: 0 })
+}
+
+pub(crate) fn set_option<T: Copy>(fd: BorrowedFd<'_>, level: c_int, name: c_int, value: T) -> io::Result<()> {
+    let (value, len) = (ptr::from_ref(&value).cast(), size_of::<T>() as _);
+    // SAFETY: the pointer and the length describe `value`.
+    check(unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, value, len) }).map(drop)
+}
+
+/// Reads an option whose value is an `int`.
+pub(crate) fn option(fd: BorrowedFd<'_>, level: c_int, name: c_int) -> io::Result<c_int> {
+    let (mut value, mut len): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `value`.
+    check(unsafe { libc::getsockopt(fd.as_raw_fd(), level, name, (&raw mut value).cast(), &mut len) })?;
+    Ok(value)
+}
+
+pub(crate) fn try_send(fd: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+    // SAFETY: the pointer and the length describe `bytes`.
+    check_len(unsafe { libc::send(fd.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), flags) })
+}
+
+pub(crate) fn try_recv(fd: BorrowedFd<'_>, into: &mut [u8]) -> io::Result<usize> {
+    // SAFETY: the pointer and the length describe `into`.
+    check_len(unsafe { libc::recv(fd.as_raw_fd(), into.as_mut_ptr().cast(), into.len(), libc::MSG_DONTWAIT) })
+}
+
+/// Appends at most `most` bytes to `into`, within its capacity.
+pub(crate) fn try_recv_spare(fd: BorrowedFd<'_>, into: &mut Vec<u8>, most: usize) -> io::Result<usize> {
+    let spare = into.spare_capacity_mut();
+    let len = spare.len().min(most);
+    // SAFETY: the pointer and the length lie within the spare capacity, of which the kernel fills `count` bytes.
+    unsafe {
+        let count = check_len(libc::recv(fd.as_raw_fd(), spare.as_mut_ptr().cast(), len, libc::MSG_DONTWAIT))?;
+        into.set_len(into.len() + count);
+        Ok(count)
+    }
+}

@@ -1,0 +1,109 @@
+//! Blocking jobs as tasks.
+
+mod pool;
+
+use super::Task;
+use super::oneshot::Oneshot;
+use crate::io_loop::{Handle, LoopError, LoopErrorKind, Service, waiting_for};
+use pool::Pool;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::thread;
+use std::time::Instant;
+
+/// Runs `f` on one of the current loop's blocking threads, so that it does not hold up the loop.
+///
+/// Threads start on demand, up to [`max_blocking_threads`](crate::Builder::max_blocking_threads), and exit when
+/// idle. Cancelling the task drops a job that still waits for a thread; a job that has started runs on, and only its
+/// result is discarded. If no thread can be started at all, the task ends with a panic that says so.
+///
+/// ```
+/// ringloop::run(async {
+///     let sum = ringloop::task::spawn_blocking(|| (1..=100).sum::<u32>()).await;
+///     assert_eq!(sum.unwrap(), 5050);
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Panics
+///
+/// If no loop is running on this thread.
+#[track_caller]
+pub fn spawn_blocking<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+    Handle::current().spawn_blocking(f)
+}
+
+impl Handle {
+    /// As [`spawn_blocking`], on this loop, whether or not it is running.
+    #[track_caller]
+    pub fn spawn_blocking<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+        let jobs = self.service(|| Jobs { pool: Pool::new(self), awaited: Cell::new(0) });
+        let answer = Oneshot::new();
+        let sender = answer.clone();
+        let job = move |pool: &Pool, waited: bool| {
+            if !(waited && sender.is_closed())
+                && let Err(Err(payload)) = sender.send(catch_unwind(AssertUnwindSafe(f)))
+            {
+                pool.report_panic(payload);
+            }
+        };
+        if !self.is_closed()
+            && let Err(error) = jobs.pool.submit(Box::new(job))
+        {
+            _ = answer.send(Err(Box::new(format!("cannot start a thread for a blocking job: {error}"))));
+        }
+        jobs.awaited.set(jobs.awaited.get() + 1);
+        self.spawn(JobResult { answer, jobs })
+    }
+}
+
+/// The loop's side of its pool.
+struct Jobs {
+    pool: Arc<Pool>,
+    /// Jobs whose tasks are alive.
+    awaited: Cell<usize>,
+}
+
+impl Service for Jobs {
+    fn is_busy(&self) -> bool {
+        self.awaited.get() > 0
+    }
+
+    fn close(&self, handle: &Handle, deadline: Instant) {
+        let running = self.pool.close(deadline);
+        self.pool.deliver_panics(handle);
+        if running > 0 {
+            let message = format!("blocking jobs still running when the loop closed: {running}");
+            handle.report(LoopError::new(LoopErrorKind::BlockingJobs, message, None));
+        }
+    }
+}
+
+struct JobResult<T> {
+    answer: Arc<Oneshot<thread::Result<T>>>,
+    jobs: Rc<Jobs>,
+}
+
+impl<T> Future for JobResult<T> {
+    type Output = T;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        match self.answer.poll(cx.waker()) {
+            Poll::Ready(result) => Poll::Ready(result.unwrap_or_else(|payload| resume_unwind(payload))),
+            Poll::Pending => waiting_for("a blocking job"),
+        }
+    }
+}
+
+impl<T> Drop for JobResult<T> {
+    fn drop(&mut self) {
+        self.jobs.awaited.set(self.jobs.awaited.get() - 1);
+        if let Some(Err(payload)) = self.answer.close() {
+            self.jobs.pool.report_panic(payload);
+        }
+    }
+}

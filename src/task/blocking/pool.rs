@@ -1,0 +1,141 @@
+//! The threads that run one loop's blocking jobs.
+//!
+//! A job that finds a thread idle, or room for a new one, counts as started at once. Others wait in order.
+
+use crate::io_loop::{Handle, LoopError, Payload, Remote, Reporter};
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{self, JoinHandle, ThreadId};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+/// Told whether it had to wait for a thread, in which case it may have been cancelled meanwhile.
+type Job = Box<dyn FnOnce(&Pool, bool) + Send>;
+
+#[derive(Default)]
+struct State {
+    /// Each of these has a thread set aside for it.
+    started: VecDeque<Job>,
+    waiting: VecDeque<Job>,
+    threads: HashMap<ThreadId, JoinHandle<()>>,
+    /// The threads that are running a job or have one in `started`. The rest are idle.
+    busy: usize,
+    /// Panics of jobs whose tasks were gone, on their way to the error handler.
+    panics: Vec<Payload>,
+    closed: bool,
+}
+
+pub(super) struct Pool {
+    state: Mutex<State>,
+    work_arrived: Condvar,
+    went_idle: Condvar,
+    max_threads: usize,
+    keep_alive: Duration,
+    remote: Remote,
+    this: Weak<Pool>,
+}
+
+impl Pool {
+    pub(super) fn new(handle: &Handle) -> Arc<Pool> {
+        Arc::new_cyclic(|this| Pool {
+            state: Mutex::default(),
+            work_arrived: Condvar::new(),
+            went_idle: Condvar::new(),
+            max_threads: handle.settings().max_blocking_threads,
+            keep_alive: handle.settings().blocking_keep_alive,
+            remote: handle.remote(),
+            this: this.clone(),
+        })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Fails only if there is no thread and none can be started.
+    pub(super) fn submit(self: &Arc<Self>, job: Job) -> io::Result<()> {
+        let mut state = self.lock();
+        if state.busy == state.threads.len() && state.busy < self.max_threads {
+            let pool = self.clone();
+            match thread::Builder::new().name("ringloop-blocking".into()).spawn(move || pool.work()) {
+                Ok(thread) => _ = state.threads.insert(thread.thread().id(), thread),
+                Err(error) if state.threads.is_empty() => return Err(error),
+                Err(_) => {}
+            }
+        }
+        if state.busy < state.threads.len() {
+            state.busy += 1;
+            state.started.push_back(job);
+            drop(state);
+            self.work_arrived.notify_one();
+        } else {
+            state.waiting.push_back(job);
+        }
+        Ok(())
+    }
+
+    fn work(&self) {
+        while let Some(job) = self.wait_for_job() {
+            let mut next = Some((job, false));
+            while let Some((job, waited)) = next {
+                // The job catches its own panic. This is for the destructor of a result that nobody wants.
+                if let Err(payload) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(self, waited))) {
+                    self.report_panic(payload);
+                }
+                let mut state = self.lock();
+                next = state.waiting.pop_front().map(|job| (job, true));
+                if next.is_none() {
+                    state.busy -= 1;
+                    self.went_idle.notify_all();
+                }
+            }
+        }
+    }
+
+    /// Returns `None` when this thread should exit.
+    fn wait_for_job(&self) -> Option<Job> {
+        let is_idle = |state: &mut State| state.started.is_empty() && !state.closed;
+        let waited = self.work_arrived.wait_timeout_while(self.lock(), self.keep_alive, is_idle);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let job = state.started.pop_front();
+        if job.is_none() && !state.closed {
+            state.threads.remove(&thread::current().id());
+        }
+        job
+    }
+
+    /// Reports the panic of a job whose task is gone. May be called on any thread.
+    pub(super) fn report_panic(&self, payload: Payload) {
+        self.lock().panics.push(payload);
+        let pool = self.this.clone();
+        // A loop that is closing delivers them itself. After that, the panic hook's message has to do.
+        _ = self
+            .remote
+            .call_soon(move || pool.upgrade().iter().for_each(|pool| pool.deliver_panics(&Handle::current())));
+    }
+
+    pub(super) fn deliver_panics(&self, handle: &Handle) {
+        let panics = mem::take(&mut self.lock().panics);
+        panics.into_iter().for_each(|payload| handle.report(LoopError::panic("a blocking job", payload)));
+    }
+
+    /// Drops the waiting jobs, gives the started ones until `deadline`, and returns how many still run.
+    pub(super) fn close(&self, deadline: Instant) -> usize {
+        let mut state = self.lock();
+        state.closed = true;
+        let waiting = mem::take(&mut state.waiting);
+        drop(state);
+        self.work_arrived.notify_all();
+        waiting.into_iter().for_each(|job| Reporter::contain("a blocking job's destructor", || drop(job)));
+
+        let time = deadline.saturating_duration_since(Instant::now());
+        let waited = self.went_idle.wait_timeout_while(self.lock(), time, |state| state.busy > 0);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (running, threads) = (state.busy, mem::take(&mut state.threads));
+        drop(state);
+        if running == 0 {
+            threads.into_values().for_each(|thread| _ = thread.join());
+        }
+        running
+    }
+}

@@ -1,0 +1,107 @@
+//! Ticks at a fixed period.
+
+use super::{Sleep, now, sleep, sleep_until};
+use crate::io_loop::deadline_after;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+/// Ticks now, and then once every `period`.
+///
+/// # Panics
+///
+/// If `period` is zero.
+#[track_caller]
+pub fn interval(period: Duration) -> Interval {
+    Interval::new(sleep(Duration::ZERO), period)
+}
+
+/// Ticks at `start`, and then once every `period`.
+///
+/// # Panics
+///
+/// If `period` is zero.
+#[track_caller]
+pub fn interval_at(start: Instant, period: Duration) -> Interval {
+    Interval::new(sleep_until(start), period)
+}
+
+/// What an [`Interval`] does when a tick is taken so late that the next one is already due.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MissedTickBehavior {
+    /// Gives the missed ticks at once, and keeps the schedule.
+    #[default]
+    Burst,
+    /// Starts a new schedule, with the next tick a whole period from now.
+    Delay,
+    /// Drops the missed ticks, and keeps the schedule.
+    Skip,
+}
+
+/// The ticks of [`interval`] and [`interval_at`].
+#[derive(Debug)]
+#[must_use = "an Interval does nothing unless its ticks are awaited"]
+pub struct Interval {
+    next: Sleep,
+    period: Duration,
+    missed: MissedTickBehavior,
+    not_send: std::marker::PhantomData<*const ()>,
+}
+
+impl Interval {
+    #[track_caller]
+    fn new(first: Sleep, period: Duration) -> Interval {
+        assert!(!period.is_zero(), "an interval's period must be more than zero; to give way, use `yield_now`");
+        Interval { next: first, period, missed: MissedTickBehavior::default(), not_send: std::marker::PhantomData }
+    }
+
+    /// Waits for the next tick, and returns the time for which it was scheduled.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call uses up no tick.
+    pub async fn tick(&mut self) -> Instant {
+        poll_fn(|cx| self.poll_tick(cx)).await
+    }
+
+    /// As [`tick`](Self::tick), for hand-written futures.
+    pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
+        ready!(Pin::new(&mut self.next).poll(cx));
+        let (due, now) = (self.next.deadline(), now());
+        let late = now.saturating_duration_since(due);
+        let last_tick = match self.missed {
+            MissedTickBehavior::Delay if late >= self.period => now,
+            MissedTickBehavior::Skip => now - Duration::from_nanos((late.as_nanos() % self.period.as_nanos()) as u64),
+            _ => due,
+        };
+        self.next = sleep_until(deadline_after(last_tick, self.period));
+        Poll::Ready(due)
+    }
+
+    /// Makes the next tick come a whole period from now.
+    pub fn reset(&mut self) {
+        self.reset_at(deadline_after(now(), self.period));
+    }
+
+    /// Makes the next tick come at `deadline`.
+    pub fn reset_at(&mut self, deadline: Instant) {
+        self.next.reset(deadline);
+    }
+
+    /// The time between ticks.
+    pub fn period(&self) -> Duration {
+        self.period
+    }
+
+    /// What happens after a missed tick.
+    pub fn missed_tick_behavior(&self) -> MissedTickBehavior {
+        self.missed
+    }
+
+    /// Chooses what happens after a missed tick.
+    pub fn set_missed_tick_behavior(&mut self, behavior: MissedTickBehavior) {
+        self.missed = behavior;
+    }
+}

@@ -1,0 +1,114 @@
+//! Waiting until a point in time.
+
+use crate::io_loop::{Alarm, Handle, budget, deadline_after, now, waiting_for};
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+/// A delay this long has hardly ever passed by its first poll, so that poll does not read the clock.
+const LONG_DELAY: Duration = Duration::from_secs(1);
+
+/// Waits until `delay` has passed, counted from this call.
+///
+/// # Cancel safety
+///
+/// Cancel safe.
+#[inline]
+pub fn sleep(delay: Duration) -> Sleep {
+    let (start, origin) = match Handle::try_current() {
+        Some(handle) => (handle.now(), if delay >= LONG_DELAY { Origin::LongDelay } else { Origin::Other }),
+        None => (Instant::now(), Origin::NoLoop(delay)),
+    };
+    Sleep { deadline: deadline_after(start, delay), origin, alarm: None }
+}
+
+/// Waits until the loop's clock reaches `deadline`.
+///
+/// # Cancel safety
+///
+/// Cancel safe.
+#[inline]
+pub fn sleep_until(deadline: Instant) -> Sleep {
+    Sleep { deadline, origin: Origin::Other, alarm: None }
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    /// The deadline is in real time, and has to be worked out again for a loop with a virtual clock.
+    NoLoop(Duration),
+    LongDelay,
+    Other,
+}
+
+/// The future of [`sleep`] and [`sleep_until`]. It is `Send`, `Sync` and `Unpin`, and may be dropped on any thread.
+///
+/// # Panics
+///
+/// If polled while no loop is running.
+#[must_use = "a Sleep does nothing unless it is awaited"]
+pub struct Sleep {
+    deadline: Instant,
+    origin: Origin,
+    alarm: Option<Alarm>,
+}
+
+impl Sleep {
+    /// When it ends.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// Whether the deadline has passed.
+    pub fn is_elapsed(&self) -> bool {
+        self.deadline <= now()
+    }
+
+    /// Moves the deadline, even of a sleep that has ended. A task that waits for it goes on waiting.
+    pub fn reset(&mut self, deadline: Instant) {
+        let waker = self.alarm.take().and_then(Alarm::into_waker);
+        *self = sleep_until(deadline);
+        self.alarm = waker.map(|waker| Alarm::set(deadline, &waker));
+    }
+
+    #[inline]
+    fn start(&mut self, cx: &Context<'_>) -> Poll<()> {
+        let origin = std::mem::replace(&mut self.origin, Origin::Other);
+        if !matches!(origin, Origin::LongDelay) {
+            let handle = Handle::current();
+            if let (Origin::NoLoop(delay), true) = (origin, handle.has_virtual_time()) {
+                self.deadline = deadline_after(handle.now(), delay);
+            }
+            // With the budget spent, the timer does the yielding: it fires at the end of this turn, and then this
+            // is ready whatever the budget. So a busy neighbour in the same task cannot hold off a timeout.
+            if !budget::is_spent() && self.deadline <= handle.now() {
+                budget::charge(1);
+                return Poll::Ready(());
+            }
+        }
+        self.alarm = Some(Alarm::set(self.deadline, cx.waker()));
+        waiting_for("a timer")
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        match &self.alarm {
+            Some(alarm) if alarm.is_here() => {
+                ready!(alarm.poll(cx.waker()));
+                self.alarm = None;
+                Poll::Ready(())
+            }
+            _ => self.start(cx),
+        }
+    }
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sleep").field("deadline", &self.deadline).finish()
+    }
+}
