@@ -34,17 +34,17 @@ struct Args {
 }
 
 async fn echo(mut stream: TcpStream) -> io::Result<()> {
-    while let Some(buf) = stream.recv().await? {
+    loop {
+        let Some(buf) = stream.recv().await? else { return Ok(()) };
         stream.send(buf).await?;
     }
-    Ok(())
 }
 
 async fn echo_until_idle(mut stream: TcpStream, limit: Duration) -> io::Result<()> {
-    while let Some(buf) = time::timeout(limit, stream.recv()).await?? {
+    loop {
+        let Some(buf) = time::timeout(limit, stream.recv()).await?? else { return Ok(()) };
         stream.send(buf).await?;
     }
-    Ok(())
 }
 
 async fn accept_forever(listener: TcpListener, idle_timeout: Option<Duration>) {

@@ -7,6 +7,7 @@ use super::outbound::Outbound;
 use super::{Reader, Writer};
 use crate::io_loop::Home;
 use crate::ring::{Buf, Transfers};
+use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -23,11 +24,39 @@ pub(super) struct Channel {
     pub(super) home: Home,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
+    /// Only a stream whose limits were changed pays for storing them.
+    limits: OnceCell<Box<Cell<Limits>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) line: usize,
+    pub(crate) high_water: usize,
+    pub(crate) queue: usize,
+}
+
+const DEFAULT_LIMITS: Limits = Limits { line: 128 * 1024, high_water: 64 * 1024, queue: 8 << 20 };
+
+impl Channel {
+    #[inline]
+    pub(super) fn limits(&self) -> Limits {
+        self.limits.get().map_or(DEFAULT_LIMITS, |limits| limits.get())
+    }
+
+    pub(super) fn set_limits(&self, limits: Limits) {
+        self.limits.get_or_init(|| Box::new(Cell::new(limits))).set(limits);
+    }
 }
 
 /// The two halves of a stream socket.
 pub(crate) fn open(fd: OwnedFd, home: Home) -> (Reader, Writer) {
-    let channel = Rc::new(Channel { fd, home, inbound: Inbound::default(), outbound: Outbound::default() });
+    let channel = Rc::new(Channel {
+        fd,
+        home,
+        inbound: Inbound::default(),
+        outbound: Outbound::default(),
+        limits: OnceCell::new(),
+    });
     (Reader::new(channel.clone()), Writer::new(channel))
 }
 

@@ -8,7 +8,7 @@
 
 use super::channel::{BULK, BULK_COST, Channel, errno};
 use crate::io_loop::{Handle, WakerSlot, budget, waiting_for};
-use crate::ring::{Buf, OpId, Watcher, spare};
+use crate::ring::{Buf, OpId, Watcher};
 use crate::sys::socket;
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -17,7 +17,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 /// The most that one direct read takes from the kernel for the stream's own buffer.
-const DIRECT_READ: usize = 128 * 1024;
+const DIRECT_READ: usize = 128 * 1024 - Buf::ALIGNMENT;
 /// After a large message, this many small ones in a row lead back to the ring.
 const SMALL_READS_BEFORE_RING: u8 = 4;
 /// After one of these, a short read no longer shows that there is nothing more to read.
@@ -138,9 +138,8 @@ impl Channel {
         } else if buffer.len() >= BULK {
             buffer.append_with(asked, |vec| socket::try_recv_spare(fd, vec, asked))
         } else {
-            let mut fresh = spare::take(asked);
-            let result = socket::try_recv_spare(fd, &mut fresh, asked);
-            let fresh = Buf::from(fresh);
+            let mut fresh = Buf::aligned_with_room(asked);
+            let result = fresh.append_with(asked, |vec| socket::try_recv_spare(fd, vec, asked));
             // A few bytes must not tie up a large block.
             if fresh.len() >= BULK / 2 {
                 append(buffer, fresh);

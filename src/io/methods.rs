@@ -141,12 +141,12 @@ macro_rules! read_methods {
 
         /// The most bytes that `read_line` and `read_until` accept before the delimiter.
         $($visibility)? fn line_limit(&self) -> usize {
-            $crate::io::HasReader::reader_ref(self).line_limit
+            $crate::io::HasReader::reader_ref(self).limits().line
         }
 
         /// Sets the most bytes that `read_line` and `read_until` accept before the delimiter; 128 KiB by default.
         $($visibility)? fn set_line_limit(&mut self, bytes: usize) {
-            $crate::io::HasReader::reader(self).line_limit = bytes;
+            $crate::io::HasReader::reader(self).limit_lines(bytes);
         }
     };
 }
@@ -235,23 +235,23 @@ macro_rules! write_methods {
 
         /// The queue size above which [`drain`](Self::drain) waits.
         $($visibility)? fn high_water(&self) -> usize {
-            $crate::io::HasWriter::writer_ref(self).high_water
+            $crate::io::HasWriter::writer_ref(self).limits().high_water
         }
 
         /// Sets the queue size above which [`drain`](Self::drain) waits; 64 KiB by default.
         $($visibility)? fn set_high_water(&mut self, bytes: usize) {
-            $crate::io::HasWriter::writer(self).high_water = bytes;
+            $crate::io::HasWriter::writer(self).change_limits(|limits| limits.high_water = bytes);
         }
 
         /// The queue size above which writes are refused.
         $($visibility)? fn queue_limit(&self) -> usize {
-            $crate::io::HasWriter::writer_ref(self).queue_limit
+            $crate::io::HasWriter::writer_ref(self).limits().queue
         }
 
         /// Sets the queue size above which writes are refused; 8 MiB by default. Up to it, a message of any size is
         /// accepted.
         $($visibility)? fn set_queue_limit(&mut self, bytes: usize) {
-            $crate::io::HasWriter::writer(self).queue_limit = bytes;
+            $crate::io::HasWriter::writer(self).change_limits(|limits| limits.queue = bytes);
         }
     };
 }

@@ -75,14 +75,15 @@ impl Outbound {
 }
 
 impl Channel {
-    /// Returns the loop if the stream takes more bytes, and `limit` or fewer are unsent.
+    /// Returns the loop if the stream takes more bytes.
     #[inline]
-    pub(super) fn check_writable(&self, limit: usize) -> io::Result<&Handle> {
+    pub(super) fn check_writable(&self) -> io::Result<&Handle> {
         let (handle, outbound) = (self.home.check()?, &self.outbound);
         outbound.check()?;
         if outbound.shut_down.get() {
             return Err(io::Error::from_raw_os_error(libc::EPIPE));
         }
+        let limit = self.limits().queue;
         if outbound.unsent() > limit {
             let why = format!("over {limit} bytes are queued and the peer is not taking them; wait with `drain`");
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, why));

@@ -1,6 +1,6 @@
 //! The reading half of a stream: it turns arriving bytes into reads that consume all or nothing.
 
-use super::channel::Channel;
+use super::channel::{Channel, Limits};
 use super::inbound::More;
 use crate::io_loop::budget;
 use crate::ring::Buf;
@@ -10,7 +10,6 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, mem};
 
-const DEFAULT_LINE_LIMIT: usize = 128 * 1024;
 /// A heap block above this size is given up once it is mostly read.
 const LARGE_BLOCK: usize = 256 * 1024;
 
@@ -21,16 +20,24 @@ pub struct Reader {
     channel: Rc<Channel>,
     /// The oldest unread bytes, in one piece. Later ones wait in the channel.
     buffer: Buf,
-    pub(crate) line_limit: usize,
 }
 
 impl Reader {
     pub(super) fn new(channel: Rc<Channel>) -> Reader {
-        Reader { channel, buffer: Buf::new(), line_limit: DEFAULT_LINE_LIMIT }
+        Reader { channel, buffer: Buf::new() }
     }
 
     pub(super) fn channel(&self) -> &Rc<Channel> {
         &self.channel
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self) -> Limits {
+        self.channel.limits()
+    }
+
+    pub(crate) fn limit_lines(&self, line: usize) {
+        self.channel.set_limits(Limits { line, ..self.limits() });
     }
 
     /// Waits until `enough` accepts the unread bytes, or the stream ends. Returns false at the end.
@@ -131,7 +138,7 @@ impl Reader {
         searched: &mut usize,
         take: impl FnOnce(&[u8]) -> io::Result<()>,
     ) -> Poll<io::Result<usize>> {
-        let (limit, mut found) = (self.line_limit, false);
+        let (limit, mut found) = (self.line_limit(), false);
         ready!(self.poll_fill(cx, |unread| {
             let position = find_byte(delimiter, &unread[*searched..]);
             *searched = position.map_or(unread.len(), |position| *searched + position);

@@ -1,6 +1,6 @@
 //! The writing half of a stream: it commits whole messages to the queue, within limits.
 
-use super::channel::Channel;
+use super::channel::{BULK, Channel, Limits};
 use crate::io_loop::budget;
 use crate::ring::Buf;
 use std::os::fd::AsRawFd;
@@ -8,22 +8,28 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
-const DEFAULT_HIGH_WATER: usize = 64 * 1024;
-const DEFAULT_QUEUE_LIMIT: usize = 8 << 20;
-
 /// The writing half of a byte stream. A write, once polled, sends its whole message even if it is dropped.
 ///
 /// Dropping this half does not half-close the stream; `shutdown` does. Bytes that are still queued go on being sent,
 /// for up to [`linger_timeout`](crate::Builder::linger_timeout).
 pub struct Writer {
     channel: Rc<Channel>,
-    pub(crate) high_water: usize,
-    pub(crate) queue_limit: usize,
 }
 
 impl Writer {
     pub(super) fn new(channel: Rc<Channel>) -> Writer {
-        Writer { channel, high_water: DEFAULT_HIGH_WATER, queue_limit: DEFAULT_QUEUE_LIMIT }
+        Writer { channel }
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self) -> Limits {
+        self.channel.limits()
+    }
+
+    pub(crate) fn change_limits(&self, change: impl FnOnce(&mut Limits)) {
+        let mut limits = self.limits();
+        change(&mut limits);
+        self.channel.set_limits(limits);
     }
 
     #[inline]
@@ -34,7 +40,7 @@ impl Writer {
     /// Takes all of `bytes` or nothing, and sends them at the end of the turn.
     #[inline]
     pub(crate) fn commit_later(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let handle = self.channel.check_writable(self.queue_limit)?;
+        let handle = self.channel.check_writable()?;
         if !bytes.is_empty() {
             self.channel.push_bytes(handle, bytes);
             self.channel.start_sending_later(handle);
@@ -45,7 +51,7 @@ impl Writer {
     /// Takes all of `bytes` or nothing, and starts to send.
     #[inline]
     pub(crate) fn commit_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let handle = self.channel.check_writable(self.queue_limit)?;
+        let handle = self.channel.check_writable()?;
         let rest = &bytes[self.channel.send_directly(bytes)?..];
         if !rest.is_empty() {
             self.channel.push_bytes(handle, rest);
@@ -57,8 +63,11 @@ impl Writer {
     /// Takes all of `buf` or nothing, and starts to send.
     #[inline]
     pub(crate) fn commit_buf(&mut self, mut buf: Buf) -> io::Result<()> {
-        let handle = self.channel.check_writable(self.queue_limit)?;
-        buf.advance(self.channel.send_directly(&buf)?);
+        let handle = self.channel.check_writable()?;
+        // No copy is at stake here, so the ring's batching wins up to a larger size.
+        if buf.len() >= 2 * BULK {
+            buf.advance(self.channel.send_directly(&buf)?);
+        }
         if !buf.is_empty() {
             self.channel.push_buf(handle, buf);
         }
@@ -82,7 +91,7 @@ impl Writer {
 
     #[inline]
     pub(crate) fn poll_drain(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        self.channel.poll_unsent_at_most(cx, self.high_water.min(self.queue_limit))
+        self.channel.poll_unsent_at_most(cx, self.limits().high_water.min(self.limits().queue))
     }
 
     #[inline]

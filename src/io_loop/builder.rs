@@ -46,8 +46,8 @@ impl Builder {
         self
     }
 
-    /// The pool that receives take buffers from: `count` (1 to 32,768) of `size` bytes (1 to 1 GiB) each; 1,024 of
-    /// 16 KiB by default. Only buffers in use take memory, and a pool that is too small only slows things down.
+    /// The pool that receives take buffers from: `count` (1 to 32,768) of `size` bytes (1 to 1 GiB) each; 512 of
+    /// 32 KiB by default. Only buffers in use take memory, and a pool that is too small only slows things down.
     pub fn recv_buffers(mut self, count: usize, size: usize) -> Builder {
         (self.ring.buffer_count, self.ring.buffer_size) = (count, size);
         self

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::{fmt, io, panic, thread};
 
-/// Runs one async function on several loops at once, each on a thread of its own.
+/// Runs one async function on several loops at once, each on a thread of its own. The first is the caller's.
 #[derive(Debug)]
 #[must_use = "nothing starts until `run` is called"]
 pub struct PerCore {
@@ -61,7 +61,7 @@ impl PerCore {
     ///
     /// # Panics
     ///
-    /// A panic in a `main` stops the other loops and resumes here.
+    /// If a loop is running on this thread. A panic in a `main` stops the other loops and resumes here.
     pub fn run<T, E>(self, main: impl AsyncFn(Worker) -> Result<T, E> + Sync) -> Result<Vec<Option<T>>, E>
     where
         T: Send,
@@ -86,9 +86,14 @@ impl PerCore {
                 let thread = thread::Builder::new().name(format!("ringloop-{index}"));
                 thread.spawn_scoped(scope, move || work(index)).map_err(|error| fail(error.into())).ok()
             };
-            let threads: Vec<_> = (0..self.threads).map_while(start).collect();
-            threads.into_iter().map(|thread| thread.join().and_then(|outcome| outcome)).collect()
+            let threads: Vec<_> = (1..self.threads).map_while(start).collect();
+            // In a process with one thread, every system call that names a descriptor is cheaper.
+            let others = threads.into_iter().map(|thread| thread.join().and_then(|outcome| outcome));
+            std::iter::once(work(0)).chain(others).collect()
         });
+        if self.pin {
+            sched::confine_this_thread(&cores).unwrap_or_else(|error| fail(error.into()));
+        }
         let results = outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)));
         let results = results.collect();
         first_error.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(results), Err)
@@ -101,7 +106,8 @@ impl PerCore {
         main: &impl AsyncFn(Worker) -> Result<T, E>,
         fail: &impl Fn(E),
     ) -> Option<T> {
-        let started = core.map_or(Ok(()), sched::pin_this_thread).and_then(|()| self.builder.build());
+        let started =
+            core.map_or(Ok(()), |core| sched::confine_this_thread(&[core])).and_then(|()| self.builder.build());
         let io_loop = started.map_err(|error| fail(error.into())).ok()?;
         let remotes = self.team.meet(index, io_loop.handle().remote(), self.threads)?;
         let result = io_loop.run_until_complete(async {

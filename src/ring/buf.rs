@@ -24,6 +24,9 @@ enum Owner {
 }
 
 impl Buf {
+    /// A cache line. On AMD processors the kernel copies several times slower to an address just past one.
+    pub(crate) const ALIGNMENT: usize = 64;
+
     /// An empty buffer. Allocates nothing.
     #[inline]
     pub const fn new() -> Buf {
@@ -36,6 +39,17 @@ impl Buf {
         let mut vec = spare::take(bytes.len());
         vec.extend_from_slice(bytes);
         vec.into()
+    }
+
+    /// An empty buffer for the kernel to fill, which can grow by `room` bytes without moving.
+    #[inline]
+    pub(crate) fn aligned_with_room(room: usize) -> Buf {
+        let mut vec = spare::take(room + Buf::ALIGNMENT);
+        let padding = vec.as_ptr().addr().wrapping_neg() % Buf::ALIGNMENT;
+        vec.resize(padding, 0);
+        let mut buf = Buf::from(vec);
+        buf.advance(padding);
+        buf
     }
 
     /// # Safety
@@ -103,7 +117,7 @@ impl Buf {
             let skip = self.start.addr().get() - vec.as_ptr().addr();
             let fits = vec.capacity() - (skip + self.len) >= room;
             // Large blocks grow in place where the allocator can do that.
-            if fits || (skip == 0 && self.len >= 1 << 20) {
+            if fits || (skip < Buf::ALIGNMENT && self.len >= 1 << 20) {
                 let mut vec = mem::take(vec);
                 vec.truncate(skip + self.len);
                 vec.reserve(room);

@@ -63,8 +63,10 @@ pub(crate) struct Ring {
 /// A snapshot of the ring's counters.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RingCounts {
+    #[expect(dead_code)]
     pub(crate) enters: u64,
     pub(crate) in_flight: usize,
+    #[expect(dead_code)]
     pub(crate) free_buffers: usize,
 }
 

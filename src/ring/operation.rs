@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::{io, ptr};
 
 /// A multishot receive ends after this many bytes, which bounds what a stream holds unread.
-const MULTISHOT_CAP: u32 = 64 * 1024;
+const MULTISHOT_CAP: u32 = 128 * 1024;
 const RECVSEND_POLL_FIRST: u16 = 1;
 
 /// A request that the kernel answers with exactly one completion.

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 pub(super) const GROUP: u16 = 0;
 /// How many buffers are offered until a shortage shows that more are needed.
-const FIRST_DEPTH: usize = 64;
+const FIRST_DEPTH: usize = 32;
 /// The depth is halved after this many refills in a row that used little of it.
 const CALM_REFILLS: u32 = 4096;
 const CACHE_LINE: usize = 64;

@@ -22,7 +22,7 @@ pub(crate) struct RingConfig {
 
 impl Default for RingConfig {
     fn default() -> RingConfig {
-        RingConfig { entries: 256, buffer_count: 1024, buffer_size: 16 * 1024 }
+        RingConfig { entries: 256, buffer_count: 512, buffer_size: 32 * 1024 }
     }
 }
 

@@ -16,11 +16,11 @@ pub(crate) fn allowed_cores() -> io::Result<Vec<usize>> {
     Ok((0..libc::CPU_SETSIZE as usize).filter(|&core| unsafe { libc::CPU_ISSET(core, &set) }).collect())
 }
 
-pub(crate) fn pin_this_thread(core: usize) -> io::Result<()> {
+pub(crate) fn confine_this_thread(cores: &[usize]) -> io::Result<()> {
     let mut set = empty_set();
     // SAFETY: `CPU_SET` checks the index, and the size is that of the set passed.
     check(unsafe {
-        libc::CPU_SET(core, &mut set);
+        cores.iter().for_each(|&core| libc::CPU_SET(core, &mut set));
         libc::sched_setaffinity(0, size_of_val(&set), &set)
     })?;
     Ok(())
