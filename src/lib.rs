@@ -46,6 +46,6 @@ pub mod per_core;
 
 pub use future::JoinError;
 pub use io_loop::{Builder, Closed, Handle, IoLoop, LoopError, LoopErrorKind, Remote, Scheduled, run};
-pub use io_loop::{HandlerId, Interest, Ready};
+pub use io_loop::{HandlerId, Interest, Ready, Stats};
 pub use ring::Buf;
 pub use task::{Task, spawn};

@@ -40,6 +40,8 @@ pub(super) struct Core {
     pub(super) stop_requested: Cell<bool>,
     /// Streams that hold bytes which the kernel has yet to take.
     pub(super) busy_writers: Cell<usize>,
+    pub(super) turns: Cell<u64>,
+    pub(super) live_tasks: Cell<usize>,
 }
 
 /// A handle to a loop, for use on the loop's own thread. Cheap to clone.
@@ -74,6 +76,8 @@ impl Handle {
             reporter: RefCell::default(),
             stop_requested: Cell::new(false),
             busy_writers: Cell::new(0),
+            turns: Cell::new(0),
+            live_tasks: Cell::new(0),
         };
         let handle = Handle { core: Rc::new(core) };
         handle.listen_for_mail(bell);
@@ -149,6 +153,7 @@ impl Handle {
         if phase == Phase::Closed {
             task.runnable().run();
         } else {
+            core.live_tasks.set(core.live_tasks.get() + 1);
             core.scheduler.borrow_mut().insert(task.runnable().clone());
         }
         task

@@ -18,6 +18,7 @@ mod op;
 mod remote;
 mod report;
 mod scheduler;
+mod stats;
 mod timers;
 mod turn;
 mod waker;
@@ -29,6 +30,7 @@ pub use handle::Handle;
 pub use handlers::{HandlerId, Interest, Ready};
 pub use remote::{Closed, Remote};
 pub use report::{LoopError, LoopErrorKind};
+pub use stats::Stats;
 
 pub(crate) use cell::{Exit, Finish, Runnable, Shared};
 pub(crate) use close::Service;

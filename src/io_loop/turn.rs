@@ -61,7 +61,10 @@ impl Core {
             budget::refill();
             match job.expect("only this loop takes jobs") {
                 Job::Task(slot, task) => {
-                    task.run();
+                    if !task.is_finished() {
+                        task.run();
+                        self.live_tasks.set(self.live_tasks.get() - usize::from(task.is_finished()));
+                    }
                     // If it was woken during its last poll, the slot is vacated when that entry comes up.
                     if task.is_finished() && !task.scheduled().get() {
                         self.scheduler.borrow_mut().remove(slot);
@@ -85,6 +88,7 @@ impl Core {
     /// The second half of a turn. When tasks only wake each other, it makes no system call and reads no clock.
     #[inline]
     fn poll_events(&self) {
+        self.turns.set(self.turns.get() + 1);
         self.run_deferred();
         let entered = if self.is_idle() {
             self.wait_for_events()

@@ -58,15 +58,15 @@ pub(crate) struct Ring {
     buffer_size: usize,
     /// Set once a close has begun; nothing may be submitted after that.
     closed: Cell<bool>,
+    /// The system calls that `queues` does not count: direct ones, and its own once it is gone.
+    other_calls: Cell<u64>,
 }
 
 /// A snapshot of the ring's counters.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RingCounts {
-    #[expect(dead_code)]
-    pub(crate) enters: u64,
+    pub(crate) system_calls: u64,
     pub(crate) in_flight: usize,
-    #[expect(dead_code)]
     pub(crate) free_buffers: usize,
 }
 
@@ -75,7 +75,13 @@ impl Ring {
         let (mut queues, buffers) = setup::open(config)?;
         let capped_multishot = setup::has_capped_multishot(&mut queues)?;
         let open = Open { queues, buffers, table: Table::default(), set_aside: VecDeque::new() };
-        Ok(Ring { open: Some(open).into(), capped_multishot, buffer_size: config.buffer_size, closed: false.into() })
+        Ok(Ring {
+            open: Some(open).into(),
+            capped_multishot,
+            buffer_size: config.buffer_size,
+            closed: false.into(),
+            other_calls: 0.into(),
+        })
     }
 
     #[inline]
@@ -95,8 +101,9 @@ impl Ring {
     }
 
     pub(crate) fn counts(&self) -> RingCounts {
-        self.open.borrow().as_ref().map_or_else(RingCounts::default, |open| RingCounts {
-            enters: open.queues.enters,
+        let closed = RingCounts { system_calls: self.other_calls.get(), ..RingCounts::default() };
+        self.open.borrow().as_ref().map_or(closed, |open| RingCounts {
+            system_calls: self.other_calls.get() + open.queues.enters,
             in_flight: open.table.len(),
             free_buffers: open.buffers.free(),
         })
@@ -212,6 +219,7 @@ impl Ring {
                 reap();
             }
         }
+        self.other_calls.set(self.counts().system_calls);
         drop(self.open.take());
         Ok(())
     }
