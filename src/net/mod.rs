@@ -2,7 +2,9 @@
 
 mod acceptor;
 mod lookup;
+mod server;
 mod tcp;
 
 pub use lookup::{ToSocketAddrs, lookup_host};
+pub use server::{Server, start_server};
 pub use tcp::{TcpListener, TcpSocket, TcpStream};

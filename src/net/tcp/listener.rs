@@ -11,7 +11,7 @@ use std::{fmt, io};
 
 /// A listening TCP socket. Any number of tasks may accept on it, and its port is free as soon as it is dropped.
 pub struct TcpListener {
-    acceptor: Acceptor,
+    pub(in crate::net) acceptor: Acceptor,
 }
 
 impl TcpListener {

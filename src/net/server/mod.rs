@@ -1,0 +1,154 @@
+//! Servers that accept by themselves and run a task for each connection.
+
+mod state;
+
+use super::{TcpListener, TcpStream, ToSocketAddrs};
+use crate::io_loop::Handle;
+use state::{Listener, State};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::{fmt, io};
+
+/// Listens on `addr`, as [`TcpListener::bind`] does, and runs `handler` as a task for each connection.
+///
+/// The server is accepting by the time this returns, and goes on until it is [closed](Server::close) or its loop is.
+/// A handler's error or panic goes to the loop's error handler, once. So does a shortage of descriptors, at most every
+/// ten seconds. Connections have `TCP_NODELAY` set, as in asyncio; for other options, use [`TcpListener::serve`].
+///
+/// ```
+/// use ringloop::net::start_server;
+///
+/// let io_loop = ringloop::IoLoop::new()?;
+/// let server = io_loop.run_until_complete(start_server("127.0.0.1:0", async |mut stream, _peer| {
+///     while let Some(buf) = stream.recv().await? {
+///         stream.send(buf).await?;
+///     }
+///     Ok(())
+/// }))?;
+/// println!("listening on {}", server.local_addr()?);
+/// # io_loop.handle().stop();
+/// io_loop.run_forever();
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Cancel safety
+///
+/// Cancel safe. It waits only to look up a name, before anything is bound.
+pub async fn start_server<Fut>(
+    addr: impl ToSocketAddrs,
+    handler: impl Fn(TcpStream, SocketAddr) -> Fut + 'static,
+) -> io::Result<Server>
+where
+    Fut: Future<Output = io::Result<()>> + 'static,
+{
+    let listener = TcpListener::bind(addr).await?;
+    listener.set_nodelay(true)?;
+    listener.serve(handler)
+}
+
+impl TcpListener {
+    /// As [`start_server`], on this listener, with the options that it has.
+    ///
+    /// # Errors
+    ///
+    /// If the listener has no loop and none is running, or its loop is closed or is not the one that runs.
+    pub fn serve<Fut>(self, handler: impl Fn(TcpStream, SocketAddr) -> Fut + 'static) -> io::Result<Server>
+    where
+        Fut: Future<Output = io::Result<()>> + 'static,
+    {
+        Ok(Server::start(self.acceptor.home().check()?.clone(), self.local_addr()?, self, handler))
+    }
+}
+
+impl Listener for TcpListener {
+    type Stream = TcpStream;
+    type Addr = SocketAddr;
+
+    fn next(&self) -> impl Future<Output = io::Result<(TcpStream, SocketAddr)>> {
+        self.accept()
+    }
+}
+
+/// A running server, made by [`start_server`] and its relatives. `A` is the type of its address.
+///
+/// Dropping it leaves the server running, and its clones control the same server. To shut down gracefully,
+/// [`close`](Self::close) it, give [`wait_closed`](Self::wait_closed) some time, and then
+/// [`cancel_clients`](Self::cancel_clients).
+#[derive(Clone)]
+pub struct Server<A = SocketAddr> {
+    state: Rc<State>,
+    addr: A,
+}
+
+impl<A: Clone> Server<A> {
+    fn start<L: Listener, Fut>(
+        handle: Handle,
+        addr: A,
+        listener: L,
+        handler: impl Fn(L::Stream, L::Addr) -> Fut + 'static,
+    ) -> Server<A>
+    where
+        Fut: Future<Output = io::Result<()>> + 'static,
+    {
+        Server { state: State::start(handle, listener, handler), addr }
+    }
+
+    /// The address that the server listens on, or did until it was closed.
+    pub fn local_addr(&self) -> io::Result<A> {
+        Ok(self.addr.clone())
+    }
+
+    /// Stops accepting, and frees the address before it returns. Handlers that are running carry on.
+    pub fn close(&self) {
+        self.state.close();
+    }
+
+    /// Whether the server has yet to be closed.
+    pub fn is_serving(&self) -> bool {
+        !self.state.is_closed()
+    }
+
+    /// Waits until the server has been closed and every handler has ended. Any number of tasks may wait.
+    ///
+    /// A handler that awaits this waits for itself, for ever.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn wait_closed(&self) {
+        self.state.wait_closed().await;
+    }
+
+    /// Cancels the handlers that are running, which drops their connections. It does not stop the accepting.
+    pub fn cancel_clients(&self) {
+        self.state.cancel_clients();
+    }
+
+    /// How many handlers are running.
+    pub fn connections(&self) -> usize {
+        self.state.connections()
+    }
+
+    /// The most handlers that run at once, if there is a limit.
+    pub fn max_connections(&self) -> Option<usize> {
+        self.state.limit()
+    }
+
+    /// Sets the most handlers that run at once; by default there is no limit, and `usize::MAX` lifts one.
+    ///
+    /// At the limit the server stops accepting, so new clients wait in the kernel's backlog. Zero pauses it. Call this
+    /// before the next await, and it holds from the first connection on. Lowering it ends no handler.
+    pub fn set_max_connections(&self, limit: usize) {
+        self.state.set_limit(limit);
+    }
+}
+
+impl<A: fmt::Debug> fmt::Debug for Server<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server")
+            .field("addr", &self.addr)
+            .field("serving", &!self.state.is_closed())
+            .field("connections", &self.state.connections())
+            .finish()
+    }
+}
