@@ -8,6 +8,7 @@ mod inbound;
 mod methods;
 mod outbound;
 mod reader;
+mod retry;
 mod traits;
 mod writer;
 
@@ -18,4 +19,5 @@ pub use writer::Writer;
 pub(crate) use channel::{into_fd, open};
 pub(crate) use methods::{read_methods, write_methods};
 pub(crate) use reader::push_utf8;
+pub(crate) use retry::retry_while;
 pub(crate) use traits::{HasReader, HasWriter, read_stream, write_stream};

@@ -3,6 +3,7 @@
 pub(crate) mod sched;
 pub(crate) mod signal;
 pub(crate) mod socket;
+pub(crate) mod unix;
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};

@@ -23,7 +23,7 @@ impl RawAddr {
         RawAddr { storage: unsafe { mem::zeroed() }, len: size_of::<libc::sockaddr_storage>() as _ }
     }
 
-    fn holding<T: Copy>(address: T) -> RawAddr {
+    pub(super) fn holding<T: Copy>(address: T) -> RawAddr {
         const { assert!(size_of::<T>() <= size_of::<libc::sockaddr_storage>()) };
         let mut raw = RawAddr::blank();
         // SAFETY: the storage is large enough, as asserted, and aligned for every address type.

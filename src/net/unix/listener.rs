@@ -1,0 +1,87 @@
+//! A listening Unix socket.
+
+use super::stream::UnixStream;
+use super::unix_socket;
+use crate::net::acceptor::Acceptor;
+use crate::sys::{impl_as_fd, socket, unix};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::{self, SocketAddr};
+use std::path::Path;
+
+/// A listening Unix socket. Any number of tasks may accept on it. It belongs to the loop on which it first accepts.
+///
+/// As with std's, dropping it does not remove the socket file.
+///
+/// ```
+/// use ringloop::net::{UnixListener, UnixStream};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("socket");
+/// # ringloop::run(async {
+/// let listener = UnixListener::bind(&path)?;
+/// let mut client = UnixStream::connect(&path).await?;
+/// let (mut served, _) = listener.accept().await?;
+/// client.write_all(b"hello").await?;
+/// assert_eq!(served.recv().await?.unwrap(), b"hello");
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct UnixListener {
+    pub(in crate::net) acceptor: Acceptor,
+}
+
+impl UnixListener {
+    /// Creates a socket file at `path` and listens, with the largest backlog allowed. A path that starts with a NUL
+    /// is an abstract name, which has no file.
+    ///
+    /// # Errors
+    ///
+    /// `AddrInUse` if the file exists, and `InvalidInput` if the path is over 107 bytes or has a NUL inside.
+    pub fn bind(path: impl AsRef<Path>) -> io::Result<UnixListener> {
+        UnixListener::bind_addr(&unix::addr_of_path(path.as_ref())?)
+    }
+
+    /// As [`bind`](Self::bind), for an address.
+    pub fn bind_addr(addr: &SocketAddr) -> io::Result<UnixListener> {
+        let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
+        socket::bind(fd.as_fd(), &addr.into())?;
+        socket::listen(fd.as_fd(), u32::MAX)?;
+        Ok(UnixListener { acceptor: Acceptor::new(fd) })
+    }
+
+    /// Waits for a connection, and returns it with the peer's address. Waiting tasks are served in order.
+    ///
+    /// # Errors
+    ///
+    /// As for [`TcpListener::accept`](crate::net::TcpListener::accept).
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
+    pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
+        let (fd, peer) = self.acceptor.accept().await?;
+        Ok((UnixStream::new(fd, self.acceptor.home()), peer.to_unix()?))
+    }
+
+    /// Adopts a listener, blocking or not.
+    pub fn from_std(listener: net::UnixListener) -> io::Result<UnixListener> {
+        Ok(UnixListener { acceptor: Acceptor::new(listener.into()) })
+    }
+
+    /// Returns the listener, and any connections that were accepted for dropped calls, all in blocking mode.
+    ///
+    /// # Cancel safety
+    ///
+    /// It finishes in its first poll.
+    pub async fn into_std(self) -> io::Result<(net::UnixListener, Vec<net::UnixStream>)> {
+        let (fd, connections) = self.acceptor.into_fd()?;
+        let listener = net::UnixListener::from(fd);
+        listener.set_nonblocking(false)?;
+        let streams = connections.into_iter().map(|(fd, _)| super::stream::blocking(fd));
+        Ok((listener, streams.collect::<io::Result<_>>()?))
+    }
+}
+
+unix_socket!(UnixListener);
+impl_as_fd!(UnixListener, acceptor);

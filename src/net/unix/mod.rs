@@ -1,0 +1,46 @@
+//! Unix domain sockets.
+
+mod credentials;
+pub(super) mod listener;
+pub(super) mod stream;
+
+pub use credentials::UCred;
+pub use std::os::unix::net::SocketAddr;
+
+/// Gives a Unix socket the methods that all of them have, and the conversion from its twin in std.
+macro_rules! unix_socket {
+    ($type:ident) => {
+        impl $type {
+            /// The address that this socket is bound to.
+            pub fn local_addr(&self) -> std::io::Result<std::os::unix::net::SocketAddr> {
+                $crate::sys::socket::local_addr(std::os::fd::AsFd::as_fd(self))?.to_unix()
+            }
+
+            /// Returns and clears the socket's pending error (`SO_ERROR`).
+            pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
+                let fd = std::os::fd::AsFd::as_fd(self);
+                let errno = $crate::sys::socket::option(fd, libc::SOL_SOCKET, libc::SO_ERROR)?;
+                Ok((errno != 0).then(|| std::io::Error::from_raw_os_error(errno)))
+            }
+        }
+
+        impl TryFrom<std::os::unix::net::$type> for $type {
+            type Error = std::io::Error;
+
+            fn try_from(socket: std::os::unix::net::$type) -> std::io::Result<$type> {
+                $type::from_std(socket)
+            }
+        }
+
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type))
+                    .field("addr", &self.local_addr().ok())
+                    .field("fd", &std::os::fd::AsRawFd::as_raw_fd(self))
+                    .finish()
+            }
+        }
+    };
+}
+
+pub(super) use unix_socket;

@@ -1,0 +1,127 @@
+//! A Unix stream connection.
+
+use super::{UCred, unix_socket};
+use crate::io::{Reader, Writer, read_stream, retry_while, write_stream};
+use crate::io_loop::Home;
+use crate::sys::{impl_as_fd, socket, unix};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::{self, SocketAddr};
+use std::path::Path;
+
+/// A Unix stream connection. Reads are buffered and cancel safe, and a write sends its whole message even if it is
+/// dropped.
+///
+/// Dropping it closes the connection, after any bytes that are still queued have been sent.
+///
+/// ```
+/// # ringloop::run(async {
+/// let (mut left, mut right) = ringloop::net::UnixStream::pair()?;
+/// left.write_all(b"hello\n").await?;
+/// let mut line = String::new();
+/// right.read_line(&mut line).await?;
+/// assert_eq!(line, "hello\n");
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct UnixStream {
+    reader: Reader,
+    writer: Writer,
+}
+
+impl UnixStream {
+    pub(in crate::net) fn new(fd: OwnedFd, home: Home) -> UnixStream {
+        let (reader, writer) = crate::io::open(fd, home);
+        UnixStream { reader, writer }
+    }
+
+    /// Connects to the socket file at `path`, or to an abstract name if `path` starts with a NUL.
+    ///
+    /// While the listener's backlog is full it waits, and tries again at intervals of up to 50 ms.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call has made no connection.
+    pub async fn connect(path: impl AsRef<Path>) -> io::Result<UnixStream> {
+        UnixStream::connect_addr(&unix::addr_of_path(path.as_ref())?).await
+    }
+
+    /// As [`connect`](Self::connect), for an address.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call has made no connection.
+    pub async fn connect_addr(addr: &SocketAddr) -> io::Result<UnixStream> {
+        let home = Home::default();
+        std::future::poll_fn(|cx| home.poll_check(cx).map_ok(drop)).await?;
+        let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
+        // No event tells of room in a backlog, so the ring's own connect would tie up a kernel thread or fail.
+        retry_while(libc::EAGAIN, async || unix::connect(fd.as_fd(), &addr.into())).await?;
+        Ok(UnixStream::new(fd, home))
+    }
+
+    /// Two streams that are connected to each other. Each belongs to the loop on which it is first read or written.
+    pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
+        let (left, right) = unix::pair(libc::SOCK_STREAM)?;
+        Ok((UnixStream::new(left, Home::default()), UnixStream::new(right, Home::default())))
+    }
+
+    /// The peer's address.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        socket::peer_addr(self.as_fd())?.to_unix()
+    }
+
+    /// The peer's user, group and process.
+    pub fn peer_cred(&self) -> io::Result<UCred> {
+        UCred::of_peer(self.as_fd())
+    }
+
+    /// Borrows the two halves, to read and write at the same time.
+    pub fn split(&mut self) -> (&mut Reader, &mut Writer) {
+        (&mut self.reader, &mut self.writer)
+    }
+
+    /// The two halves, for two tasks. The connection closes when both have been dropped.
+    pub fn into_split(self) -> (Reader, Writer) {
+        (self.reader, self.writer)
+    }
+
+    /// Puts together the halves of one connection.
+    ///
+    /// # Errors
+    ///
+    /// Gives the halves back if they are not of the same Unix connection.
+    pub fn reunite(reader: Reader, writer: Writer) -> Result<UnixStream, (Reader, Writer)> {
+        let is_unix = socket::local_addr(reader.as_fd()).is_ok_and(|addr| addr.family() == libc::AF_UNIX);
+        if is_unix && reader.as_raw_fd() == writer.as_raw_fd() {
+            Ok(UnixStream { reader, writer })
+        } else {
+            Err((reader, writer))
+        }
+    }
+
+    /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
+    pub fn from_std(stream: net::UnixStream) -> io::Result<UnixStream> {
+        Ok(UnixStream::new(stream.into(), Home::default()))
+    }
+
+    /// Flushes, and returns the connection in blocking mode, with the bytes that had arrived but were not read.
+    ///
+    /// # Cancel safety
+    ///
+    /// It waits only for the flush. Dropping the call drops the stream.
+    pub async fn into_std(self) -> io::Result<(net::UnixStream, Vec<u8>)> {
+        let (fd, unread) = crate::io::into_fd(self.reader, self.writer).await?;
+        Ok((blocking(fd)?, unread))
+    }
+}
+
+pub(super) fn blocking(fd: OwnedFd) -> io::Result<net::UnixStream> {
+    let stream = net::UnixStream::from(fd);
+    stream.set_nonblocking(false).map(|()| stream)
+}
+
+read_stream!(UnixStream, reader);
+write_stream!(UnixStream, writer);
+unix_socket!(UnixStream);
+impl_as_fd!(UnixStream, reader);
