@@ -33,3 +33,21 @@ pub fn set_limit(resource: libc::__rlimit_resource_t, soft: u64) -> u64 {
     }
     limit.rlim_cur
 }
+
+/// Makes one system call fail with `errno` on this thread and in its children, as a container's seccomp filter does.
+pub fn deny_system_call(call: libc::c_long, errno: i32) -> std::io::Result<()> {
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the program outlives the call, which copies it.
+    let installed = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+            && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) == 0
+    };
+    if installed { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+}

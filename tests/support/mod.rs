@@ -4,9 +4,11 @@
 
 mod example;
 mod isolate;
+mod property;
 
 pub use example::{Server, example, wait_for_exit};
-pub use isolate::{isolated, open_descriptors, set_limit};
+pub use isolate::{deny_system_call, isolated, open_descriptors, set_limit};
+pub use property::seeded;
 
 use ringloop::net::{TcpListener, TcpStream};
 use ringloop::{Builder, Handle, IoLoop};
