@@ -1,5 +1,39 @@
 //! Locks, events and queues for the tasks of one loop.
+//!
+//! All of them are `!Send`, use no atomics, and can be made before any loop runs. Share one through an
+//! [`Rc`](std::rc::Rc) or a reference; a [`Queue`] and the ends of a channel are handles already. Between threads, use
+//! a [`Remote`](crate::Remote) or any runtime-neutral channel.
+//!
+//! Every call that waits follows the same rules:
+//!
+//! - Waiters are served in the order of their first poll, and neither a new call nor a `try_` method overtakes them.
+//! - Dropping a call takes constant time. If its turn had come, the turn passes to the next waiter. A call that is kept
+//!   but no longer polled keeps its turn, and so does one given to [`mem::forget`](std::mem::forget).
+//! - A task whose calls are always ready still yields now and then, so that it starves neither timers nor I/O.
 
+mod barrier;
+pub mod broadcast;
+mod condvar;
 mod dispenser;
+mod ends;
+mod event;
+mod fifo;
+mod guard;
+mod line;
+mod mutex;
+mod permits;
+mod queue;
+mod rw_lock;
+mod semaphore;
+pub mod watch;
+
+pub use barrier::{Barrier, BarrierWaitResult};
+pub use condvar::Condvar;
+pub use event::Event;
+pub use mutex::{Mutex, MutexGuard};
+pub use permits::TryLockError;
+pub use queue::{PutError, Queue, TryGetError};
+pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub use semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, TryAcquireError};
 
 pub(crate) use dispenser::{Dispenser, Ticket};

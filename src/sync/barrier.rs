@@ -1,0 +1,78 @@
+//! A meeting point for a fixed number of tasks.
+
+use super::line::{Line, Visit};
+use crate::io_loop::budget;
+use std::fmt;
+use std::future::poll_fn;
+use std::task::{Poll, ready};
+
+/// Holds tasks until a set number have arrived, lets them all go, and starts over.
+///
+/// ```
+/// use ringloop::sync::Barrier;
+/// use std::rc::Rc;
+///
+/// ringloop::run(async {
+///     let barrier = Rc::new(Barrier::new(2));
+///     let shared = barrier.clone();
+///     let other = ringloop::spawn(async move { shared.wait().await });
+///     assert_ne!(barrier.wait().await.is_leader(), other.await.unwrap().is_leader());
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Barrier {
+    parties: usize,
+    line: Line,
+}
+
+impl Barrier {
+    /// A barrier that opens for every `parties` tasks.
+    ///
+    /// # Panics
+    ///
+    /// If `parties` is zero.
+    #[track_caller]
+    pub fn new(parties: usize) -> Barrier {
+        assert!(parties > 0, "a barrier for nobody could never open: pass the number of tasks that meet, at least 1");
+        Barrier { parties, line: Line::default() }
+    }
+
+    /// Waits until enough tasks are waiting. The last to arrive is the round's leader.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A call that is dropped before the barrier opens no longer counts as having arrived.
+    pub async fn wait(&self) -> BarrierWaitResult {
+        let mut visit = Visit::new(&self.line, |_| {});
+        poll_fn(|cx| {
+            let is_leader = !visit.place.has_joined() && self.line.waiting() + 1 == self.parties;
+            if is_leader {
+                ready!(budget::poll_spend(cx));
+                self.line.release_all();
+            } else {
+                ready!(visit.poll_called(cx, "a barrier"));
+            }
+            Poll::Ready(BarrierWaitResult { is_leader })
+        })
+        .await
+    }
+}
+
+impl fmt::Debug for Barrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Barrier").field("parties", &self.parties).field("waiting", &self.line.waiting()).finish()
+    }
+}
+
+/// What [`Barrier::wait`] returns.
+#[derive(Clone, Debug)]
+pub struct BarrierWaitResult {
+    is_leader: bool,
+}
+
+impl BarrierWaitResult {
+    /// True for exactly one task of each round.
+    pub fn is_leader(&self) -> bool {
+        self.is_leader
+    }
+}

@@ -1,0 +1,81 @@
+//! What the broadcast and watch channels share: counting senders and receivers, and telling each when the others go.
+
+use super::line::Line;
+use std::cell::Cell;
+use std::error::Error;
+use std::fmt;
+
+pub(super) struct Ends {
+    senders: Cell<usize>,
+    receivers: Cell<usize>,
+    /// Receivers that wait for something to be sent, or for the last sender to go.
+    pub(super) news: Line,
+    /// Senders that wait for the last receiver to go.
+    desertion: Line,
+}
+
+impl Ends {
+    /// One sender, and no receiver.
+    pub(super) fn new() -> Ends {
+        Ends { senders: Cell::new(1), receivers: Cell::new(0), news: Line::default(), desertion: Line::default() }
+    }
+
+    pub(super) fn has_senders(&self) -> bool {
+        self.senders.get() > 0
+    }
+
+    pub(super) fn receivers(&self) -> usize {
+        self.receivers.get()
+    }
+
+    pub(super) fn add_sender(&self) {
+        self.senders.update(|count| count + 1);
+    }
+
+    pub(super) fn add_receiver(&self) {
+        self.receivers.update(|count| count + 1);
+    }
+
+    pub(super) fn remove_sender(&self) {
+        count_down(&self.senders, &self.news);
+    }
+
+    pub(super) fn remove_receiver(&self) {
+        count_down(&self.receivers, &self.desertion);
+    }
+
+    pub(super) async fn deserted(&self) {
+        self.desertion.until("a channel's receivers to go", || self.receivers() == 0).await;
+    }
+}
+
+fn count_down(count: &Cell<usize>, other_side: &Line) {
+    if count.replace(count.get() - 1) == 1 {
+        other_side.release_all();
+    }
+}
+
+/// A value was not sent, because the channel has no receiver.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SendError<T>(pub(super) T);
+
+impl<T> SendError<T> {
+    /// The value that was not sent.
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+impl<T> fmt::Debug for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SendError").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Display for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the channel has no receiver")
+    }
+}
+
+impl<T> Error for SendError<T> {}

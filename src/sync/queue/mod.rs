@@ -1,0 +1,315 @@
+//! A queue for any number of producers and consumers.
+//!
+//! 1. An item enters or leaves only in the poll that returns, so a dropped call changes nothing.
+//! 2. Closing ends a `get` only once the stock is empty, since a getter that is dropped leaves its item behind.
+
+mod errors;
+mod stock;
+
+pub use errors::{PutError, TryGetError};
+
+use super::fifo::Fifo;
+use super::line::{Line, PLENTY, Place};
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::rc::Rc;
+use stock::Stock;
+
+/// Passes items from any number of producers to any number of consumers. Each item goes to one of them.
+///
+/// A clone is another handle to the same queue. Dropping handles never closes it: call [`close`](Self::close).
+///
+/// ```
+/// use ringloop::sync::Queue;
+///
+/// ringloop::run(async {
+///     let queue = Queue::bounded(2);
+///     let jobs = queue.clone();
+///     let worker = ringloop::spawn(async move {
+///         let mut sum = 0;
+///         while let Some(job) = jobs.get().await {
+///             sum += job;
+///         }
+///         sum
+///     });
+///     for job in 1..=10 {
+///         queue.put(job).await.unwrap();
+///     }
+///     queue.close();
+///     assert_eq!(worker.await.unwrap(), 55);
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Queue<T> {
+    shared: Rc<Shared<T>>,
+    /// This handle's place among `streams`.
+    place: Place,
+}
+
+struct Shared<T> {
+    stock: RefCell<Stock<T>>,
+    capacity: Option<usize>,
+    closed: Cell<bool>,
+    /// Items put, less calls of `task_done`.
+    unfinished: Cell<u64>,
+    getters: Line,
+    putters: Line,
+    joiners: Line,
+    /// Handles polled as streams. Nothing is set aside for them, as nothing tells when one has stopped polling.
+    streams: Line,
+}
+
+impl<T> Shared<T> {
+    fn len(&self) -> usize {
+        self.stock.borrow().len()
+    }
+
+    fn is_drained(&self) -> bool {
+        self.closed.get() && self.len() == 0
+    }
+
+    /// The getters' supply.
+    fn items(&self) -> usize {
+        if self.is_drained() { PLENTY } else { self.len() }
+    }
+
+    /// The putters' supply.
+    fn room(&self) -> usize {
+        self.capacity.filter(|_| !self.closed.get()).map_or(PLENTY, |capacity| capacity - self.len())
+    }
+
+    fn can_get(&self) -> bool {
+        self.getters.spare(self.items()) > 0
+    }
+
+    fn serve_getters(&self) {
+        self.getters.serve(|| self.items());
+        self.tell_streams();
+    }
+
+    fn tell_streams(&self) {
+        if self.streams.waiting() > 0 && self.can_get() {
+            self.streams.release_all();
+        }
+    }
+
+    fn push(&self, item: T) -> Result<(), PutError<T>> {
+        if self.closed.get() {
+            return Err(PutError { item, closed: true });
+        }
+        self.unfinished.set(self.unfinished.get() + 1);
+        self.stock.borrow_mut().push(item);
+        self.serve_getters();
+        Ok(())
+    }
+
+    fn pop(&self, owed: usize) -> Option<T> {
+        let item = self.stock.borrow_mut().pop(owed)?;
+        self.putters.serve(|| self.room());
+        if self.closed.get() {
+            self.serve_getters();
+        }
+        Some(item)
+    }
+}
+
+/// Offers the streams the item that a dropped `get` may have left behind.
+struct TellStreams<'a, T>(&'a Shared<T>);
+
+impl<T> Drop for TellStreams<'_, T> {
+    fn drop(&mut self) {
+        self.0.tell_streams();
+    }
+}
+
+impl<T> Queue<T> {
+    /// A first-in, first-out queue with no limit.
+    pub fn unbounded() -> Queue<T> {
+        Queue::with_stock(Stock::Fifo(Fifo::default()), None)
+    }
+
+    /// A first-in, first-out queue that holds at most `capacity` items. Memory is taken only as it fills.
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is zero.
+    #[track_caller]
+    pub fn bounded(capacity: usize) -> Queue<T> {
+        Queue::with_stock(Stock::Fifo(Fifo::default()), Some(capacity))
+    }
+
+    /// A queue that gives its newest item first, with no limit if `capacity` is `None`.
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is `Some(0)`.
+    #[track_caller]
+    pub fn lifo(capacity: Option<usize>) -> Queue<T> {
+        Queue::with_stock(Stock::Lifo(Vec::new()), capacity)
+    }
+
+    /// A queue that gives its smallest item first, and equal ones in order of arrival, with no limit if `capacity` is
+    /// `None`. Wrap items in [`Reverse`](std::cmp::Reverse) to get the greatest first.
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is `Some(0)`. Later calls panic if comparing two items panics or uses this queue.
+    #[track_caller]
+    pub fn priority(capacity: Option<usize>) -> Queue<T>
+    where
+        T: Ord,
+    {
+        Queue::with_stock(Stock::priority(), capacity)
+    }
+
+    #[track_caller]
+    fn with_stock(stock: Stock<T>, capacity: Option<usize>) -> Queue<T> {
+        assert!(
+            capacity != Some(0),
+            "a queue of capacity zero could never take an item: pass at least 1, or for no limit use \
+             `Queue::unbounded` or `None`"
+        );
+        let shared = Shared {
+            stock: RefCell::new(stock),
+            capacity,
+            closed: Cell::new(false),
+            unfinished: Cell::new(0),
+            getters: Line::default(),
+            putters: Line::default(),
+            joiners: Line::default(),
+            streams: Line::default(),
+        };
+        Queue { shared: Rc::new(shared), place: Place::default() }
+    }
+
+    /// Waits for room and adds `item`. Gives it back in the error if the queue is closed first.
+    ///
+    /// # Cancel safety
+    ///
+    /// A dropped call adds nothing and drops its own item. Room that was set aside for it goes to the next waiter.
+    pub async fn put(&self, item: T) -> Result<(), PutError<T>> {
+        let shared = &*self.shared;
+        shared.putters.turn(1, "room in a queue", || shared.room()).await;
+        shared.push(item)
+    }
+
+    /// Adds `item`, unless the queue is closed, or full, counting the room set aside for waiting calls of `put`.
+    pub fn try_put(&self, item: T) -> Result<(), PutError<T>> {
+        if self.is_full() && !self.is_closed() {
+            return Err(PutError { item, closed: false });
+        }
+        self.shared.push(item)
+    }
+
+    /// Waits for an item and takes it, or returns `None` once the queue is closed and empty.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. An item that was set aside for a dropped call keeps its position, and goes to the next one.
+    pub async fn get(&self) -> Option<T> {
+        let shared = &*self.shared;
+        let _tell_streams = TellStreams(shared);
+        let owed = shared.getters.turn(1, "an item in a queue", || shared.items()).await;
+        shared.pop(owed)
+    }
+
+    /// Takes an item, unless there is none that is not set aside for a waiting call of `get`.
+    pub fn try_get(&self) -> Result<T, TryGetError> {
+        let shared = &*self.shared;
+        let item = if shared.can_get() { shared.pop(shared.getters.set_aside()) } else { None };
+        item.ok_or_else(|| TryGetError { closed: shared.is_drained() })
+    }
+
+    /// `Stream::poll_next`. A pending poll claims nothing, so waiting calls of `get` come first.
+    #[cfg(feature = "futures-io")]
+    pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<Option<T>> {
+        let shared = &*self.shared;
+        let polled = shared.streams.poll_until(&mut self.place, cx, "an item in a queue", shared.can_get());
+        polled.map(|()| self.try_get().ok())
+    }
+
+    /// Says that the work on one item is finished. See [`join`](Self::join).
+    ///
+    /// # Panics
+    ///
+    /// If it is called more often than items were taken.
+    #[track_caller]
+    pub fn task_done(&self) {
+        let Shared { unfinished, joiners, .. } = &*self.shared;
+        assert!(
+            unfinished.get() > self.len() as u64,
+            "`task_done` was called more often than items were taken: call it once after each `get`"
+        );
+        unfinished.set(unfinished.get() - 1);
+        if unfinished.get() == 0 {
+            joiners.release_all();
+        }
+    }
+
+    /// Waits until every item that was put has been taken and marked with [`task_done`](Self::task_done).
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. Waiting takes nothing from the queue.
+    pub async fn join(&self) {
+        let Shared { unfinished, joiners, .. } = &*self.shared;
+        joiners.turn(1, "a queue's work to be done", || if unfinished.get() == 0 { PLENTY } else { 0 }).await;
+    }
+
+    /// Makes every `put` fail, waiting ones too. The items already in the queue can still be taken, and
+    /// [`join`](Self::join) still waits for them.
+    pub fn close(&self) {
+        self.shared.closed.set(true);
+        self.shared.putters.release_all();
+        self.shared.serve_getters();
+    }
+
+    /// Whether [`close`](Self::close) has been called.
+    pub fn is_closed(&self) -> bool {
+        self.shared.closed.get()
+    }
+
+    /// How many items it holds, counting those set aside for calls of `get` that have yet to run.
+    pub fn len(&self) -> usize {
+        self.shared.len()
+    }
+
+    /// Whether it holds no item.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether it has no room, counting the room set aside for calls of `put` that have yet to run.
+    pub fn is_full(&self) -> bool {
+        self.capacity().is_some_and(|capacity| self.shared.putters.spare(capacity - self.len()) == 0)
+    }
+
+    /// The most items that it can hold, if there is a limit.
+    pub fn capacity(&self) -> Option<usize> {
+        self.shared.capacity
+    }
+}
+
+impl<T> Clone for Queue<T> {
+    fn clone(&self) -> Queue<T> {
+        Queue { shared: self.shared.clone(), place: Place::default() }
+    }
+}
+
+impl<T> Drop for Queue<T> {
+    fn drop(&mut self) {
+        self.shared.streams.leave(&mut self.place);
+    }
+}
+
+impl<T> fmt::Debug for Queue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue")
+            .field("len", &self.len())
+            .field("capacity", &self.capacity())
+            .field("closed", &self.is_closed())
+            .field("getters", &self.shared.getters.waiting())
+            .field("putters", &self.shared.putters.waiting())
+            .finish()
+    }
+}
