@@ -44,6 +44,8 @@ pub mod signal;
 
 pub mod per_core;
 
+pub mod compat;
+
 pub use future::JoinError;
 pub use io_loop::{Builder, Closed, Handle, IoLoop, LoopError, LoopErrorKind, Remote, Scheduled, run};
 pub use io_loop::{HandlerId, Interest, Ready, Stats};

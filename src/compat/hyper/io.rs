@@ -1,0 +1,118 @@
+//! Between tokio's I/O traits, which every byte stream has, and hyper's.
+
+use crate::compat::SendWrapper;
+use crate::compat::bytes::forwarding_write_methods;
+use hyper::body::{Body, Frame, SizeHint};
+use hyper::rt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// Gives a stream hyper's I/O traits if it has tokio's, as this crate's streams and TLS streams over them do. It also
+/// works the other way, for hyper's `Upgraded`.
+///
+/// It is `Send + Sync` by the rules of [`SendWrapper`]: used off the thread that made it, it panics, and dropped
+/// there, it leaks the stream.
+pub struct Io<T>(SendWrapper<T>);
+
+impl<T> Io<T> {
+    /// Wraps `stream`.
+    pub fn new(stream: T) -> Io<T> {
+        Io(SendWrapper::new(stream))
+    }
+
+    /// The stream.
+    #[track_caller]
+    pub fn get_ref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Unpin> Io<T> {
+    /// The stream.
+    #[track_caller]
+    pub fn get_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+
+    /// Gives the stream back. The wrapper holds no bytes of its own.
+    #[track_caller]
+    pub fn into_inner(self) -> T {
+        self.0.into_inner()
+    }
+}
+
+impl<T: AsyncRead> rt::Read for Io<T> {
+    #[inline]
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, mut into: rt::ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+        // SAFETY: a `ReadBuf` never makes an initialised byte uninitialised.
+        let mut buf = ReadBuf::uninit(unsafe { into.as_mut() });
+        let start = buf.filled().as_ptr();
+        ready!(self.get_mut().0.as_pin_mut().poll_read(cx, &mut buf))?;
+        let count = filled_from(start, buf.filled());
+        // SAFETY: that many bytes at the start of the cursor have just been filled.
+        unsafe { into.advance(count) };
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<T: rt::Read> AsyncRead for Io<T> {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        // SAFETY: hyper's `ReadBuf` never makes an initialised byte uninitialised.
+        let mut buf = rt::ReadBuf::uninit(unsafe { into.unfilled_mut() });
+        let start = buf.filled().as_ptr();
+        ready!(self.get_mut().0.as_pin_mut().poll_read(cx, buf.unfilled()))?;
+        let count = filled_from(start, buf.filled());
+        // SAFETY: that many bytes at the start of the unfilled part have just been filled.
+        unsafe { into.assume_init(count) };
+        into.advance(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Safe code can swap the buffer that it was lent for another, whose count says nothing about ours.
+#[inline]
+fn filled_from(start: *const u8, filled: &[u8]) -> usize {
+    assert!(filled.as_ptr() == start, "`poll_read` must fill the buffer that it is given, not replace it");
+    filled.len()
+}
+
+impl<T: AsyncWrite> rt::Write for Io<T> {
+    forwarding_write_methods!(poll_shutdown, |io| io.0.as_pin_mut());
+
+    fn is_write_vectored(&self) -> bool {
+        self.get_ref().is_write_vectored()
+    }
+}
+
+impl<T: rt::Write> AsyncWrite for Io<T> {
+    forwarding_write_methods!(poll_shutdown, |io| io.0.as_pin_mut());
+
+    fn is_write_vectored(&self) -> bool {
+        self.get_ref().is_write_vectored()
+    }
+}
+
+impl<T> fmt::Debug for Io<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Io").field(&self.0).finish()
+    }
+}
+
+impl<B: Body> Body for SendWrapper<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        self.get_mut().as_pin_mut().poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        B::is_end_stream(self)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        B::size_hint(self)
+    }
+}

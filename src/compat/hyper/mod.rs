@@ -1,0 +1,36 @@
+//! hyper 1 on a loop, and with it axum, tonic and the rest of tower.
+//!
+//! [`serve`] runs a hyper or tower service on a listener, and [`serve_connection`] on one connection, such as a TLS
+//! stream. [`Connector`] is for hyper-util's client. [`Io`], [`Executor`] and [`Timer`] are what those are made of,
+//! for use with hyper's own connection builders.
+//!
+//! ```no_run
+//! use axum::{Router, routing::get};
+//! use ringloop::{compat::hyper::serve, net::TcpListener, signal};
+//!
+//! ringloop::run(async {
+//!     let app = Router::new().route("/", get(async || "Hello, World!"));
+//!     let listener = TcpListener::bind("127.0.0.1:8000").await?;
+//!     serve(listener, app).with_graceful_shutdown(signal::ctrl_c()).await
+//! })??;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! Services and their futures need not be `Send`. Where a framework demands it, use a
+//! [`SendWrapper`](super::SendWrapper).
+
+mod accepted;
+mod connections;
+mod connector;
+mod io;
+mod listener;
+mod runtime;
+mod server;
+mod service;
+
+pub use connector::Connector;
+pub use io::Io;
+pub use listener::Listener;
+pub use runtime::{Executor, Timer};
+pub use server::{Serve, serve, serve_connection};
+pub use service::HttpService;

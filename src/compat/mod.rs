@@ -1,0 +1,28 @@
+//! Running other crates' code on a loop.
+//!
+//! | Cargo feature | What it adds |
+//! | --- | --- |
+//! | none | [`SendWrapper`], for interfaces that demand `Send` |
+//! | `futures-io` | `AsyncRead`, `AsyncBufRead` and `AsyncWrite` on every byte stream; `Stream` on what gives a series |
+//! | `tokio` | tokio's `AsyncRead`, `AsyncBufRead` and `AsyncWrite` on every byte stream, without its runtime |
+//! | `hyper` | The module `compat::hyper`: a server, a connector, and hyper's I/O, executor and timer. Implies `tokio` |
+//!
+//! Through these traits, a poll that returns `Pending` takes nothing and loses nothing. A write that returns a count
+//! has queued that many bytes, which are sent whatever happens next, and a flush waits until the kernel has them.
+//! Other crates' helpers keep their own cancellation rules: tokio's `read_exact`, unlike the inherent one, loses what
+//! it has read if it is dropped.
+//!
+//! Inherent methods hide extension methods of the same name. To call the latter, name the trait, as in
+//! `AsyncReadExt::read_exact(&mut stream, &mut buf)`.
+
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+mod bytes;
+#[cfg(feature = "futures-io")]
+mod futures_io;
+#[cfg(feature = "hyper")]
+pub mod hyper;
+mod send_wrapper;
+#[cfg(feature = "tokio")]
+mod tokio_io;
+
+pub use send_wrapper::SendWrapper;

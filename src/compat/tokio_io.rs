@@ -1,0 +1,67 @@
+//! tokio's I/O traits on every byte stream.
+
+use super::SendWrapper;
+use super::bytes::{buffered_read, for_each_read_stream, for_each_write_stream, wrapped_buffered_read};
+use super::bytes::{forwarding_write_methods, queueing_write_methods};
+use crate::io::{HasReader, Reader};
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
+
+/// Copies from the stream's own buffer, so that `into` need not be zeroed first.
+#[inline]
+fn poll_read(reader: &mut Reader, cx: &Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    if into.remaining() > 0 {
+        let unread = ready!(reader.poll_fill_buf(cx))?;
+        let count = unread.len().min(into.remaining());
+        into.put_slice(&unread[..count]);
+        reader.discard(count);
+    }
+    Poll::Ready(Ok(()))
+}
+
+macro_rules! read {
+    ($type:ty) => {
+        impl AsyncRead for $type {
+            #[inline]
+            fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+                poll_read(self.get_mut().reader(), cx, into)
+            }
+        }
+
+        buffered_read!($type);
+    };
+}
+
+macro_rules! write {
+    ($type:ty) => {
+        impl AsyncWrite for $type {
+            queueing_write_methods!(poll_shutdown);
+
+            fn is_write_vectored(&self) -> bool {
+                true
+            }
+        }
+    };
+}
+
+for_each_read_stream!(read);
+for_each_write_stream!(write);
+
+impl<T: AsyncRead> AsyncRead for SendWrapper<T> {
+    #[inline]
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().as_pin_mut().poll_read(cx, into)
+    }
+}
+
+wrapped_buffered_read!();
+
+impl<T: AsyncWrite> AsyncWrite for SendWrapper<T> {
+    forwarding_write_methods!(poll_shutdown, |wrapper| wrapper.as_pin_mut());
+
+    fn is_write_vectored(&self) -> bool {
+        T::is_write_vectored(self)
+    }
+}
