@@ -50,4 +50,4 @@ pub use future::JoinError;
 pub use io_loop::{Builder, Closed, Handle, IoLoop, LoopError, LoopErrorKind, Remote, Scheduled, run};
 pub use io_loop::{HandlerId, Interest, Ready, Stats};
 pub use ring::Buf;
-pub use task::{Task, spawn};
+pub use task::{RemoteTask, Task, spawn};

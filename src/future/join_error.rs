@@ -1,8 +1,7 @@
 //! Why a task or promise has no value to give.
 
-use crate::io_loop::{Payload, panic_message};
+use crate::io_loop::{LoopError, Panic};
 use std::any::Any;
-use std::sync::{Mutex, PoisonError};
 use std::{error, fmt, io};
 
 /// Why a task or promise has no value to give: it was cancelled, it panicked, or its result was already taken.
@@ -11,8 +10,7 @@ pub struct JoinError(Cause);
 enum Cause {
     Cancelled,
     Taken,
-    /// The mutex only makes the payload `Sync`.
-    Panic(Box<Mutex<Payload>>),
+    Panic(Box<Panic>),
 }
 
 impl JoinError {
@@ -24,8 +22,13 @@ impl JoinError {
         JoinError(Cause::Taken)
     }
 
-    pub(crate) fn panic(payload: Payload) -> JoinError {
-        JoinError(Cause::Panic(Box::new(Mutex::new(payload))))
+    pub(crate) fn panic(panic: Box<Panic>) -> JoinError {
+        JoinError(Cause::Panic(panic))
+    }
+
+    /// What to tell the error handler if nobody takes this.
+    pub(crate) fn into_report(self) -> Option<LoopError> {
+        if let Cause::Panic(panic) = self.0 { Some(panic.into_report()) } else { None }
     }
 
     /// Whether it was cancelled, its promise was dropped, or its loop closed first.
@@ -50,7 +53,7 @@ impl JoinError {
     /// Gives the error back if it is not a panic.
     pub fn try_into_panic(self) -> Result<Box<dyn Any + Send>, JoinError> {
         match self.0 {
-            Cause::Panic(payload) => Ok(payload.into_inner().unwrap_or_else(PoisonError::into_inner)),
+            Cause::Panic(panic) => Ok(panic.into_payload()),
             _ => Err(self),
         }
     }
@@ -71,9 +74,7 @@ impl fmt::Display for JoinError {
         match &self.0 {
             Cause::Cancelled => f.write_str("cancelled"),
             Cause::Taken => f.write_str("the result was already taken"),
-            Cause::Panic(payload) => {
-                write!(f, "panicked: {}", panic_message(&payload.lock().unwrap_or_else(PoisonError::into_inner)))
-            }
+            Cause::Panic(panic) => panic.fmt(f),
         }
     }
 }

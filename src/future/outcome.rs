@@ -5,7 +5,7 @@
 //! 3. The common life (one task awaits a value, or nobody does) allocates nothing.
 
 use super::JoinError;
-use crate::io_loop::{LoopError, Reporter, WakeKey, budget, waiting_for};
+use crate::io_loop::{Reporter, WakeKey, budget, waiting_for};
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -77,6 +77,20 @@ impl<T> Outcome<T> {
             State::Pending(_) | State::Detached => false,
             State::Ready(_) | State::Taken => true,
             State::Full(full) => full.done,
+        })
+    }
+
+    /// Whether the result is an error that has not been taken.
+    pub(crate) fn holds_error(&self) -> bool {
+        self.with(|state| matches!(state, State::Full(full) if matches!(full.result, Some(Err(_)))))
+    }
+
+    /// Whether neither a taker nor a callback is left to see a result.
+    pub(crate) fn is_unwanted(&self) -> bool {
+        self.with(|state| match state {
+            State::Pending(_) => false,
+            State::Full(full) => full.done || (full.detached && full.callbacks.is_empty()),
+            _ => true,
         })
     }
 
@@ -192,8 +206,10 @@ impl<T> Outcome<T> {
             let reporter = if full.lent { None } else { full.reporter.take() };
             (full.result.take(), reporter, full.waker.take())
         });
-        if let (Some(Err(error)), Some(reporter)) = (result, reporter) {
-            reporter.report(LoopError::panic("a task", error.into_panic()));
+        if let (Some(Err(error)), Some(reporter)) = (result, reporter)
+            && let Some(report) = error.into_report()
+        {
+            reporter.report(report);
         }
     }
 }

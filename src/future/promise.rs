@@ -1,7 +1,9 @@
 //! A result that is set by hand: asyncio's `Future`, split into the side that sets and the side that waits.
 
 use super::{JoinError, Outcome};
+use crate::io_loop::{WakerSlot, budget, waiting_for};
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -17,43 +19,73 @@ use std::task::{Context, Poll};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn promise<T: 'static>() -> (Promise<T>, LoopFuture<T>) {
-    let outcome = Rc::new(Outcome::new());
-    (Promise { outcome: outcome.clone() }, LoopFuture { outcome })
+    let shared = Rc::new(Shared { outcome: Outcome::new(), setter: WakerSlot::default() });
+    (Promise { shared: shared.clone() }, LoopFuture { shared })
+}
+
+struct Shared<T> {
+    outcome: Outcome<T>,
+    /// The task that waits in [`Promise::closed`].
+    setter: WakerSlot,
+}
+
+impl<T> Shared<T> {
+    fn cancel(&self) -> bool {
+        let pending = !self.outcome.is_done();
+        if pending {
+            self.outcome.finish(Err(JoinError::cancelled()));
+            self.setter.wake();
+        }
+        pending
+    }
 }
 
 /// The side of a [`LoopFuture`] that sets its result. Dropping it cancels the future.
 #[must_use = "dropping a Promise cancels its future"]
 pub struct Promise<T> {
-    outcome: Rc<Outcome<T>>,
+    shared: Rc<Shared<T>>,
 }
 
 impl<T> Promise<T> {
     /// Completes the future, runs its done callbacks and wakes its task. Does nothing if it was cancelled.
     pub fn set_result(self, value: T) {
-        if !self.outcome.is_done() {
-            self.outcome.finish(Ok(value));
+        if !self.shared.outcome.is_done() {
+            self.shared.outcome.finish(Ok(value));
         }
+    }
+
+    /// Whether nobody waits any more: the future was cancelled, or was dropped and has no done callback.
+    pub fn is_closed(&self) -> bool {
+        self.shared.outcome.is_unwanted()
+    }
+
+    /// Waits until [`is_closed`](Self::is_closed), so that work on an unwanted result can stop.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn closed(&mut self) {
+        poll_fn(|cx| {
+            if self.is_closed() {
+                return budget::poll_spend(cx);
+            }
+            self.shared.setter.register(cx.waker());
+            waiting_for("a promise's future to be dropped")
+        })
+        .await;
     }
 }
 
 impl<T> Drop for Promise<T> {
     fn drop(&mut self) {
-        cancel(&self.outcome);
+        self.shared.cancel();
     }
 }
 
 impl<T> fmt::Debug for Promise<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Promise").field("done", &self.outcome.is_done()).finish()
+        f.debug_struct("Promise").field("done", &self.shared.outcome.is_done()).finish()
     }
-}
-
-fn cancel<T>(outcome: &Outcome<T>) -> bool {
-    let pending = !outcome.is_done();
-    if pending {
-        outcome.finish(Err(JoinError::cancelled()));
-    }
-    pending
 }
 
 /// A result that a [`Promise`] will set.
@@ -62,29 +94,29 @@ fn cancel<T>(outcome: &Outcome<T>) -> bool {
 ///
 /// Await it through `&mut` to be able to try again. Dropping it discards the result; done callbacks still run.
 pub struct LoopFuture<T> {
-    outcome: Rc<Outcome<T>>,
+    shared: Rc<Shared<T>>,
 }
 
 impl<T> LoopFuture<T> {
     /// Whether it has a result or was cancelled.
     pub fn done(&self) -> bool {
-        self.outcome.is_done()
+        self.shared.outcome.is_done()
     }
 
     /// Takes the result without waiting, or returns `None` while there is none. A second call gives
     /// [`JoinError::is_taken`].
     pub fn result(&mut self) -> Option<Result<T, JoinError>> {
-        self.outcome.take()
+        self.shared.outcome.take()
     }
 
     /// Shows `f` the result before anyone can take it. Callbacks run in order; one added later runs at once.
     pub fn add_done_callback(&self, f: impl FnOnce(&Result<T, JoinError>) + 'static) {
-        self.outcome.add_done_callback(Box::new(f));
+        self.shared.outcome.add_done_callback(Box::new(f));
     }
 
     /// Completes it as cancelled, so that a later `set_result` does nothing. Returns false if it was already done.
     pub fn cancel(&self) -> bool {
-        cancel(&self.outcome)
+        self.shared.cancel()
     }
 }
 
@@ -92,13 +124,14 @@ impl<T> Future for LoopFuture<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.outcome.poll(cx, "a promise")
+        self.shared.outcome.poll(cx, "a promise")
     }
 }
 
 impl<T> Drop for LoopFuture<T> {
     fn drop(&mut self) {
-        self.outcome.detach();
+        self.shared.outcome.detach();
+        self.shared.setter.wake();
     }
 }
 

@@ -14,10 +14,14 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder {
-    pub(super) ring: RingConfig,
+    pub(crate) ring: RingConfig,
     pub(super) close_timeout: Duration,
     pub(super) busy_poll: Duration,
     pub(super) virtual_time: bool,
+    pub(super) debug: bool,
+    pub(super) slow_job_limit: Duration,
+    /// Draws the order in which ready tasks run.
+    pub(crate) seed: Option<u64>,
     pub(crate) linger_timeout: Duration,
     pub(crate) max_blocking_threads: usize,
     pub(crate) blocking_keep_alive: Duration,
@@ -30,6 +34,9 @@ impl Default for Builder {
             close_timeout: Duration::from_secs(2),
             busy_poll: Duration::ZERO,
             virtual_time: false,
+            debug: false,
+            slow_job_limit: Duration::from_millis(100),
+            seed: None,
             linger_timeout: Duration::from_secs(15),
             max_blocking_threads: 64,
             blocking_keep_alive: Duration::from_secs(10),
@@ -97,6 +104,22 @@ impl Builder {
     /// ```
     pub fn virtual_time(mut self, enabled: bool) -> Builder {
         self.virtual_time = enabled;
+        self
+    }
+
+    /// Turns on debug mode, which costs two clock readings for each poll; off by default.
+    ///
+    /// Each task then remembers where it was spawned and what it waits for, as
+    /// [`Handle::dump_tasks`] shows, and the error handler is told of a task or callback that
+    /// holds the loop for longer than [`slow_callback_duration`](Builder::slow_callback_duration).
+    pub fn debug(mut self, enabled: bool) -> Builder {
+        self.debug = enabled;
+        self
+    }
+
+    /// How long one poll or callback may take, in real time, before debug mode warns of it; 100 ms by default.
+    pub fn slow_callback_duration(mut self, limit: Duration) -> Builder {
+        self.slow_job_limit = limit;
         self
     }
 

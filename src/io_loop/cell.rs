@@ -1,24 +1,24 @@
 //! The task cell: one allocation that holds a future and the state that its handles share.
 //!
 //! 1. Every [`Runnable`] is a counted reference; the last one frees the cell. None leaves the loop's thread.
-//! 2. The future is touched only by `run`, which `running` keeps from nesting, and by the last reference's drop.
-//! 3. The future never moves, and is dropped exactly once: by `run` as it sets `finished`, or else with the cell.
+//! 2. The future is touched only by `run`, which the stage keeps from nesting, and by the last reference's drop.
+//! 3. The future never moves, and is dropped exactly once: by `run` as it sets `Finished`, or else with the cell.
 
-use super::{LoopError, Payload, Reporter, WakeKey, budget};
+use super::{LoopError, Panic, Reporter, TaskState, WakeKey, budget, inspect};
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::task::{Context, Poll};
 
 /// How a task ended.
 pub(crate) enum Exit<T> {
     Returned(T),
     Cancelled,
-    Panicked(Payload),
+    Panicked(Box<Panic>),
 }
 
 /// The shared state of a task whose future gives a `T`.
@@ -39,8 +39,16 @@ struct Header {
     /// It has an entry in the run queue.
     scheduled: Cell<bool>,
     cancelled: Cell<bool>,
-    running: Cell<bool>,
-    finished: Cell<bool>,
+    stage: Cell<Stage>,
+    /// It has an entry in the table of notes.
+    noted: Cell<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Suspended,
+    Running,
+    Finished,
 }
 
 /// With `repr(C)`, a pointer to a `Block` also points to its `Head` and its `Header`.
@@ -61,30 +69,31 @@ impl<S: Finish<F::Output>, F: Future + 'static> Block<S, F> {
 
     /// # Safety
     ///
-    /// `header` must belong to a live `Self` that is not finished, and the caller must have just set `running`.
+    /// `header` must belong to a live `Self` whose stage the caller has just changed from `Suspended` to `Running`.
     unsafe fn run(header: NonNull<Header>) {
         // SAFETY: the caller's promise.
         let block = unsafe { header.cast::<Self>().as_ref() };
         let Head { header, shared } = &block.head;
+        let panicked = |payload| Exit::Panicked(Panic::new(inspect::describe(ptr::from_ref(header).addr()), payload));
         let mut exit = Exit::Cancelled;
         if !header.cancelled.get() {
             let waker = ManuallyDrop::new(header.key.waker());
             // SAFETY: rules 2 and 3: this is the only reference, and the future is alive and never moves.
             let future = unsafe { Pin::new_unchecked(&mut **block.future.get()) };
             match catch_unwind(AssertUnwindSafe(|| future.poll(&mut Context::from_waker(&waker)))) {
-                Ok(Poll::Pending) => return,
+                Ok(Poll::Pending) => return header.stage.set(Stage::Suspended),
                 // It cancelled itself, and `cancel` said true.
                 Ok(Poll::Ready(value)) if header.cancelled.get() => Reporter::contain("a destructor", || drop(value)),
                 Ok(Poll::Ready(value)) => exit = Exit::Returned(value),
-                Err(payload) => exit = Exit::Panicked(payload),
+                Err(payload) => exit = panicked(payload),
             }
         }
-        header.finished.set(true);
-        // SAFETY: rules 2 and 3: this is the only reference, and `finished` keeps anyone from touching it again.
+        header.stage.set(Stage::Finished);
+        // SAFETY: rules 2 and 3: this is the only reference, and the stage keeps anyone from touching it again.
         let dropped = catch_unwind(AssertUnwindSafe(|| unsafe { ManuallyDrop::drop(&mut *block.future.get()) }));
         match (dropped, &exit) {
             (Ok(()), _) => {}
-            (Err(payload), Exit::Cancelled) => exit = Exit::Panicked(payload),
+            (Err(payload), Exit::Cancelled) => exit = panicked(payload),
             (Err(payload), _) => Reporter::current().report(LoopError::panic("a task's destructor", payload)),
         }
         Reporter::contain("a finished task's result or waker", || shared.finish(exit));
@@ -98,7 +107,7 @@ impl<S: Finish<F::Output>, F: Future + 'static> Block<S, F> {
         // SAFETY: the block came from `Box::leak`. An unfinished future is alive, and is dropped where it stands; if
         // that panics, the block is leaked.
         unsafe {
-            if !(*block).head.header.finished.get() {
+            if (*block).head.header.stage.get() != Stage::Finished {
                 ManuallyDrop::drop((*block).future.get_mut());
             }
             drop(Box::from_raw(block));
@@ -120,10 +129,10 @@ impl Runnable {
     #[inline]
     pub(super) fn run(&self) {
         let header = self.header();
-        if !header.finished.get() && !header.running.replace(true) {
-            // SAFETY: the table was made for this cell's types, and the flags were checked just above.
+        if header.stage.get() == Stage::Suspended {
+            header.stage.set(Stage::Running);
+            // SAFETY: the table was made for this cell's types, and the stage was changed just above.
             unsafe { (header.vtable.run)(self.0) };
-            header.running.set(false);
         }
     }
 
@@ -135,7 +144,27 @@ impl Runnable {
 
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
-        self.header().finished.get()
+        self.header().stage.get() == Stage::Finished
+    }
+
+    pub(super) fn state(&self) -> TaskState {
+        let header = self.header();
+        match header.stage.get() {
+            Stage::Finished => TaskState::Done,
+            _ if header.cancelled.get() => TaskState::Cancelling,
+            Stage::Running => TaskState::Running,
+            Stage::Suspended if header.scheduled.get() => TaskState::Ready,
+            Stage::Suspended => TaskState::Waiting,
+        }
+    }
+
+    /// Names the cell for as long as it lives.
+    pub(super) fn address(&self) -> usize {
+        self.0.addr().get()
+    }
+
+    pub(super) fn mark_noted(&self) {
+        self.header().noted.set(true);
     }
 
     /// Makes the next run drop the future instead of polling it.
@@ -146,14 +175,14 @@ impl Runnable {
     /// Marks and schedules the task. Returns false if it has finished.
     pub(crate) fn cancel(&self) -> bool {
         let header = self.header();
-        if !header.finished.get() && !header.cancelled.replace(true) {
-            if header.running.get() {
+        if !self.is_finished() && !header.cancelled.replace(true) {
+            if header.stage.get() == Stage::Running {
                 // A task that cancels itself stops at its next await, even one that is ready.
                 budget::exhaust();
             }
             header.key.wake();
         }
-        !header.finished.get()
+        !self.is_finished()
     }
 }
 
@@ -172,6 +201,9 @@ impl Drop for Runnable {
         let (left, free) = (self.header().references.get() - 1, self.header().vtable.free);
         self.header().references.set(left);
         if left == 0 {
+            if self.header().noted.get() {
+                inspect::forget_notes(self.address());
+            }
             // SAFETY: ours was the last reference, and the table was made for this cell's types.
             unsafe { free(self.0) };
         }
@@ -197,8 +229,8 @@ impl<S> Shared<S> {
             references: Cell::new(1),
             scheduled: Cell::new(false),
             cancelled: Cell::new(false),
-            running: Cell::new(false),
-            finished: Cell::new(false),
+            stage: Cell::new(Stage::Suspended),
+            noted: Cell::new(false),
         };
         let block = Box::new(Block { head: Head { header, shared }, future: ManuallyDrop::new(future).into() });
         Shared { runnable: Runnable(NonNull::from(Box::leak(block)).cast()), state: PhantomData }

@@ -54,10 +54,21 @@ pub(crate) fn waiting_for<T>(what: &'static str) -> Poll<T> {
     Poll::Pending
 }
 
+/// What [`waiting_for`] last noted.
+#[inline]
+pub(super) fn wait_reason() -> &'static str {
+    LOCAL.with(|local| local.waiting_for.get())
+}
+
+/// A number that varies without a short period, and repeats from one run of a program to the next.
+pub(crate) fn next_rotation() -> usize {
+    with(|handle| handle.map_or(0, |handle| handle.core.random.next() as usize))
+}
+
 /// Runs `poll`, which is only a side show, without letting it change what [`waiting_for`] last noted.
 #[inline]
 pub(crate) fn keep_wait_reason<R>(poll: impl FnOnce() -> R) -> R {
-    let reason = LOCAL.with(|local| local.waiting_for.get());
+    let reason = wait_reason();
     let result = poll();
     LOCAL.with(|local| local.waiting_for.set(reason));
     result

@@ -8,8 +8,10 @@ use super::scheduler::Scheduler;
 use super::timers::Timers;
 use super::{BeforeWait, Builder, Reporter, WakeKey, current};
 use crate::ring::Ring;
+use crate::sys::random::Random;
 use std::cell::{Cell, RefCell};
 use std::fs::File;
+use std::panic::Location;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -40,6 +42,7 @@ pub(super) struct Core {
     pub(super) stop_requested: Cell<bool>,
     /// Streams that hold bytes which the kernel has yet to take.
     pub(super) busy_writers: Cell<usize>,
+    pub(super) random: Random,
     pub(super) turns: Cell<u64>,
     pub(super) live_tasks: Cell<usize>,
 }
@@ -66,6 +69,7 @@ impl Handle {
             ring,
             inbox,
             virtual_now: Cell::new(settings.virtual_time.then(Instant::now)),
+            random: Random::new(settings.seed.unwrap_or(0)),
             settings,
             phase: Cell::new(Phase::Open),
             scheduler: RefCell::default(),
@@ -142,10 +146,25 @@ impl Handle {
 
     /// Schedules `future` as a task that reports its end to `shared`.
     #[inline]
+    #[track_caller]
     pub(crate) fn start<S: Finish<F::Output>, F: Future + 'static>(&self, shared: S, future: F) -> Shared<S> {
+        self.start_from(Location::caller(), shared, future)
+    }
+
+    /// As [`start`](Self::start), for a task that was asked for at `location`.
+    #[inline]
+    pub(crate) fn start_from<S: Finish<F::Output>, F: Future + 'static>(
+        &self,
+        location: &'static Location<'static>,
+        shared: S,
+        future: F,
+    ) -> Shared<S> {
         let core = &self.core;
         let slot = core.scheduler.borrow().next_slot();
         let task = Shared::new(WakeKey::new(core.id, slot), shared, future);
+        if core.settings.debug {
+            task.runnable().note(|notes| notes.location = Some(location));
+        }
         let phase = core.phase.get();
         if phase != Phase::Open {
             task.runnable().mark_cancelled();

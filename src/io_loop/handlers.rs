@@ -3,6 +3,7 @@
 //! Each handler has one poll in the ring or one callback in the run queue, never both. The poll is armed again after
 //! every call, which is what makes it level-triggered.
 
+use super::callback::Origin;
 use super::handle::Core;
 use super::{Closed, Handle, LoopError, Reporter};
 use crate::ring::{OpId, Watcher};
@@ -111,6 +112,7 @@ struct Handler<T, F> {
     id: HandlerId,
     poll: Cell<Option<OpId>>,
     core: Weak<Core>,
+    location: Origin,
 }
 
 impl<T, F> Registered for Handler<T, F> {
@@ -142,7 +144,8 @@ impl<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static> Watcher for Handler<T, F>
         let Some(handle) = self.core.upgrade().map(|core| Handle { core }) else { return };
         // Weak, so that a handler which is removed meanwhile is dropped at once and not called.
         let handler = Rc::downgrade(&self);
-        handle.clone().call_soon(move || match (handler.upgrade(), events) {
+        let scheduler = handle.clone();
+        let call = move || match (handler.upgrade(), events) {
             (Some(handler), Ok(events)) => handler.call(&handle, events),
             (Some(handler), Err(error)) => {
                 let what = format!("the handler of descriptor {} was removed", handler.fd);
@@ -150,7 +153,8 @@ impl<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static> Watcher for Handler<T, F>
                 handle.report(LoopError::io(what, error));
             }
             (None, _) => {}
-        });
+        };
+        scheduler.schedule(None, Box::new(call), self.location);
     }
 }
 
@@ -163,6 +167,7 @@ impl Handle {
     /// # Errors
     ///
     /// If the loop is closed.
+    #[track_caller]
     pub fn add_handler<T: AsFd + 'static>(
         &self,
         io: T,
@@ -176,8 +181,9 @@ impl Handle {
         let mut handlers = self.core.handlers.borrow_mut();
         handlers.last_serial += 1;
         let id = HandlerId { loop_id: self.core.id, serial: handlers.last_serial };
-        let core = Rc::downgrade(&self.core);
-        let handler = Rc::new(Handler { io, fd, callback: RefCell::new(f), interest, id, poll: Cell::new(None), core });
+        let (core, location) = (Rc::downgrade(&self.core), std::panic::Location::caller());
+        let handler =
+            Rc::new(Handler { io, fd, callback: RefCell::new(f), interest, id, poll: Cell::new(None), core, location });
         handlers.by_id.insert(id, handler.clone());
         handler.arm(self);
         Ok(id)

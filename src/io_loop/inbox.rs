@@ -3,6 +3,7 @@
 //! The sender that finds the inbox empty rings the eventfd before it unlocks, and the loop takes all the mail at once
 //! after each ring. So mail is never left without a ring that the loop has yet to see, and no wake is lost.
 
+use super::callback::Origin;
 use super::timers::TimerId;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -17,7 +18,7 @@ pub(super) struct Mail {
     pub(super) wakes: Vec<u32>,
     /// The members of `wakes`, so that waking in a tight loop takes no memory.
     woken: HashSet<u32>,
-    pub(super) calls: Vec<Call>,
+    pub(super) calls: Vec<(Call, Origin)>,
     pub(super) dropped_timers: Vec<TimerId>,
 }
 

@@ -33,8 +33,10 @@ impl Remote {
     /// # Errors
     ///
     /// If the loop is closed. A loop that closes before it gets to `f` drops it.
+    #[track_caller]
     pub fn call_soon(&self, f: impl FnOnce() + Send + 'static) -> Result<(), Closed> {
-        self.inbox.post(Box::new(f), |mail, f| mail.calls.push(f)).map_err(|_| Closed(()))
+        let location = std::panic::Location::caller();
+        self.inbox.post(Box::new(f), |mail, f| mail.calls.push((f, location))).map_err(|_| Closed(()))
     }
 
     /// Ends [`IoLoop::run_forever`](super::IoLoop::run_forever), after the closures sent before this call have run.
@@ -87,8 +89,8 @@ impl Handle {
         for slot in mail.wakes {
             self.core.scheduler.borrow_mut().wake(slot);
         }
-        for call in mail.calls {
-            Reporter::contain("a callback's destructor", || drop(self.schedule(None, call)));
+        for (call, location) in mail.calls {
+            Reporter::contain("a callback's destructor", || drop(self.schedule(None, call, location)));
         }
         for timer in mail.dropped_timers {
             Reporter::contain("a waker", || self.core.remove_timer(timer));

@@ -7,14 +7,44 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
+use std::sync::{Mutex, PoisonError};
 use std::{error, fmt, mem};
 
 /// What a panic carries.
 pub(crate) type Payload = Box<dyn Any + Send>;
 
-pub(crate) fn panic_message(payload: &Payload) -> &str {
+fn panic_message(payload: &Payload) -> &str {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("(the panic has no message)")
+}
+
+/// A task's panic, on its way to whoever takes it.
+pub(crate) struct Panic {
+    who: String,
+    /// The mutex only makes the payload `Sync`.
+    payload: Mutex<Payload>,
+}
+
+impl Panic {
+    #[cold]
+    pub(super) fn new(who: String, payload: Payload) -> Box<Panic> {
+        Box::new(Panic { who, payload: Mutex::new(payload) })
+    }
+
+    pub(crate) fn into_payload(self) -> Payload {
+        self.payload.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn into_report(mut self) -> LoopError {
+        LoopError::panic(&mem::take(&mut self.who), self.into_payload())
+    }
+}
+
+impl fmt::Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let payload = self.payload.lock().unwrap_or_else(PoisonError::into_inner);
+        write!(f, "{} panicked: {}", self.who, panic_message(&payload))
+    }
 }
 
 /// What sort of failure a [`LoopError`] is.
@@ -29,6 +59,10 @@ pub enum LoopErrorKind {
     Unsent,
     /// Blocking jobs were still running when the loop closed.
     BlockingJobs,
+    /// A task of a [`TaskGroup`](crate::task::TaskGroup) returned an error that nobody took.
+    Group,
+    /// In [debug mode](crate::Builder::debug), a task or callback held the loop for too long.
+    SlowJob,
 }
 
 /// A failure that nobody was left to receive. See [`Handle::set_error_handler`].

@@ -100,6 +100,19 @@ impl Scheduler {
         }
     }
 
+    /// Includes those that have just finished.
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &Runnable> {
+        self.tasks.iter().flatten()
+    }
+
+    /// Reorders what is ready. Callbacks keep their order among themselves, as their entries are alike.
+    #[cfg(feature = "testing")]
+    pub(super) fn shuffle(&mut self, random: &crate::sys::random::Random) {
+        for index in 1..self.queue.len() {
+            self.queue.swap(index, random.next() as usize % (index + 1));
+        }
+    }
+
     /// Marks and schedules every task, so that running the queue drops them.
     pub(super) fn cancel_all(&mut self) {
         for slot in 0..self.tasks.len() {

@@ -55,32 +55,42 @@ impl Core {
     /// Runs the jobs that are ready now. Stops early, with `Ready`, if the main future ends.
     #[inline]
     pub(super) fn run_ready(&self, main: &mut Main<'_>) -> Poll<()> {
+        #[cfg(feature = "testing")]
+        if self.settings.seed.is_some() {
+            self.scheduler.borrow_mut().shuffle(&self.random);
+        }
         let ready = self.scheduler.borrow().ready();
         for _ in 0..ready {
-            let job = self.scheduler.borrow_mut().pop();
+            let job = self.scheduler.borrow_mut().pop().expect("only this loop takes jobs");
             budget::refill();
-            match job.expect("only this loop takes jobs") {
-                Job::Task(slot, task) => {
-                    if !task.is_finished() {
-                        task.run();
-                        self.live_tasks.set(self.live_tasks.get() - usize::from(task.is_finished()));
-                    }
-                    // If it was woken during its last poll, the slot is vacated when that entry comes up.
-                    if task.is_finished() && !task.scheduled().get() {
-                        self.scheduler.borrow_mut().remove(slot);
-                    }
-                }
-                Job::Main => {
-                    if main(&mut Context::from_waker(&WakeKey::new(self.id, MAIN).waker())).is_ready() {
-                        return Poll::Ready(());
-                    }
-                }
-                Job::Callback(callback) => Reporter::contain("a callback", || {
-                    if let Some(closure) = callback.closure.take().filter(|_| self.phase.get() == Phase::Open) {
-                        closure();
-                    }
-                }),
+            let main_ended = if self.settings.debug { self.run_watched(job, main) } else { self.run_job(job, main) };
+            if main_ended.is_ready() {
+                return Poll::Ready(());
             }
+        }
+        Poll::Pending
+    }
+
+    /// Gives `Ready` if the job was the main future, and that ended.
+    #[inline(always)]
+    pub(super) fn run_job(&self, job: Job, main: &mut Main<'_>) -> Poll<()> {
+        match job {
+            Job::Task(slot, task) => {
+                if !task.is_finished() {
+                    task.run();
+                    self.live_tasks.set(self.live_tasks.get() - usize::from(task.is_finished()));
+                }
+                // If it was woken during its last poll, the slot is vacated when that entry comes up.
+                if task.is_finished() && !task.scheduled().get() {
+                    self.scheduler.borrow_mut().remove(slot);
+                }
+            }
+            Job::Main => return main(&mut Context::from_waker(&WakeKey::new(self.id, MAIN).waker())),
+            Job::Callback(callback) => Reporter::contain("a callback", || {
+                if let Some(closure) = callback.closure.take().filter(|_| self.phase.get() == Phase::Open) {
+                    closure();
+                }
+            }),
         }
         Poll::Pending
     }

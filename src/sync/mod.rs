@@ -25,6 +25,7 @@ mod permits;
 mod queue;
 mod rw_lock;
 mod semaphore;
+mod token;
 pub mod watch;
 
 pub use barrier::{Barrier, BarrierWaitResult};
@@ -35,5 +36,6 @@ pub use permits::TryLockError;
 pub use queue::{PutError, Queue, TryGetError};
 pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, TryAcquireError};
+pub use token::CancellationToken;
 
 pub(crate) use dispenser::{Dispenser, Ticket};

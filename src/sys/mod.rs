@@ -1,5 +1,6 @@
 //! Thin, safe wrappers over system calls. Nothing here knows about the loop.
 
+pub(crate) mod random;
 pub(crate) mod sched;
 pub(crate) mod signal;
 pub(crate) mod socket;

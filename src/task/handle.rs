@@ -1,8 +1,9 @@
 //! Spawning, and the handles through which a task is awaited and cancelled.
 
 use crate::future::{JoinError, Outcome};
-use crate::io_loop::{Exit, Finish, Handle, Runnable, Shared};
+use crate::io_loop::{Exit, Finish, Handle, Runnable, Shared, TaskInfo};
 use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -29,17 +30,21 @@ impl Handle {
     }
 }
 
+impl<T> Exit<T> {
+    #[inline]
+    pub(super) fn into_result(self) -> Result<T, JoinError> {
+        match self {
+            Exit::Returned(value) => Ok(value),
+            Exit::Cancelled => Err(JoinError::cancelled()),
+            Exit::Panicked(panic) => Err(JoinError::panic(panic)),
+        }
+    }
+}
+
 impl<T: 'static> Finish<T> for Outcome<T> {
     #[inline]
     fn finish(&self, exit: Exit<T>) {
-        Outcome::finish(
-            self,
-            match exit {
-                Exit::Returned(value) => Ok(value),
-                Exit::Cancelled => Err(JoinError::cancelled()),
-                Exit::Panicked(payload) => Err(JoinError::panic(payload)),
-            },
-        );
+        Outcome::finish(self, exit.into_result());
     }
 }
 
@@ -78,7 +83,31 @@ impl<T> Task<T> {
 
     /// A handle that can cancel the task after this one has been moved into an await.
     pub fn cancel_handle(&self) -> CancelHandle {
-        CancelHandle { task: self.cell.runnable().clone() }
+        CancelHandle::new(self.cell.runnable().clone())
+    }
+
+    /// Makes dropping this handle cancel the task, instead of detaching it.
+    pub fn cancel_on_drop(self) -> CancelOnDrop<T> {
+        CancelOnDrop { task: Some(self) }
+    }
+
+    /// Names the task in `Debug`, in [`Handle::dump_tasks`] and in reports about it.
+    pub fn set_name(&self, name: impl Into<String>) {
+        self.cell.runnable().set_name(name.into());
+    }
+
+    /// The task's name and state.
+    pub fn info(&self) -> TaskInfo {
+        self.cell.runnable().info()
+    }
+
+    /// Waits for the end without taking the result, and tells whether it was a panic or a cancel.
+    pub(super) fn poll_failed(&self, cx: &Context<'_>) -> Poll<bool> {
+        if self.done() {
+            return Poll::Ready(self.cell.holds_error());
+        }
+        self.cell.register(cx.waker());
+        Poll::Pending
     }
 }
 
@@ -100,7 +129,59 @@ impl<T> Drop for Task<T> {
 
 impl<T> fmt::Debug for Task<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Task").field("done", &self.done()).finish()
+        self.info().debug_as("Task", f)
+    }
+}
+
+/// A [`Task`] that is cancelled when this is dropped. It derefs to the task, and awaiting it gives the task's result.
+///
+/// # Cancel safety
+///
+/// Await it through `&mut` to be able to try again.
+#[must_use = "dropping this cancels the task at once"]
+pub struct CancelOnDrop<T> {
+    /// `None` only while `detach` runs.
+    task: Option<Task<T>>,
+}
+
+impl<T> CancelOnDrop<T> {
+    /// Gives the plain handle back.
+    pub fn detach(mut self) -> Task<T> {
+        self.task.take().expect("the task is here until now")
+    }
+}
+
+impl<T> Deref for CancelOnDrop<T> {
+    type Target = Task<T>;
+
+    fn deref(&self) -> &Task<T> {
+        self.task.as_ref().expect("the task is here until `detach`")
+    }
+}
+
+impl<T> DerefMut for CancelOnDrop<T> {
+    fn deref_mut(&mut self) -> &mut Task<T> {
+        self.task.as_mut().expect("the task is here until `detach`")
+    }
+}
+
+impl<T> Future for CancelOnDrop<T> {
+    type Output = Result<T, JoinError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut **self).poll(cx)
+    }
+}
+
+impl<T> Drop for CancelOnDrop<T> {
+    fn drop(&mut self) {
+        self.task.as_ref().map(Task::cancel);
+    }
+}
+
+impl<T> fmt::Debug for CancelOnDrop<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info().debug_as("CancelOnDrop", f)
     }
 }
 
@@ -111,6 +192,15 @@ pub struct CancelHandle {
 }
 
 impl CancelHandle {
+    pub(super) fn new(task: Runnable) -> CancelHandle {
+        CancelHandle { task }
+    }
+
+    /// As [`Task::set_name`].
+    pub fn set_name(&self, name: impl Into<String>) {
+        self.task.set_name(name.into());
+    }
+
     /// As [`Task::cancel`].
     pub fn cancel(&self) -> bool {
         self.task.cancel()
@@ -124,6 +214,6 @@ impl CancelHandle {
 
 impl fmt::Debug for CancelHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CancelHandle").field("done", &self.done()).finish()
+        self.task.info().debug_as("CancelHandle", f)
     }
 }

@@ -3,10 +3,21 @@
 //! Tasks need not be `Send` and never move to another thread. For more cores, see [`per_core`](crate::per_core).
 
 mod blocking;
+mod group;
 mod handle;
+mod local;
 mod oneshot;
+mod remote;
+mod shield;
+mod wait;
 mod yield_now;
 
+pub use crate::io_loop::{TaskInfo, TaskState};
 pub use blocking::spawn_blocking;
-pub use handle::{CancelHandle, Task, spawn};
+pub use group::{GroupSpawner, TaskGroup};
+pub use handle::{CancelHandle, CancelOnDrop, Task, spawn};
+pub use local::{AccessError, LocalKey, TaskLocalFuture};
+pub use remote::RemoteTask;
+pub use shield::shield;
+pub use wait::{ReturnWhen, wait};
 pub use yield_now::yield_now;

@@ -1,6 +1,6 @@
 //! One value, passed from one thread to a future on another.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
 struct State<T> {
@@ -12,11 +12,13 @@ struct State<T> {
 
 pub(super) struct Oneshot<T>(Mutex<State<T>>);
 
-impl<T> Oneshot<T> {
-    pub(super) fn new() -> Arc<Oneshot<T>> {
-        Arc::new(Oneshot(Mutex::new(State { value: None, waker: None, closed: false })))
+impl<T> Default for Oneshot<T> {
+    fn default() -> Oneshot<T> {
+        Oneshot(Mutex::new(State { value: None, waker: None, closed: false }))
     }
+}
 
+impl<T> Oneshot<T> {
     fn lock(&self) -> MutexGuard<'_, State<T>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -36,11 +38,12 @@ impl<T> Oneshot<T> {
         Ok(())
     }
 
-    pub(super) fn poll(&self, waker: &Waker) -> Poll<T> {
+    /// Ready once there is a value, which [`close`](Self::close) takes.
+    pub(super) fn poll_arrived(&self, waker: &Waker) -> Poll<()> {
         let mut waker = Some(waker.clone());
         let mut state = self.lock();
         std::mem::swap(&mut state.waker, &mut waker);
-        state.value.take().map_or(Poll::Pending, Poll::Ready)
+        if state.value.is_some() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -43,8 +43,14 @@ fn closing_drops_tasks_and_callbacks_silently_with_the_loop_current() {
         let (started, unstarted, soon, later) = (guard(), guard(), guard(), guard());
         spawn(async move { (pending::<()>().await, drop(started)) });
         turns(1).await;
-        spawn(async move { (drop(unstarted), panic!("this must not run")) });
-        Handle::current().call_soon(move || _ = (drop(soon), panic!("this must not run")));
+        spawn(async move {
+            let _held = unstarted;
+            panic!("this must not run")
+        });
+        Handle::current().call_soon(move || {
+            let _held = soon;
+            panic!("this must not run")
+        });
         Handle::current().call_later(Duration::MAX, move || drop(later));
     });
     assert_eq!(dropped.get(), 4);
@@ -124,9 +130,8 @@ fn use_a_loop() -> impl Sized {
 fn a_thousand_loops_leave_nothing_behind_though_a_waker_and_remote_of_each_is_kept() {
     isolated(|| {
         let rings_mapped = || fs::read_to_string("/proc/self/maps").unwrap().matches("io_uring").count();
-        let mapped_pages = || -> u64 {
-            fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse().unwrap()
-        };
+        let mapped_pages =
+            || -> u64 { fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse().unwrap() };
         use_a_loop();
         let (descriptors, pages) = (open_descriptors(), mapped_pages());
         let kept: Vec<_> = (0..1000).map(|_| use_a_loop()).collect();

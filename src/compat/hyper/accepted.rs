@@ -78,7 +78,11 @@ impl AsyncWrite for Accepted {
     }
 
     #[inline]
-    fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context<'_>, from: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        from: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         self.sending.with(|writer| bytes::poll_write(writer, cx, from))
     }
 

@@ -42,7 +42,7 @@ impl Handle {
     #[track_caller]
     pub fn spawn_blocking<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> Task<T> {
         let jobs = self.service(|| Jobs { pool: Pool::new(self), awaited: Cell::new(0) });
-        let answer = Oneshot::new();
+        let answer = Arc::new(Oneshot::default());
         let sender = answer.clone();
         let job = move |pool: &Pool, waited: bool| {
             if !(waited && sender.is_closed())
@@ -92,9 +92,9 @@ impl<T> Future for JobResult<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        match self.answer.poll(cx.waker()) {
-            Poll::Ready(result) => Poll::Ready(result.unwrap_or_else(|payload| resume_unwind(payload))),
-            Poll::Pending => waiting_for("a blocking job"),
+        match self.answer.poll_arrived(cx.waker()).is_ready().then(|| self.answer.close()).flatten() {
+            Some(result) => Poll::Ready(result.unwrap_or_else(|payload| resume_unwind(payload))),
+            None => waiting_for("a blocking job"),
         }
     }
 }
