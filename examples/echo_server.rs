@@ -28,6 +28,10 @@ struct Args {
     #[arg(long, value_name = "MICROS", default_value_t = 0)]
     busy_poll: u64,
 
+    /// Echo with `io::copy`, which splices large transfers
+    #[arg(long, conflicts_with = "idle_timeout")]
+    copy: bool,
+
     /// Drop a client that sends nothing for this long
     #[arg(long, value_name = "SECS")]
     idle_timeout: Option<u64>,
@@ -40,6 +44,11 @@ async fn echo(mut stream: TcpStream) -> io::Result<()> {
     }
 }
 
+async fn echo_by_copy(mut stream: TcpStream) -> io::Result<()> {
+    let (reader, writer) = stream.split();
+    ringloop::io::copy(reader, writer).await.map(drop)
+}
+
 async fn echo_until_idle(mut stream: TcpStream, limit: Duration) -> io::Result<()> {
     loop {
         let Some(buf) = time::timeout(limit, stream.recv()).await?? else { return Ok(()) };
@@ -47,11 +56,12 @@ async fn echo_until_idle(mut stream: TcpStream, limit: Duration) -> io::Result<(
     }
 }
 
-async fn accept_forever(listener: TcpListener, idle_timeout: Option<Duration>) {
+async fn accept_forever(listener: TcpListener, copy: bool, idle_timeout: Option<Duration>) {
     loop {
         // After a shortage of descriptors, the next accept waits a little by itself.
         let Ok((stream, _)) = listener.accept().await else { continue };
         match idle_timeout {
+            None if copy => ringloop::spawn(echo_by_copy(stream)),
             None => ringloop::spawn(echo(stream)),
             Some(limit) => ringloop::spawn(echo_until_idle(stream, limit)),
         };
@@ -64,7 +74,7 @@ fn serve(args: Args) -> io::Result<()> {
     listeners.set_nodelay(true)?;
     let settings = IoLoop::builder().busy_poll(Duration::from_micros(args.busy_poll));
     PerCore::new(args.threads.into()).builder(settings).run(async |worker| {
-        ringloop::spawn(accept_forever(listeners.take()?, args.idle_timeout.map(Duration::from_secs)));
+        ringloop::spawn(accept_forever(listeners.take()?, args.copy, args.idle_timeout.map(Duration::from_secs)));
         if worker.index() > 0 {
             return std::future::pending().await;
         }

@@ -40,11 +40,21 @@ pub mod io;
 
 pub mod net;
 
+pub mod fs;
+
+pub mod process;
+
 pub mod signal;
 
 pub mod per_core;
 
 pub mod compat;
+
+#[cfg(feature = "testing")]
+pub mod testing;
+
+#[cfg(feature = "custom-ops")]
+pub mod custom;
 
 pub use future::JoinError;
 pub use io_loop::{Builder, Closed, Handle, IoLoop, LoopError, LoopErrorKind, Remote, Scheduled, run};

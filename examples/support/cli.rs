@@ -1,5 +1,7 @@
 //! The conventions that the example programs share: every failure is one plain line on stderr.
 
+#![allow(dead_code, reason = "only the servers use all of it")]
+
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -15,7 +15,9 @@ const LARGE_WRITE: usize = 16 * 1024;
 macro_rules! for_each_read_stream {
     ($implement:ident) => {
         $implement!($crate::io::Reader);
+        $implement!($crate::io::Stdin);
         $implement!($crate::net::TcpStream);
+        $implement!($crate::net::UnixStream);
     };
 }
 
@@ -23,7 +25,10 @@ macro_rules! for_each_read_stream {
 macro_rules! for_each_write_stream {
     ($implement:ident) => {
         $implement!($crate::io::Writer);
+        $implement!($crate::io::Stdout);
+        $implement!($crate::io::Stderr);
         $implement!($crate::net::TcpStream);
+        $implement!($crate::net::UnixStream);
     };
 }
 
@@ -33,20 +38,24 @@ pub(super) use {for_each_read_stream, for_each_write_stream};
 #[inline]
 pub(super) fn poll_write(writer: &mut Writer, cx: &Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
     ready!(writer.poll_drain(cx))?;
-    let mut taken = 0;
-    for slice in slices {
-        let part = &slice[..slice.len().min(MOST_PER_WRITE - taken)];
-        match if part.len() < LARGE_WRITE { writer.commit_later(part) } else { writer.commit_bytes(part) } {
-            Ok(()) => taken += part.len(),
-            Err(error) if taken == 0 => return Poll::Ready(Err(error)),
-            // A failed send is kept, and a full queue is waited for, so the next call meets either.
-            Err(_) => break,
-        }
-        if taken == MOST_PER_WRITE {
-            break;
-        }
-    }
-    Poll::Ready(Ok(taken))
+    let len: usize = slices.iter().map(|slice| slice.len()).sum();
+    Poll::Ready(if len < LARGE_WRITE {
+        // Under the limit before the first piece, the queue may be over it before a later one.
+        let mut taken = 0;
+        let result = slices.iter().try_for_each(|slice| writer.commit_later(slice).map(|()| taken += slice.len()));
+        if taken > 0 { Ok(taken) } else { result.map(|()| 0) }
+    } else if len <= MOST_PER_WRITE {
+        writer.commit_slices(slices)
+    } else {
+        let mut room = MOST_PER_WRITE;
+        let first_part = slices.iter().map_while(|slice| {
+            let part = &slice[..slice.len().min(room)];
+            let had_room = room > 0;
+            room -= part.len();
+            had_room.then(|| IoSlice::new(part))
+        });
+        writer.commit_slices(&first_part.collect::<Vec<_>>())
+    })
 }
 
 /// Half-closes after the last queued byte, and waits for that.
@@ -132,6 +141,21 @@ macro_rules! buffered_read {
     };
 }
 
+/// Implements the `AsyncBufRead` in scope for files.
+macro_rules! buffered_file_read {
+    () => {
+        impl AsyncBufRead for $crate::fs::File {
+            fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+                self.get_mut().poll_fill_buf(cx)
+            }
+
+            fn consume(self: Pin<&mut Self>, count: usize) {
+                self.get_mut().discard(count);
+            }
+        }
+    };
+}
+
 /// Implements the `AsyncBufRead` in scope for [`SendWrapper`](super::SendWrapper).
 macro_rules! wrapped_buffered_read {
     () => {
@@ -147,4 +171,6 @@ macro_rules! wrapped_buffered_read {
     };
 }
 
-pub(super) use {buffered_read, forwarding_write_methods, queueing_write_methods, wrapped_buffered_read};
+pub(super) use {
+    buffered_file_read, buffered_read, forwarding_write_methods, queueing_write_methods, wrapped_buffered_read,
+};

@@ -1,8 +1,8 @@
 //! The traits of `futures-io` on every byte stream.
 
 use super::SendWrapper;
+use super::bytes::{buffered_file_read, forwarding_write_methods, queueing_write_methods};
 use super::bytes::{buffered_read, for_each_read_stream, for_each_write_stream, wrapped_buffered_read};
-use super::bytes::{forwarding_write_methods, queueing_write_methods};
 use crate::io::HasReader;
 use futures_io::{AsyncBufRead, AsyncRead, AsyncWrite};
 use std::io;
@@ -32,6 +32,16 @@ macro_rules! write {
 
 for_each_read_stream!(read);
 for_each_write_stream!(write);
+buffered_file_read!();
+
+impl AsyncRead for crate::fs::File {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
+        let file = self.get_mut();
+        let count = io::Read::read(&mut std::task::ready!(file.poll_fill_buf(cx))?, into)?;
+        file.discard(count);
+        Poll::Ready(Ok(count))
+    }
+}
 
 impl<T: AsyncRead> AsyncRead for SendWrapper<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {

@@ -12,6 +12,9 @@
 //! Other crates' helpers keep their own cancellation rules: tokio's `read_exact`, unlike the inherent one, loses what
 //! it has read if it is dropped.
 //!
+//! A [`File`](crate::fs::File) has only the read traits: a write that takes nothing while pending would have to be
+//! written behind.
+//!
 //! Inherent methods hide extension methods of the same name. To call the latter, name the trait, as in
 //! `AsyncReadExt::read_exact(&mut stream, &mut buf)`.
 
@@ -22,6 +25,8 @@ mod futures_io;
 #[cfg(feature = "hyper")]
 pub mod hyper;
 mod send_wrapper;
+#[cfg(feature = "futures-io")]
+mod streams;
 #[cfg(feature = "tokio")]
 mod tokio_io;
 

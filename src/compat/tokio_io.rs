@@ -1,9 +1,8 @@
 //! tokio's I/O traits on every byte stream.
 
 use super::SendWrapper;
+use super::bytes::{buffered_file_read, forwarding_write_methods, queueing_write_methods};
 use super::bytes::{buffered_read, for_each_read_stream, for_each_write_stream, wrapped_buffered_read};
-use super::bytes::{forwarding_write_methods, queueing_write_methods};
-use crate::io::{HasReader, Reader};
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -11,12 +10,16 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
 /// Copies from the stream's own buffer, so that `into` need not be zeroed first.
 #[inline]
-fn poll_read(reader: &mut Reader, cx: &Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+fn poll_read(
+    mut from: Pin<&mut impl AsyncBufRead>,
+    cx: &mut Context<'_>,
+    into: &mut ReadBuf<'_>,
+) -> Poll<io::Result<()>> {
     if into.remaining() > 0 {
-        let unread = ready!(reader.poll_fill_buf(cx))?;
+        let unread = ready!(from.as_mut().poll_fill_buf(cx))?;
         let count = unread.len().min(into.remaining());
         into.put_slice(&unread[..count]);
-        reader.discard(count);
+        from.consume(count);
     }
     Poll::Ready(Ok(()))
 }
@@ -26,11 +29,9 @@ macro_rules! read {
         impl AsyncRead for $type {
             #[inline]
             fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-                poll_read(self.get_mut().reader(), cx, into)
+                poll_read(self, cx, into)
             }
         }
-
-        buffered_read!($type);
     };
 }
 
@@ -47,6 +48,9 @@ macro_rules! write {
 }
 
 for_each_read_stream!(read);
+for_each_read_stream!(buffered_read);
+read!(crate::fs::File);
+buffered_file_read!();
 for_each_write_stream!(write);
 
 impl<T: AsyncRead> AsyncRead for SendWrapper<T> {

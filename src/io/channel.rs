@@ -4,10 +4,11 @@
 
 use super::inbound::Inbound;
 use super::outbound::Outbound;
-use super::{Reader, Writer};
+use super::passed_fds::PassedFds;
+use super::{Descriptor, Reader, Writer};
 use crate::io_loop::Home;
 use crate::ring::{Buf, Transfers};
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -20,12 +21,17 @@ pub(super) const BULK: usize = 16 * 1024;
 pub(super) const BULK_COST: u32 = 32;
 
 pub(super) struct Channel {
-    pub(super) fd: OwnedFd,
+    pub(super) fd: Descriptor,
     pub(super) home: Home,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
-    /// Only a stream whose limits were changed pays for storing them.
-    limits: OnceCell<Box<Cell<Limits>>>,
+    extras: OnceCell<Box<Extras>>,
+}
+
+/// State that only the streams which use it pay for.
+pub(super) struct Extras {
+    limits: Cell<Limits>,
+    pub(super) fds: RefCell<PassedFds>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,22 +46,26 @@ const DEFAULT_LIMITS: Limits = Limits { line: 128 * 1024, high_water: 64 * 1024,
 impl Channel {
     #[inline]
     pub(super) fn limits(&self) -> Limits {
-        self.limits.get().map_or(DEFAULT_LIMITS, |limits| limits.get())
+        self.extras.get().map_or(DEFAULT_LIMITS, |extras| extras.limits.get())
     }
 
     pub(super) fn set_limits(&self, limits: Limits) {
-        self.limits.get_or_init(|| Box::new(Cell::new(limits))).set(limits);
+        self.extras().limits.set(limits);
+    }
+
+    pub(super) fn extras(&self) -> &Extras {
+        self.extras.get_or_init(|| Box::new(Extras { limits: Cell::new(DEFAULT_LIMITS), fds: RefCell::default() }))
     }
 }
 
-/// The two halves of a stream socket.
-pub(crate) fn open(fd: OwnedFd, home: Home) -> (Reader, Writer) {
+/// The two halves of a stream. One that the descriptor does not support is simply dropped.
+pub(crate) fn open(fd: Descriptor, home: Home) -> (Reader, Writer) {
     let channel = Rc::new(Channel {
         fd,
         home,
         inbound: Inbound::default(),
         outbound: Outbound::default(),
-        limits: OnceCell::new(),
+        extras: OnceCell::new(),
     });
     (Reader::new(channel.clone()), Writer::new(channel))
 }
@@ -67,9 +77,9 @@ pub(crate) async fn into_fd(mut reader: Reader, mut writer: Writer) -> io::Resul
     let channel = reader.channel().clone();
     drop((reader, writer));
     let fd = match Rc::try_unwrap(channel) {
-        Ok(channel) => channel.fd,
+        Ok(channel) => channel.fd.into_owned()?,
         // A cancelled poll or this turn's list of senders has yet to let go. Neither touches the socket again.
-        Err(shared) => shared.fd.try_clone()?,
+        Err(shared) => shared.as_fd().try_clone_to_owned()?,
     };
     Ok((fd, unread))
 }

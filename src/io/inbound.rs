@@ -3,13 +3,15 @@
 //! 1. At most one receive is in flight, and nothing is read directly while one is.
 //! 2. A receive starts only for a reader who lacks bytes, and ends by itself after a bounded number. That bounds what
 //!    a stream holds unread, and leaves the rest to the sender's flow control.
-//! 3. Small messages come through the ring, in pool buffers. After a message that fills one, or when the pool is
-//!    empty, the stream waits for readability instead and reads straight into its final place.
+//! 3. On TCP, small messages come through the ring, in pool buffers. After a message that fills one, or when the
+//!    pool is empty, the stream waits for readability instead and reads straight into its final place.
 
+use super::Descriptor;
 use super::channel::{BULK, BULK_COST, Channel, errno};
 use crate::io_loop::{Handle, WakerSlot, budget, waiting_for};
-use crate::ring::{Buf, OpId, Watcher};
-use crate::sys::socket;
+use crate::ring::ops::{Place, Read};
+use crate::ring::{Buf, OpId, OpKind, Watcher, spare};
+use crate::sys::transfer::{self, Target};
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -130,16 +132,24 @@ impl Channel {
 
     /// Returns `None` if there were no bytes, with the reason noted in the state.
     fn read_directly(&self, handle: &Handle, buffer: &mut Buf, place: &mut [u8]) -> Option<More> {
-        let (inbound, fd) = (&self.inbound, self.fd.as_fd());
+        let (inbound, ring) = (&self.inbound, handle.ring());
         let in_place = place.len() >= BULK;
-        let asked = if in_place { place.len() } else { DIRECT_READ };
+        let asked = ring.direct_len(if in_place { place.len() } else { DIRECT_READ });
+        // Also tells whether a short read may have left more behind.
+        let read = |into: Target<'_>| {
+            ring.direct(OpKind::Recv, || match self.fd {
+                Descriptor::Socket(_) => Ok((transfer::recv(self.as_fd(), into)?, false)),
+                Descriptor::Unix(_) => self.recv_keeping_fds(into),
+                _ => Ok((transfer::read(self.as_fd(), into)?, true)),
+            })
+        };
         let result = if in_place {
-            socket::try_recv(fd, place)
+            read(Target::Slice(&mut place[..asked]))
         } else if buffer.len() >= BULK {
-            buffer.append_with(asked, |vec| socket::try_recv_spare(fd, vec, asked))
+            buffer.append_with(asked, |vec| read(Target::Spare(vec, asked)))
         } else {
             let mut fresh = Buf::aligned_with_room(asked);
-            let result = fresh.append_with(asked, |vec| socket::try_recv_spare(fd, vec, asked));
+            let result = fresh.append_with(asked, |vec| read(Target::Spare(vec, asked)));
             // A few bytes must not tie up a large block.
             if fresh.len() >= BULK / 2 {
                 append(buffer, fresh);
@@ -149,34 +159,74 @@ impl Channel {
             result
         };
         match result {
-            Ok(0) => inbound.end.set(End::Eof),
-            Ok(count) => {
-                inbound.readable.set(count == asked || inbound.short_reads_mislead.get());
-                if count >= handle.ring().buffer_size().min(asked) {
-                    inbound.direct_reads_left.set(SMALL_READS_BEFORE_RING);
-                    budget::charge(BULK_COST);
-                } else {
-                    inbound.direct_reads_left.set(inbound.direct_reads_left.get().saturating_sub(1));
-                }
+            Ok((0, _)) => inbound.end.set(End::Eof),
+            Ok((count, cut_short)) => {
+                inbound.readable.set(count == asked || cut_short || inbound.short_reads_mislead.get());
+                self.on_read_directly(handle, count, asked);
                 return Some(if in_place { More::Placed(count) } else { More::Buffered });
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => inbound.readable.set(false),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => inbound.end.set(End::Failed(errno(&error))),
+            Err(error) => self.on_read_failed(&error),
         }
         None
     }
 
+    /// Decides, from the size of this read, how to make the next ones.
+    pub(super) fn on_read_directly(&self, handle: &Handle, count: usize, asked: usize) {
+        let left = &self.inbound.direct_reads_left;
+        if count >= handle.ring().buffer_size().min(asked) {
+            left.set(SMALL_READS_BEFORE_RING);
+            budget::charge(BULK_COST);
+        } else {
+            left.set(left.get().saturating_sub(1));
+        }
+    }
+
+    pub(super) fn on_read_failed(&self, error: &io::Error) {
+        match error.kind() {
+            io::ErrorKind::WouldBlock => self.inbound.readable.set(false),
+            io::ErrorKind::Interrupted => {}
+            _ => self.inbound.end.set(End::Failed(errno(error))),
+        }
+    }
+
+    /// Whether the next bytes are likely to be many, and may be taken from the kernel directly.
+    #[inline]
+    pub(super) fn expects_bulk(&self) -> bool {
+        let inbound = &self.inbound;
+        inbound.readable.get()
+            && inbound.direct_reads_left.get() > 0
+            && inbound.receive.get().is_none()
+            && inbound.end.get() == End::Open
+            && inbound.arrived.borrow().is_empty()
+    }
+
+    /// Only a poll that was in place from the start can rule it out.
+    pub(super) fn may_have_urgent_data(&self) -> bool {
+        self.inbound.short_reads_mislead.get() || self.inbound.poll.get().is_none()
+    }
+
     fn start_waiting(self: &Rc<Self>, handle: &Handle) {
         let (inbound, ring) = (&self.inbound, handle.ring());
-        if inbound.direct_reads_left.get() == 0 {
-            if let Some(poll) = inbound.poll.take() {
-                ring.cancel(poll);
+        match self.fd {
+            Descriptor::Socket(_) if inbound.direct_reads_left.get() == 0 => {
+                if let Some(poll) = inbound.poll.take() {
+                    ring.cancel(poll);
+                }
+                inbound.receive.set(Some(ring.recv(self.clone(), true)));
             }
-            inbound.receive.set(Some(ring.recv(self.clone(), true)));
-        } else if inbound.poll.get().is_none() {
-            let events = libc::POLLIN | SHORT_READS_MISLEAD;
-            inbound.poll.set(Some(ring.watch(self.clone(), self.fd.as_raw_fd(), events, true)));
+            Descriptor::Standard(fd) => {
+                let (channel, read) =
+                    (self.clone(), Read { fd, place: Place::Stream, into: spare::take(BULK), len: BULK });
+                let done = move |(result, bytes): (io::Result<usize>, Vec<u8>)| {
+                    channel.on_received(result.map(|_| bytes.into()), true)
+                };
+                inbound.receive.set(Some(ring.submit(read, done)));
+            }
+            _ if inbound.poll.get().is_none() => {
+                let events = libc::POLLIN | SHORT_READS_MISLEAD;
+                inbound.poll.set(Some(ring.watch(self.clone(), self.as_fd().as_raw_fd(), events, true)));
+            }
+            _ => {}
         }
     }
 
@@ -190,14 +240,15 @@ impl Channel {
             _ if inbound.reader_gone.get() => return,
             Ok(buf) if buf.is_empty() => inbound.end.set(End::Eof),
             Ok(buf) => {
-                if self.home.get().is_some_and(|handle| buf.len() == handle.ring().buffer_size()) {
+                if self.home.get().is_some_and(|handle| buf.len() == handle.ring().buffer_size()) && self.fd.is_socket()
+                {
                     inbound.direct_reads_left.set(SMALL_READS_BEFORE_RING);
                     inbound.readable.set(true);
                 }
                 append(&mut inbound.arrived.borrow_mut(), buf);
             }
             Err(error) => match errno(&error) {
-                libc::ENOBUFS => {
+                libc::ENOBUFS if self.fd.is_socket() => {
                     inbound.direct_reads_left.set(inbound.direct_reads_left.get().max(1));
                     inbound.readable.set(true);
                 }

@@ -187,6 +187,17 @@ macro_rules! write_methods {
             std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await
         }
 
+        /// As [`write_all`](Self::write_all), for one message in several pieces. Returns its whole length.
+        ///
+        /// # Cancel safety
+        ///
+        /// As for [`write_all`](Self::write_all).
+        $($visibility)? async fn write_vectored(&mut self, pieces: &[std::io::IoSlice<'_>]) -> std::io::Result<usize> {
+            let writer = $crate::io::HasWriter::writer(self);
+            let (len, mut refusal) = writer.commit_slices(pieces).map_or_else(|error| (0, Some(error)), |len| (len, None));
+            std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await.map(|()| len)
+        }
+
         /// Adds `bytes` to the queue and returns at once, as asyncio's `write` does. All that a turn queues leaves
         /// in one send. Call [`drain`](Self::drain) now and then, so that a slow peer slows you down.
         ///

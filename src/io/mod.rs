@@ -1,23 +1,38 @@
-//! The byte-stream engine behind every socket and pipe.
+//! Byte streams: the engine behind every socket and pipe, the standard streams, and copying between them.
 //!
 //! Results belong to the stream, not to the future that asked for them. A stream owns its one receive, the bytes that
 //! have arrived and the bytes that have yet to leave; a future only waits on that state, so dropping it loses nothing.
 
+mod async_fd;
 mod channel;
+mod copy;
+mod descriptor;
 mod inbound;
 mod methods;
 mod outbound;
+mod passed_fds;
+mod pipe;
 mod reader;
+mod readiness;
 mod retry;
+mod splice;
+mod stdio;
 mod traits;
 mod writer;
 
+pub use async_fd::AsyncFd;
+pub use copy::{copy, copy_bidirectional};
+pub use pipe::pipe;
 pub use reader::Reader;
+pub use stdio::{Stderr, Stdin, Stdout, stderr, stdin, stdout};
 pub use traits::{ReadStream, WriteStream};
 pub use writer::Writer;
 
 pub(crate) use channel::{into_fd, open};
+pub(crate) use descriptor::Descriptor;
 pub(crate) use methods::{read_methods, write_methods};
-pub(crate) use reader::push_utf8;
+pub(crate) use passed_fds::fds_lost;
+pub(crate) use reader::{line_too_long, push_utf8};
+pub(crate) use readiness::Readiness;
 pub(crate) use retry::retry_while;
 pub(crate) use traits::{HasReader, HasWriter, read_stream, write_stream};

@@ -4,14 +4,15 @@
 //! 2. Only a send that goes out at once may hold a pool buffer. Anything that has to wait moves to the heap.
 //! 3. The first failure is kept and ends all sending. If no caller ever sees it, the error handler does.
 
+use super::Descriptor;
 use super::channel::{BULK, BULK_COST, Channel, errno};
 use crate::io_loop::{BeforeWait, Handle, LoopError, LoopErrorKind, WakerSlot, budget, waiting_for};
-use crate::ring::ops::Timeout;
-use crate::ring::{Buf, OpId};
+use crate::ring::ops::{self, Place, Timeout};
+use crate::ring::{Buf, OpId, OpKind};
 use crate::sys::socket;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -63,7 +64,7 @@ impl Outbound {
     }
 
     #[inline]
-    fn check(&self) -> io::Result<()> {
+    pub(super) fn check(&self) -> io::Result<()> {
         match self.failure.get() {
             0 => Ok(()),
             errno => {
@@ -111,7 +112,7 @@ impl Channel {
         let outbound = &self.outbound;
         if outbound.unsent() == 0 {
             self.add_unsent(handle, buf.len());
-            return outbound.send.set(Some(handle.ring().send(self.clone(), buf)));
+            return self.submit(handle, buf);
         }
         if buf.len() < BULK {
             self.push_bytes(handle, &buf);
@@ -124,19 +125,51 @@ impl Channel {
         self.start_sending(handle);
     }
 
-    /// Gives the kernel as much of a large message as it takes at once, and returns how much that was.
     #[inline]
-    pub(super) fn send_directly(&self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.len() < BULK || self.outbound.unsent() > 0 {
+    fn submit(self: &Rc<Self>, handle: &Handle, buf: Buf) {
+        let send =
+            if self.fd.is_socket() { handle.ring().send(self.clone(), buf) } else { self.submit_write(handle, buf) };
+        self.outbound.send.set(Some(send));
+    }
+
+    fn submit_write(self: &Rc<Self>, handle: &Handle, mut buf: Buf) -> OpId {
+        buf.leave_pool();
+        let (channel, ring) = (self.clone(), handle.ring());
+        if let Descriptor::Standard(fd) = self.fd {
+            let write = ops::Write { fd, place: Place::Stream, range: 0..buf.len(), from: buf };
+            return ring.submit(write, move |(result, buf)| channel.on_sent(buf, result));
+        }
+        let handle = handle.clone();
+        ring.submit(ops::Poll { fd: self.clone(), events: libc::POLLOUT }, move |room| {
+            let result = room.and_then(|()| channel.write_now(&handle, &[IoSlice::new(&buf)]));
+            channel.on_sent(buf, result);
+        })
+    }
+
+    /// Returns how much the kernel took without waiting, which may be nothing.
+    #[inline]
+    fn write_now(&self, handle: &Handle, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let (ring, first) = (handle.ring(), &slices[0]);
+        let shortened = [IoSlice::new(&first[..ring.direct_len(first.len())])];
+        let slices = if shortened[0].len() < first.len() { &shortened } else { slices };
+        let kind = if matches!(self.fd, Descriptor::StandardFile(_)) { OpKind::Write } else { OpKind::Send };
+        match ring.direct(kind, || self.fd.write_now(slices)) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(0),
+            result => result,
+        }
+    }
+
+    /// Gives the kernel as much of a large message, `len` bytes in all, as it takes at once. Returns how much that was.
+    #[inline]
+    pub(super) fn send_directly(&self, handle: &Handle, slices: &[IoSlice<'_>], len: usize) -> io::Result<usize> {
+        if len < BULK || self.outbound.unsent() > 0 || matches!(self.fd, Descriptor::Standard(_)) {
             return Ok(0);
         }
         budget::charge(BULK_COST);
-        socket::try_send(self.fd.as_fd(), bytes).or_else(|error| {
-            if !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) {
-                self.outbound.failure.set(errno(&error));
-                self.restart_receive();
-            }
-            self.outbound.check().map(|()| 0)
+        self.write_now(handle, slices).inspect_err(|error| {
+            self.outbound.failure.set(errno(error));
+            self.outbound.failure_told.set(true);
+            self.give_up_connection();
         })
     }
 
@@ -145,7 +178,7 @@ impl Channel {
     pub(super) fn start_sending(self: &Rc<Self>, handle: &Handle) {
         let outbound = &self.outbound;
         if outbound.send.get().is_none() && outbound.unsent() > 0 {
-            outbound.send.set(Some(handle.ring().send(self.clone(), outbound.pop())));
+            self.submit(handle, outbound.pop());
         }
     }
 
@@ -177,7 +210,7 @@ impl Channel {
 
     fn half_close(&self) {
         // A connection that is already gone has nothing left to close, and no byte was lost by us.
-        if let Err(error) = socket::shutdown_write(self.fd.as_fd())
+        if let Err(error) = self.fd.half_close()
             && error.kind() != io::ErrorKind::NotConnected
             && self.outbound.failure.get() == 0
         {
@@ -205,7 +238,7 @@ impl Channel {
         } else if count < buf.len() {
             buf.advance(count);
             buf.leave_pool();
-            outbound.send.set(Some(handle.ring().send(self.clone(), buf)));
+            self.submit(handle, buf);
         } else {
             self.start_sending(handle);
         }
@@ -227,13 +260,37 @@ impl Channel {
         outbound.failure.set(errno);
         outbound.tail.take();
         self.become_idle(handle);
-        self.restart_receive();
-        // The peer must not take what it got for the whole. This fails only where there is no connection to reset.
-        _ = socket::reset_on_close(self.fd.as_fd());
-        if outbound.writer_gone.get() || handle.ring().is_closed() {
+        self.give_up_connection();
+        if (outbound.writer_gone.get() || handle.ring().is_closed()) && !outbound.failure_told.get() {
             self.report_failure(handle, &format!("{lost} queued bytes were"));
         }
         outbound.waker.wake();
+    }
+
+    fn give_up_connection(&self) {
+        if self.fd.is_socket() {
+            self.restart_receive();
+            // The peer must not take what it got for the whole. This fails only where there is no connection to reset.
+            _ = socket::reset_on_close(self.fd.as_fd());
+        }
+    }
+
+    /// Discards what is queued, on purpose, and makes the close a reset.
+    pub(super) fn abort(&self) {
+        let outbound = &self.outbound;
+        outbound.failure_told.set(true);
+        match (self.home.get(), outbound.send.get()) {
+            (Some(handle), Some(send)) => self.stop_sending(handle, send),
+            (Some(handle), None) if outbound.unsent() > 0 => self.fail(handle, libc::ECONNABORTED),
+            _ => {}
+        }
+        self.give_up_connection();
+    }
+
+    /// Makes the send in flight the last one.
+    fn stop_sending(&self, handle: &Handle, send: OpId) {
+        self.outbound.with_rare(|rare| rare.linger_over = true);
+        handle.ring().cancel(send);
     }
 
     fn report_failure(&self, handle: &Handle, what_was: &str) {
@@ -265,8 +322,7 @@ impl Channel {
             if let Some(channel) = channel.upgrade().filter(|_| ran_out)
                 && let (Some(send), Some(handle)) = (channel.outbound.send.get(), channel.home.get())
             {
-                channel.outbound.with_rare(|rare| rare.linger_over = true);
-                handle.ring().cancel(send);
+                channel.stop_sending(handle, send);
             }
         });
         self.outbound.with_rare(|rare| rare.linger = Some(timeout));

@@ -27,6 +27,7 @@ impl Reader {
         Reader { channel, buffer: Buf::new() }
     }
 
+    #[inline]
     pub(super) fn channel(&self) -> &Rc<Channel> {
         &self.channel
     }
@@ -100,10 +101,15 @@ impl Reader {
             return Poll::Ready(Ok(count));
         }
         ready!(budget::poll_spend(cx));
+        Poll::Ready(Ok(self.take_buffered(into)))
+    }
+
+    #[inline]
+    pub(super) fn take_buffered(&mut self, into: &mut [u8]) -> usize {
         let count = into.len().min(self.buffer.len());
         into[..count].copy_from_slice(&self.buffer[..count]);
         self.discard(count);
-        Poll::Ready(Ok(count))
+        count
     }
 
     pub(crate) fn poll_peek(&mut self, cx: &Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
@@ -146,8 +152,7 @@ impl Reader {
             found || *searched > limit
         }))?;
         if *searched > limit {
-            let why = format!("the line is longer than the limit of {limit} bytes");
-            return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, why)));
+            return Poll::Ready(Err(line_too_long(limit)));
         }
         let len = *searched + usize::from(found);
         take(&self.buffer[..len])?;
@@ -197,6 +202,10 @@ impl Reader {
         self.channel.take_arrived(&mut self.buffer);
         mem::take(&mut self.buffer).into()
     }
+}
+
+pub(crate) fn line_too_long(limit: usize) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("the line is longer than the limit of {limit} bytes"))
 }
 
 #[inline]

@@ -3,10 +3,11 @@
 use super::channel::{BULK, Channel, Limits};
 use crate::io_loop::budget;
 use crate::ring::Buf;
-use std::os::fd::AsRawFd;
+use std::fmt;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::{fmt, io};
 
 /// The writing half of a byte stream. A write, once polled, sends its whole message even if it is dropped.
 ///
@@ -19,6 +20,11 @@ pub struct Writer {
 impl Writer {
     pub(super) fn new(channel: Rc<Channel>) -> Writer {
         Writer { channel }
+    }
+
+    #[inline]
+    pub(super) fn channel(&self) -> &Rc<Channel> {
+        &self.channel
     }
 
     #[inline]
@@ -51,13 +57,22 @@ impl Writer {
     /// Takes all of `bytes` or nothing, and starts to send.
     #[inline]
     pub(crate) fn commit_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let handle = self.channel.check_writable()?;
-        let rest = &bytes[self.channel.send_directly(bytes)?..];
-        if !rest.is_empty() {
-            self.channel.push_bytes(handle, rest);
-            self.channel.start_sending(handle);
+        self.commit_slices(&[IoSlice::new(bytes)]).map(drop)
+    }
+
+    /// As [`commit_bytes`](Self::commit_bytes), for one message in several pieces. Returns its length.
+    #[inline]
+    pub(crate) fn commit_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let (handle, len) = (self.channel.check_writable()?, slices.iter().map(|slice| slice.len()).sum());
+        let mut sent = self.channel.send_directly(handle, slices, len)?;
+        for slice in slices {
+            if sent < slice.len() {
+                self.channel.push_bytes(handle, &slice[sent..]);
+            }
+            sent = sent.saturating_sub(slice.len());
         }
-        Ok(())
+        self.channel.start_sending(handle);
+        Ok(len)
     }
 
     /// Takes all of `buf` or nothing, and starts to send.
@@ -66,7 +81,7 @@ impl Writer {
         let handle = self.channel.check_writable()?;
         // No copy is at stake here, so the ring's batching wins up to a larger size.
         if buf.len() >= 2 * BULK {
-            buf.advance(self.channel.send_directly(&buf)?);
+            buf.advance(self.channel.send_directly(handle, &[IoSlice::new(&buf)], buf.len())?);
         }
         if !buf.is_empty() {
             self.channel.push_buf(handle, buf);
@@ -78,6 +93,23 @@ impl Writer {
         self.channel.home.check()?;
         self.channel.shut_down();
         Ok(())
+    }
+
+    /// Half-closes a stream that has nothing queued.
+    pub(super) fn shut_down_flushed(&mut self) -> io::Result<()> {
+        self.commit_shutdown().and_then(|()| self.channel.outbound.check())
+    }
+
+    /// Drops the writer and discards what it has queued, without a report. A TCP connection then closes with a reset,
+    /// once its [`Reader`](super::Reader) has gone too.
+    pub fn abort(self) {
+        self.channel.abort();
+    }
+
+    /// The socket, if a system call may add to what has been sent on it: nothing is queued, and it cannot block.
+    pub(crate) fn idle_socket(&self) -> Option<BorrowedFd<'_>> {
+        let is_idle = self.channel.fd.is_socket() && self.unsent() == 0 && self.channel.check_writable().is_ok();
+        Some(self.as_fd()).filter(|&socket| is_idle && crate::sys::fd::is_nonblocking(socket))
     }
 
     /// Waits for what a commit took to be sent. A refusal spends budget too, so that ignoring errors starves nobody.

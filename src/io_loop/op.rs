@@ -1,36 +1,48 @@
 //! A one-shot ring operation as a future.
 
-use super::{Handle, WakerSlot, waiting_for};
+use super::{Handle, LoopError, WakerSlot, waiting_for};
 use crate::ring::{OpId, Operation};
 use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-struct Answer<T> {
-    output: Cell<Option<T>>,
+struct Answer<T: Operation> {
+    output: Cell<Option<T::Output>>,
     waker: WakerSlot,
+    handle: Handle,
+    what: &'static str,
 }
 
-/// An operation in flight. Dropping this cancels it, and its output is dropped when it completes.
+impl<T: Operation> Drop for Answer<T> {
+    fn drop(&mut self) {
+        if let Some(error) = self.output.take().and_then(T::failure)
+            && !matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EINTR))
+        {
+            self.handle.report(LoopError::io(format!("{} failed after its caller had gone", self.what), error));
+        }
+    }
+}
+
+/// An operation in flight. Dropping this cancels it; its output is then dropped, or reported if it is a failure.
 pub(crate) struct Op<T: Operation> {
-    answer: Rc<Answer<T::Output>>,
-    handle: Handle,
+    answer: Rc<Answer<T>>,
     id: OpId,
-    what: &'static str,
+    waits_on_peer: bool,
 }
 
 impl<T: Operation> Op<T> {
     /// Starts `operation` on a loop that [`Home::check`](super::Home::check) has just returned. `what` names it in
-    /// the task dump.
+    /// the task dump and in reports.
     pub(crate) fn start(handle: &Handle, what: &'static str, operation: T) -> Op<T> {
-        let answer = Rc::new(Answer { output: Cell::new(None), waker: WakerSlot::default() });
-        let target = answer.clone();
+        let answer =
+            Rc::new(Answer { output: Cell::new(None), waker: WakerSlot::default(), handle: handle.clone(), what });
+        let (target, waits_on_peer) = (answer.clone(), operation.waits_on_peer());
         let id = handle.ring().submit(operation, move |output| {
             target.output.set(Some(output));
             target.waker.wake();
         });
-        Op { answer, handle: handle.clone(), id, what }
+        Op { answer, id, waits_on_peer }
     }
 }
 
@@ -42,17 +54,18 @@ impl<T: Operation> Future for Op<T> {
             return Poll::Ready(output);
         }
         self.answer.waker.register(cx.waker());
-        waiting_for(self.what)
+        waiting_for(self.answer.what)
     }
 }
 
 impl<T: Operation> Drop for Op<T> {
     fn drop(&mut self) {
-        if T::WAITS_ON_PEER && !self.handle.is_current() {
+        let handle = &self.answer.handle;
+        if self.waits_on_peer && !handle.is_current() {
             // No turn is about to reap it, and its descriptor should close now.
-            self.handle.ring().finish(self.id);
+            handle.ring().finish(self.id);
         } else {
-            self.handle.ring().cancel(self.id);
+            handle.ring().cancel(self.id);
         }
     }
 }

@@ -68,6 +68,10 @@ impl WakerSlot {
         self.0.set(Some(kept.unwrap_or_else(|| waker.clone())));
     }
 
+    pub(crate) fn clear(&self) {
+        self.0.take();
+    }
+
     #[inline]
     pub(crate) fn wake(&self) {
         if let Some(waker) = self.0.take() {

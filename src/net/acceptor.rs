@@ -4,9 +4,9 @@
 //! 2. An accept starts only while a caller waits. The rest stay in the kernel's backlog, where limits work.
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
 
-use crate::io_loop::{Handle, Home, Scheduled, budget, waiting_for};
-use crate::ring::OpId;
+use crate::io_loop::{Handle, Home, Scheduled, WakerSlot, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
+use crate::ring::{OpId, OpKind};
 use crate::sync::{Dispenser, Ticket};
 use crate::sys::{self, socket, socket::RawAddr};
 use std::cell::Cell;
@@ -14,7 +14,7 @@ use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(25);
@@ -35,6 +35,9 @@ struct State {
     not_before: Cell<Option<Instant>>,
     pause: Cell<Option<Scheduled>>,
     dropped: Cell<bool>,
+    /// Waits without a place in line, as nothing tells when a `Stream` has stopped polling.
+    stream: WakerSlot,
+    stream_waits: Cell<bool>,
 }
 
 impl Acceptor {
@@ -48,6 +51,8 @@ impl Acceptor {
             not_before: Cell::new(None),
             pause: Cell::new(None),
             dropped: Cell::new(false),
+            stream: WakerSlot::default(),
+            stream_waits: Cell::new(false),
         }))
     }
 
@@ -63,7 +68,16 @@ impl Acceptor {
 
     pub(super) async fn accept(&self) -> io::Result<Connection> {
         let mut ticket = self.0.results.ticket();
-        poll_fn(|cx| self.0.poll_accept(cx, &mut ticket)).await
+        poll_fn(|cx| self.0.poll_accept(cx, &mut ticket, Ticket::wait)).await
+    }
+
+    /// For the one owner of the listener, who may stop polling at any time.
+    #[cfg(feature = "futures-io")]
+    pub(super) fn poll_next(&mut self, cx: &Context<'_>) -> Poll<io::Result<Connection>> {
+        self.0.poll_accept(cx, &mut self.0.results.ticket(), |_, waker| {
+            self.0.stream_waits.set(true);
+            self.0.stream.register(waker);
+        })
     }
 
     /// Returns the socket, and the connections that were accepted but never returned.
@@ -89,10 +103,11 @@ impl AsFd for Acceptor {
 }
 
 impl State {
-    fn poll_accept(
+    fn poll_accept<'a>(
         self: &Rc<Self>,
         cx: &Context<'_>,
-        ticket: &mut Ticket<'_, io::Result<Connection>>,
+        ticket: &mut Ticket<'a, io::Result<Connection>>,
+        wait: impl FnOnce(&mut Ticket<'a, io::Result<Connection>>, &Waker),
     ) -> Poll<io::Result<Connection>> {
         let handle = ready!(self.home.poll_check(cx))?;
         if ticket.is_served() {
@@ -101,7 +116,7 @@ impl State {
         }
         if self.backlog.get() && self.accept.get().is_none() && !self.results.has_waiters() && !budget::is_spent() {
             // One accept for each turn would be too slow for a burst. An error comes up again in the ring.
-            match socket::accept(self.fd.as_fd()) {
+            match handle.ring().direct(OpKind::Accept, || socket::accept(self.fd.as_fd())) {
                 Ok(connection) => {
                     budget::charge(DIRECT_COST);
                     return Poll::Ready(Ok(connection));
@@ -109,14 +124,15 @@ impl State {
                 Err(_) => self.backlog.set(false),
             }
         }
-        ticket.wait(cx.waker());
+        wait(ticket, cx.waker());
         self.start(handle);
         waiting_for("a connection")
     }
 
     /// Starts an accept, now or after the pause, if anyone waits and none is under way.
     fn start(self: &Rc<Self>, handle: &Handle) {
-        if self.accept.get().is_some() || !self.results.has_waiters() || self.dropped.get() || handle.is_closed() {
+        let anyone_waits = self.results.has_waiters() || self.stream_waits.get();
+        if self.accept.get().is_some() || !anyone_waits || self.dropped.get() || handle.is_closed() {
             return;
         }
         let state = self.clone();
@@ -139,7 +155,7 @@ impl State {
         self.accept.set(None);
         // A direct accept on a blocking listener could block.
         let more = matches!(result, Ok(Accepted { more: true, .. }));
-        self.backlog.set(more && sys::is_nonblocking(self.fd.as_fd()).unwrap_or(false));
+        self.backlog.set(more && sys::fd::is_nonblocking(self.fd.as_fd()));
         let served = match result {
             Ok(Accepted { fd, peer, .. }) => self.results.put(Ok((fd, peer))),
             Err(error) if is_passing(&error) && !handle.is_closed() => None,
@@ -148,10 +164,13 @@ impl State {
                 self.results.put(Err(error))
             }
         };
+        // After a passing error too: the stream polls again, and so starts the next accept.
+        self.stream_waits.set(false);
         self.start(handle);
         if let Some(waker) = served {
             waker.wake();
         }
+        self.stream.wake();
     }
 
     /// Ends the accept before returning, so that the port is free as soon as the descriptor closes.

@@ -15,6 +15,7 @@ mod sealed {
 
     #[derive(Debug)]
     pub enum Target {
+        One(SocketAddr),
         Known(Vec<SocketAddr>),
         HostAndPort(String),
         Host(String, u16),
@@ -41,7 +42,7 @@ macro_rules! address_types {
 }
 
 address_types! {
-    SocketAddr => |addr| Target::Known(vec![*addr]);
+    SocketAddr => |addr| Target::One(*addr);
     SocketAddrV4, SocketAddrV6, (IpAddr, u16), (Ipv4Addr, u16), (Ipv6Addr, u16) => |addr| SocketAddr::from(*addr).target();
     [SocketAddr], Vec<SocketAddr> => |addrs| Target::Known(addrs.to_vec());
     str, String => |text| match text.parse::<SocketAddr>() {
@@ -75,26 +76,34 @@ pub async fn lookup_host(host: impl ToSocketAddrs) -> io::Result<impl ExactSizeI
     resolve(&host).await.map(Vec::into_iter)
 }
 
-async fn resolve(host: &impl ToSocketAddrs) -> io::Result<Vec<SocketAddr>> {
+pub(super) async fn resolve(host: &impl ToSocketAddrs) -> io::Result<Vec<SocketAddr>> {
     let lookup = match host.target() {
+        Target::One(addr) => return Ok(vec![addr]),
         Target::Known(addrs) => return Ok(addrs),
         Target::HostAndPort(text) => spawn_blocking(move || net::ToSocketAddrs::to_socket_addrs(&text)),
         Target::Host(host, port) => spawn_blocking(move || net::ToSocketAddrs::to_socket_addrs(&(host, port))),
     };
-    Ok(lookup.await??.collect())
+    Ok(lookup.cancel_on_drop().await??.collect())
+}
+
+pub(super) fn no_addresses() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any addresses")
+}
+
+/// Allocates nothing for an address that needs no lookup.
+#[inline]
+pub(super) async fn first_addr(host: impl ToSocketAddrs) -> io::Result<SocketAddr> {
+    if let Target::One(addr) = host.target() { Ok(addr) } else { first_working(host, Ok).await }
 }
 
 /// Tries `attempt` on each address in turn, and returns the first success or the last error.
 pub(super) async fn first_working<T>(
     host: impl ToSocketAddrs,
-    mut attempt: impl AsyncFnMut(SocketAddr) -> io::Result<T>,
+    mut attempt: impl FnMut(SocketAddr) -> io::Result<T>,
 ) -> io::Result<T> {
-    let mut result = Err(io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any addresses"));
+    let mut result = Err(no_addresses());
     for addr in resolve(&host).await? {
-        result = attempt(addr).await;
-        if result.is_ok() {
-            break;
-        }
+        result = result.or_else(|_| attempt(addr));
     }
     result
 }

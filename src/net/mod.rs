@@ -1,12 +1,18 @@
 //! Sockets and servers.
 
 mod acceptor;
+mod datagram;
 mod lookup;
+mod options;
+mod protocol;
 mod server;
 mod tcp;
+mod udp;
 pub mod unix;
 
 pub use lookup::{ToSocketAddrs, lookup_host};
-pub use server::{Server, start_server};
+pub use protocol::{Protocol, Transport, create_connection, create_server, create_unix_connection, create_unix_server};
+pub use server::{Server, start_server, start_unix_server};
 pub use tcp::{TcpListener, TcpSocket, TcpStream};
-pub use unix::{listener::UnixListener, stream::UnixStream};
+pub use udp::{RecvMeta, SendMeta, UdpSocket, UnboundUdpSocket};
+pub use unix::{datagram::UnixDatagram, listener::UnixListener, stream::UnixStream};

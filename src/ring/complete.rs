@@ -14,6 +14,10 @@ impl Ring {
         let mut guard = self.open();
         let open = &mut *guard;
         let slot = open.table.get(id).expect("an operation stays in the table until its final completion");
+        #[cfg(feature = "testing")]
+        if let Some(errno) = slot.injected.take() {
+            result = -errno;
+        }
         let (cancelled, last) = (slot.cancelled, !cqueue::more(flags));
 
         if slot.polling || result < 0 {

@@ -7,6 +7,11 @@
 
 mod buf;
 mod complete;
+mod direct;
+#[cfg(feature = "testing")]
+mod faults;
+#[cfg(feature = "testing")]
+mod inject;
 mod operation;
 pub(crate) mod ops;
 mod pool;
@@ -16,6 +21,9 @@ pub(crate) mod spare;
 mod table;
 
 pub use buf::Buf;
+#[cfg(feature = "testing")]
+pub use faults::Faults;
+pub use operation::OpKind;
 pub(crate) use operation::{Operation, Transfers, Watcher};
 pub(crate) use setup::RingConfig;
 pub(crate) use table::OpId;
@@ -50,6 +58,9 @@ struct Open {
     table: Table,
     /// Completions that [`Ring::finish`] passed over; they come before those still in the queue.
     set_aside: VecDeque<Cqe>,
+    /// Completions that a test delays, each with the reaps that it has yet to sit out.
+    #[cfg(feature = "testing")]
+    held: Vec<(Cqe, u64)>,
 }
 
 pub(crate) struct Ring {
@@ -60,6 +71,8 @@ pub(crate) struct Ring {
     closed: Cell<bool>,
     /// The system calls that `queues` does not count: direct ones, and its own once it is gone.
     other_calls: Cell<u64>,
+    #[cfg(feature = "testing")]
+    injector: Option<Rc<faults::Injector>>,
 }
 
 /// A snapshot of the ring's counters.
@@ -74,8 +87,21 @@ impl Ring {
     pub(crate) fn new(config: &RingConfig) -> io::Result<Ring> {
         let (mut queues, buffers) = setup::open(config)?;
         let capped_multishot = setup::has_capped_multishot(&mut queues)?;
-        let open = Open { queues, buffers, table: Table::default(), set_aside: VecDeque::new() };
+        #[cfg(feature = "testing")]
+        let injector = config.faults.clone().map(|(faults, seed)| Rc::new(faults::Injector::new(faults, seed)));
+        #[cfg(feature = "testing")]
+        queues.injector.clone_from(&injector);
+        let open = Open {
+            queues,
+            buffers,
+            table: Table::default(),
+            set_aside: VecDeque::new(),
+            #[cfg(feature = "testing")]
+            held: Vec::new(),
+        };
         Ok(Ring {
+            #[cfg(feature = "testing")]
+            injector,
             open: Some(open).into(),
             capped_multishot,
             buffer_size: config.buffer_size,
@@ -119,7 +145,17 @@ impl Ring {
         assert!(!self.is_closed(), "callers check that the ring is open");
         let mut open = self.open();
         let (id, slot) = open.table.insert(work);
-        let entry = slot.work.entry();
+        slot.polling = matches!(&slot.work, Work::Once(operation) if operation.polls_first());
+        #[cfg(feature = "testing")]
+        if let Some(entry) = self.injector.as_ref().and_then(|injector| injector.tamper(slot, self.buffer_size)) {
+            open.push(entry.user_data(id.user_data()));
+            return id;
+        }
+        let entry = if slot.polling {
+            slot.work.entry_before_retry().expect("it says what to poll for")
+        } else {
+            slot.work.entry()
+        };
         open.push(entry.user_data(id.user_data()));
         id
     }
@@ -191,6 +227,8 @@ impl Ring {
     #[inline]
     pub(crate) fn reap(&self) -> bool {
         let mut any = false;
+        #[cfg(feature = "testing")]
+        self.open().release_held(1);
         while let Some(cqe) = { self.open().next_completion() } {
             self.complete(cqe);
             any = true;
@@ -201,6 +239,10 @@ impl Ring {
     /// Cancels everything and reaps, through `reap`, until the kernel holds nothing.
     pub(crate) fn close(&self, reap: impl Fn()) -> io::Result<()> {
         self.closed.set(true);
+        #[cfg(feature = "testing")]
+        self.open().queues.injector.take();
+        #[cfg(feature = "testing")]
+        self.open().release_held(u64::MAX);
         self.open().table.mark_all_cancelled();
         let deadline = Instant::now() + REAP_LIMIT;
         while self.open().table.len() > 0 {
@@ -252,15 +294,28 @@ impl Open {
 
     #[inline]
     fn has_completions(&mut self) -> bool {
+        #[cfg(feature = "testing")]
+        if !self.held.is_empty() {
+            return true;
+        }
         !self.set_aside.is_empty() || self.queues.has_completions()
     }
 
     #[inline]
     fn next_completion(&mut self) -> Option<Cqe> {
+        #[cfg(feature = "testing")]
+        while self.queues.injector.is_some() {
+            let next = self.set_aside.pop_front().or_else(|| self.queues.pop())?;
+            if let Some(cqe) = self.delay(next) {
+                return Some(cqe);
+            }
+        }
         self.set_aside.pop_front().or_else(|| self.queues.pop())
     }
 
     fn take_completion_of(&mut self, id: OpId) -> Option<Cqe> {
+        #[cfg(feature = "testing")]
+        self.release_held(u64::MAX);
         // Those without an id answer cancels, and would pile up while the loop is not running.
         self.set_aside.extend(std::iter::from_fn(|| self.queues.pop()).filter(|cqe| cqe.user_data != 0));
         let position = self.set_aside.iter().position(|cqe| cqe.user_data == id.user_data())?;

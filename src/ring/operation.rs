@@ -12,6 +12,36 @@ use std::{io, ptr};
 const MULTISHOT_CAP: u32 = 128 * 1024;
 const RECVSEND_POLL_FIRST: u16 = 1;
 
+/// What an operation does, for choosing which ones a test makes fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OpKind {
+    /// Accepting a connection.
+    Accept,
+    /// Making a TCP connection.
+    Connect,
+    /// Receiving from a socket or a pipe.
+    Recv,
+    /// Sending to a socket or a pipe.
+    Send,
+    /// Opening a file.
+    Open,
+    /// Reading a file or standard input.
+    Read,
+    /// Writing a file, or standard output or error.
+    Write,
+    /// Syncing a file, or allocating space in it.
+    Sync,
+    /// Renaming, linking, creating or removing one entry of a directory.
+    Path,
+    /// An operation of the `custom-ops` feature.
+    #[cfg_attr(not(feature = "custom-ops"), allow(dead_code))]
+    Custom,
+    /// The loop's own waits and closes, which never fail on request.
+    #[doc(hidden)]
+    Other,
+}
+
 /// A request that the kernel answers with exactly one completion.
 ///
 /// # Safety
@@ -22,11 +52,30 @@ const RECVSEND_POLL_FIRST: u16 = 1;
 pub(crate) unsafe trait Operation: 'static {
     type Output;
 
-    /// Whether it may wait for a peer for any length of time. One that does not holds the virtual clock still.
-    const WAITS_ON_PEER: bool = false;
+    #[cfg_attr(not(feature = "testing"), allow(dead_code))]
+    const KIND: OpKind;
 
     /// Called again if the operation has to be retried.
     fn entry(&mut self) -> squeue::Entry;
+
+    /// Whether it may wait for a peer for any length of time. One that does not holds the virtual clock still.
+    fn waits_on_peer(&self) -> bool {
+        false
+    }
+
+    /// Whether to wait for [`retry_when`](Self::retry_when) before the first try too.
+    fn polls_first(&self) -> bool {
+        false
+    }
+
+    /// Lets a test make it move fewer bytes.
+    #[cfg_attr(not(feature = "testing"), allow(dead_code))]
+    fn shorten(&mut self, _to: impl FnOnce(usize) -> usize) {}
+
+    /// The error to report if nobody takes `output`. An operation that changes nothing has none.
+    fn failure(_output: Self::Output) -> Option<io::Error> {
+        None
+    }
 
     /// The descriptor and `poll(2)` events to wait for before a retry, should the kernel answer EAGAIN or EINTR.
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
@@ -58,6 +107,11 @@ pub(super) trait Once {
     fn entry(&mut self) -> squeue::Entry;
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)>;
     fn is_brief(&self) -> bool;
+    fn polls_first(&self) -> bool;
+    #[cfg(feature = "testing")]
+    fn kind(&self) -> OpKind;
+    #[cfg(feature = "testing")]
+    fn shorten(&mut self, to: &dyn Fn(usize) -> usize);
 
     /// # Safety
     ///
@@ -80,7 +134,21 @@ impl<T: Operation, F: FnOnce(T::Output)> Once for WithCallback<T, F> {
     }
 
     fn is_brief(&self) -> bool {
-        !T::WAITS_ON_PEER
+        !self.operation.waits_on_peer()
+    }
+
+    fn polls_first(&self) -> bool {
+        self.operation.polls_first()
+    }
+
+    #[cfg(feature = "testing")]
+    fn kind(&self) -> OpKind {
+        T::KIND
+    }
+
+    #[cfg(feature = "testing")]
+    fn shorten(&mut self, to: &dyn Fn(usize) -> usize) {
+        self.operation.shorten(to);
     }
 
     unsafe fn complete(self: Box<Self>, result: io::Result<usize>, flags: u32) {
@@ -104,22 +172,40 @@ impl Work {
             Work::Recv { owner, multishot: true } => {
                 opcode::RecvMulti::new(Fd(owner.as_fd().as_raw_fd()), GROUP).total_len(MULTISHOT_CAP).build()
             }
-            // Polling first keeps an idle socket from failing while the pool is empty.
-            Work::Recv { owner, multishot: false } => {
-                opcode::Recv::new(Fd(owner.as_fd().as_raw_fd()), ptr::null_mut(), 0)
-                    .ioprio(RECVSEND_POLL_FIRST)
-                    .buf_group(GROUP)
-                    .build()
-                    .flags(squeue::Flags::BUFFER_SELECT)
-            }
-            Work::Send { owner, buf } => {
-                let flags = libc::MSG_NOSIGNAL | if buf.is_pooled() { libc::MSG_DONTWAIT } else { 0 };
-                opcode::Send::new(Fd(owner.as_fd().as_raw_fd()), buf.as_ptr(), clamp_len(buf.len()))
-                    .flags(flags)
-                    .build()
-            }
+            Work::Recv { owner, multishot: false } => Work::recv_once(&**owner, 0),
+            Work::Send { owner, buf } => Work::send(&**owner, buf, buf.len()),
             Work::Watch { fd, events, multishot, .. } => poll(*fd, *events).multi(*multishot).build(),
             Work::Once(operation) => operation.entry(),
+        }
+    }
+
+    /// Receives at most `len` bytes, where zero means a whole buffer.
+    #[inline]
+    pub(super) fn recv_once(owner: &dyn Transfers, len: usize) -> squeue::Entry {
+        // Polling first keeps an idle socket from failing while the pool is empty.
+        opcode::Recv::new(Fd(owner.as_fd().as_raw_fd()), ptr::null_mut(), clamp_len(len))
+            .ioprio(RECVSEND_POLL_FIRST)
+            .buf_group(GROUP)
+            .build()
+            .flags(squeue::Flags::BUFFER_SELECT)
+    }
+
+    /// Sends at most the first `len` bytes.
+    #[inline]
+    pub(super) fn send(owner: &dyn Transfers, buf: &Buf, len: usize) -> squeue::Entry {
+        let flags = libc::MSG_NOSIGNAL | if buf.is_pooled() { libc::MSG_DONTWAIT } else { 0 };
+        opcode::Send::new(Fd(owner.as_fd().as_raw_fd()), buf.as_ptr(), clamp_len(buf.len().min(len)))
+            .flags(flags)
+            .build()
+    }
+
+    #[cfg(feature = "testing")]
+    pub(super) fn kind(&self) -> OpKind {
+        match self {
+            Work::Recv { .. } => OpKind::Recv,
+            Work::Send { .. } => OpKind::Send,
+            Work::Watch { .. } => OpKind::Other,
+            Work::Once(operation) => operation.kind(),
         }
     }
 
@@ -141,7 +227,7 @@ impl Work {
     }
 }
 
-fn poll(fd: RawFd, events: libc::c_short) -> opcode::PollAdd {
+pub(super) fn poll(fd: RawFd, events: libc::c_short) -> opcode::PollAdd {
     opcode::PollAdd::new(Fd(fd), events.cast_unsigned().into())
 }
 

@@ -16,6 +16,8 @@ pub(super) struct Cqe {
     pub(super) user_data: u64,
     pub(super) result: i32,
     pub(super) flags: u32,
+    #[cfg(feature = "testing")]
+    pub(super) was_held: bool,
 }
 
 pub(super) struct Queues {
@@ -24,6 +26,8 @@ pub(super) struct Queues {
     backlog: VecDeque<squeue::Entry>,
     wait_flags: EnterFlags,
     pub(super) enters: u64,
+    #[cfg(feature = "testing")]
+    pub(super) injector: Option<std::rc::Rc<super::faults::Injector>>,
 }
 
 impl Queues {
@@ -31,7 +35,14 @@ impl Queues {
         // Without the flag, an idle loop shows as iowait in system monitors.
         let wait_flags =
             if uring.params().is_feature_no_iowait() { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
-        Queues { uring, backlog: VecDeque::new(), wait_flags, enters: 0 }
+        Queues {
+            uring,
+            backlog: VecDeque::new(),
+            wait_flags,
+            enters: 0,
+            #[cfg(feature = "testing")]
+            injector: None,
+        }
     }
 
     /// Queues `entry`, and returns false if it had to go to the backlog.
@@ -64,7 +75,13 @@ impl Queues {
     #[inline]
     pub(super) fn pop(&mut self) -> Option<Cqe> {
         let cqe = self.uring.completion().next()?;
-        Some(Cqe { user_data: cqe.user_data(), result: cqe.result(), flags: cqe.flags() })
+        Some(Cqe {
+            user_data: cqe.user_data(),
+            result: cqe.result(),
+            flags: cqe.flags(),
+            #[cfg(feature = "testing")]
+            was_held: false,
+        })
     }
 
     /// Submits what it can and waits. Passing errors count as success: the caller looks at the queue and the clock.
@@ -91,6 +108,10 @@ impl Queues {
     #[inline]
     fn enter_once(&mut self, wait: Wait) -> io::Result<usize> {
         self.enters += 1;
+        #[cfg(feature = "testing")]
+        if let Some(errno) = self.injector.as_ref().and_then(|injector| injector.enter_error()) {
+            return self.ride_out(io::Error::from_raw_os_error(errno), wait);
+        }
         let queued = self.uring.submission().len() as u32;
         // Under DEFER_TASKRUN nothing completes without GETEVENTS.
         let flags = self.wait_flags | EnterFlags::GETEVENTS;
@@ -107,7 +128,12 @@ impl Queues {
                 }
             }
         };
-        result.or_else(|error| match error.raw_os_error() {
+        result.or_else(|error| self.ride_out(error, wait))
+    }
+
+    /// Gives zero for an error that will pass.
+    fn ride_out(&mut self, error: io::Error, wait: Wait) -> io::Result<usize> {
+        match error.raw_os_error() {
             Some(libc::ETIME | libc::EINTR) => Ok(0),
             Some(libc::EAGAIN | libc::EBUSY | libc::ENOMEM) => {
                 // The kernel is short of memory. With nothing to reap, an immediate retry would only spin.
@@ -117,6 +143,6 @@ impl Queues {
                 Ok(0)
             }
             _ => Err(error),
-        })
+        }
     }
 }

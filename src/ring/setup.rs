@@ -18,11 +18,20 @@ pub(crate) struct RingConfig {
     pub(crate) entries: u32,
     pub(crate) buffer_count: usize,
     pub(crate) buffer_size: usize,
+    /// With the seed that they are drawn from.
+    #[cfg(feature = "testing")]
+    pub(crate) faults: Option<(super::Faults, u64)>,
 }
 
 impl Default for RingConfig {
     fn default() -> RingConfig {
-        RingConfig { entries: 256, buffer_count: 512, buffer_size: 32 * 1024 }
+        RingConfig {
+            entries: 256,
+            buffer_count: 512,
+            buffer_size: 32 * 1024,
+            #[cfg(feature = "testing")]
+            faults: None,
+        }
     }
 }
 

@@ -37,6 +37,9 @@ pub(super) struct Slot {
     pub(super) cancelled: bool,
     /// The operation got EAGAIN. The entry in flight is a poll, after which the operation is tried again.
     pub(super) polling: bool,
+    /// The entry in flight does nothing, and stands for this error.
+    #[cfg(feature = "testing")]
+    pub(super) injected: Option<i32>,
 }
 
 #[derive(Default)]
@@ -63,7 +66,14 @@ impl Table {
         let id = OpId::from_user_data((u64::from(generation) << 32) + u64::from(index));
         (
             id.expect("generations start at 1"),
-            vacant.insert(Slot { work, generation, cancelled: false, polling: false }),
+            vacant.insert(Slot {
+                work,
+                generation,
+                cancelled: false,
+                polling: false,
+                #[cfg(feature = "testing")]
+                injected: None,
+            }),
         )
     }
 

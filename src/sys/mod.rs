@@ -1,13 +1,16 @@
 //! Thin, safe wrappers over system calls. Nothing here knows about the loop.
 
+pub(crate) mod fd;
+pub(crate) mod message;
 pub(crate) mod random;
 pub(crate) mod sched;
 pub(crate) mod signal;
 pub(crate) mod socket;
+pub(crate) mod transfer;
 pub(crate) mod unix;
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{FromRawFd, OwnedFd};
 
 /// Turns the C convention of -1 and `errno` into a `Result`.
 pub(crate) fn check(status: libc::c_int) -> io::Result<libc::c_int> {
@@ -23,11 +26,6 @@ pub(crate) fn check_len(count: isize) -> io::Result<usize> {
 pub(crate) fn eventfd() -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and the descriptor it returns is new.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?)) }
-}
-
-pub(crate) fn is_nonblocking(fd: BorrowedFd<'_>) -> io::Result<bool> {
-    // SAFETY: the call takes no pointers.
-    Ok(check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) })? & libc::O_NONBLOCK != 0)
 }
 
 /// The position of the first `needle`, found with the C library's vector code.

@@ -1,6 +1,6 @@
 //! Socket calls that cannot block, and socket addresses in the kernel's form.
 
-use super::{check, check_len};
+use super::check;
 use libc::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -92,6 +92,12 @@ pub(crate) fn bind(fd: BorrowedFd<'_>, addr: &RawAddr) -> io::Result<()> {
     check(unsafe { libc::bind(fd.as_raw_fd(), addr.as_ptr(), addr.len) }).map(drop)
 }
 
+/// For datagram and non-blocking Unix sockets, which connect at once or not at all. `WouldBlock` is a full backlog.
+pub(crate) fn connect(fd: BorrowedFd<'_>, addr: &RawAddr) -> io::Result<()> {
+    // SAFETY: the kernel refuses a length beyond that of the storage.
+    check(unsafe { libc::connect(fd.as_raw_fd(), addr.as_ptr(), addr.len) }).map(drop)
+}
+
 /// The kernel lowers `backlog` to `net.core.somaxconn`.
 pub(crate) fn listen(fd: BorrowedFd<'_>, backlog: u32) -> io::Result<()> {
     // SAFETY: the call takes no pointers.
@@ -143,27 +149,4 @@ pub(crate) fn option(fd: BorrowedFd<'_>, level: c_int, name: c_int) -> io::Resul
     // SAFETY: the pointer and the length describe `value`.
     check(unsafe { libc::getsockopt(fd.as_raw_fd(), level, name, (&raw mut value).cast(), &mut len) })?;
     Ok(value)
-}
-
-pub(crate) fn try_send(fd: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
-    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-    // SAFETY: the pointer and the length describe `bytes`.
-    check_len(unsafe { libc::send(fd.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), flags) })
-}
-
-pub(crate) fn try_recv(fd: BorrowedFd<'_>, into: &mut [u8]) -> io::Result<usize> {
-    // SAFETY: the pointer and the length describe `into`.
-    check_len(unsafe { libc::recv(fd.as_raw_fd(), into.as_mut_ptr().cast(), into.len(), libc::MSG_DONTWAIT) })
-}
-
-/// Appends at most `most` bytes to `into`, within its capacity.
-pub(crate) fn try_recv_spare(fd: BorrowedFd<'_>, into: &mut Vec<u8>, most: usize) -> io::Result<usize> {
-    let spare = into.spare_capacity_mut();
-    let len = spare.len().min(most);
-    // SAFETY: the pointer and the length lie within the spare capacity, of which the kernel fills `count` bytes.
-    unsafe {
-        let count = check_len(libc::recv(fd.as_raw_fd(), spare.as_mut_ptr().cast(), len, libc::MSG_DONTWAIT))?;
-        into.set_len(into.len() + count);
-        Ok(count)
-    }
 }

@@ -65,12 +65,6 @@ pub(crate) fn pair(kind: c_int) -> io::Result<(OwnedFd, OwnedFd)> {
     }
 }
 
-/// Connects a non-blocking Unix socket, which happens at once or not at all. `WouldBlock` means a full backlog.
-pub(crate) fn connect(fd: BorrowedFd<'_>, addr: &RawAddr) -> io::Result<()> {
-    // SAFETY: the kernel refuses a length beyond that of the storage.
-    check(unsafe { libc::connect(fd.as_raw_fd(), addr.as_ptr(), addr.len) }).map(drop)
-}
-
 pub(crate) fn peer_credentials(fd: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     let (mut peer, mut len) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
     // SAFETY: the pointer and the length describe `peer`.

@@ -133,3 +133,65 @@ pub fn panic_message<T>(f: impl FnOnce() -> T) -> String {
     let payload = panic::catch_unwind(panic::AssertUnwindSafe(f)).err().expect("it should have panicked");
     payload.downcast_ref::<String>().cloned().unwrap_or_else(|| payload.downcast_ref::<&str>().unwrap().to_string())
 }
+
+/// A list that tasks and callbacks add to, to show what ran and in which order.
+pub struct Log<T>(Rc<RefCell<Vec<T>>>);
+
+impl<T: 'static> Log<T> {
+    pub fn new() -> Log<T> {
+        Log(Rc::default())
+    }
+
+    pub fn push(&self, entry: T) {
+        self.0.borrow_mut().push(entry);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.borrow().len()
+    }
+
+    pub fn take(&self) -> Vec<T> {
+        self.0.take()
+    }
+
+    /// A value that adds `entry` when it is dropped.
+    pub fn on_drop(&self, entry: T) -> impl Sized + use<T> {
+        let (log, mut entry) = (self.clone(), Some(entry));
+        OnDrop(move || log.push(entry.take().unwrap()))
+    }
+}
+
+impl<T> Clone for Log<T> {
+    fn clone(&self) -> Log<T> {
+        Log(self.0.clone())
+    }
+}
+
+/// Never ends, and holds `value` until it is dropped.
+pub async fn hold<T>(value: impl Sized) -> T {
+    let _held = value;
+    std::future::pending().await
+}
+
+/// Starts `future`, which must have to wait, and keeps it.
+pub async fn started<F: Future>(future: F) -> Pin<Box<F>> {
+    let mut future = Box::pin(future);
+    assert!(poll_once(&mut future).await.is_pending(), "it should have had to wait");
+    future
+}
+
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+#[track_caller]
+pub fn kind<T: std::fmt::Debug>(result: std::io::Result<T>) -> std::io::ErrorKind {
+    result.unwrap_err().kind()
+}
+
+/// Fails unless the loop gets back to holding no operation, timer or receive buffer.
+pub async fn assert_all_returned(buffers: usize) {
+    let stats = || Handle::current().stats();
+    until(|| stats().operations_in_flight() == 0).await;
+    assert_eq!((stats().free_buffers(), stats().timers()), (buffers, 0));
+}

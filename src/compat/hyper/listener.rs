@@ -1,7 +1,7 @@
 //! The listeners that can be served.
 
 use crate::io::{Reader, Writer};
-use crate::net::TcpListener;
+use crate::net::{TcpListener, UnixListener};
 use std::io;
 
 /// A listener that [`serve`](super::serve) takes: TCP or Unix. It is sealed.
@@ -25,6 +25,12 @@ impl Accept for TcpListener {
         self.set_nodelay(true)
     }
 
+    async fn accept_halves(&self) -> io::Result<(Reader, Writer)> {
+        Ok(self.accept().await?.0.into_split())
+    }
+}
+
+impl Accept for UnixListener {
     async fn accept_halves(&self) -> io::Result<(Reader, Writer)> {
         Ok(self.accept().await?.0.into_split())
     }

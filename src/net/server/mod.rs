@@ -2,10 +2,11 @@
 
 mod state;
 
-use super::{TcpListener, TcpStream, ToSocketAddrs};
+use super::{TcpListener, TcpStream, ToSocketAddrs, UnixListener, UnixStream, unix};
 use crate::io_loop::Handle;
 use state::{Listener, State};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::rc::Rc;
 use std::{fmt, io};
 
@@ -65,6 +66,43 @@ impl Listener for TcpListener {
     type Addr = SocketAddr;
 
     fn next(&self) -> impl Future<Output = io::Result<(TcpStream, SocketAddr)>> {
+        self.accept()
+    }
+}
+
+/// As [`start_server`], on a Unix socket that is bound as by [`UnixListener::bind`].
+///
+/// # Cancel safety
+///
+/// It finishes in its first poll.
+pub async fn start_unix_server<Fut>(
+    path: impl AsRef<Path>,
+    handler: impl Fn(UnixStream, unix::SocketAddr) -> Fut + 'static,
+) -> io::Result<Server<unix::SocketAddr>>
+where
+    Fut: Future<Output = io::Result<()>> + 'static,
+{
+    UnixListener::bind(path)?.serve(handler)
+}
+
+impl UnixListener {
+    /// As [`TcpListener::serve`].
+    pub fn serve<Fut>(
+        self,
+        handler: impl Fn(UnixStream, unix::SocketAddr) -> Fut + 'static,
+    ) -> io::Result<Server<unix::SocketAddr>>
+    where
+        Fut: Future<Output = io::Result<()>> + 'static,
+    {
+        Ok(Server::start(self.acceptor.home().check()?.clone(), self.local_addr()?, self, handler))
+    }
+}
+
+impl Listener for UnixListener {
+    type Stream = UnixStream;
+    type Addr = unix::SocketAddr;
+
+    fn next(&self) -> impl Future<Output = io::Result<(UnixStream, unix::SocketAddr)>> {
         self.accept()
     }
 }

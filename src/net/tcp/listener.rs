@@ -1,9 +1,9 @@
 //! A listening TCP socket.
 
-use super::options::tcp_options;
 use super::{TcpSocket, TcpStream};
 use crate::net::acceptor::Acceptor;
 use crate::net::lookup::{ToSocketAddrs, first_working};
+use crate::net::options::tcp_options;
 use crate::sys::impl_as_fd;
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -26,7 +26,7 @@ impl TcpListener {
     ///
     /// Cancel safe. It waits only to look up a name.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<TcpListener> {
-        let listener = first_working(addr, async |addr| {
+        let listener = first_working(addr, |addr| {
             let socket = TcpSocket::for_addr(addr)?;
             socket.set_reuseaddr(true)?;
             socket.bind(addr)?;
@@ -50,6 +50,11 @@ impl TcpListener {
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
         Ok((TcpStream::new(fd, self.acceptor.home()), peer.to_inet()?))
+    }
+
+    #[cfg(feature = "futures-io")]
+    pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<TcpStream>> {
+        self.acceptor.poll_next(cx).map_ok(|(fd, _)| TcpStream::new(fd, self.acceptor.home()))
     }
 
     /// Adopts a listener, blocking or not. It belongs to the loop on which it first accepts.

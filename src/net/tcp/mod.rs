@@ -1,7 +1,7 @@
 //! TCP over IPv4 and IPv6.
 
+mod eyeballs;
 mod listener;
-mod options;
 mod socket;
 mod stream;
 

@@ -1,11 +1,12 @@
 //! A TCP connection.
 
-use super::TcpSocket;
-use super::options::tcp_options;
-use crate::io::{Reader, Writer, read_stream, write_stream};
-use crate::io_loop::Home;
-use crate::net::lookup::{ToSocketAddrs, first_working};
+use super::eyeballs;
+use crate::io::{Descriptor, Reader, Writer, read_stream, write_stream};
+use crate::io_loop::{Home, Remote};
+use crate::net::lookup::{ToSocketAddrs, resolve};
+use crate::net::options::tcp_options;
 use crate::sys::{impl_as_fd, socket};
+use crate::task::RemoteTask;
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::{fmt, io};
@@ -30,17 +31,20 @@ pub struct TcpStream {
 
 impl TcpStream {
     pub(super) fn new(fd: OwnedFd, home: Home) -> TcpStream {
-        let (reader, writer) = crate::io::open(fd, home);
+        let (reader, writer) = crate::io::open(Descriptor::Socket(fd), home);
         TcpStream { reader, writer }
     }
 
     /// Connects to `addr`.
     ///
+    /// Of several addresses, the first to answer wins (RFC 8305): IPv6 and IPv4 take turns, and each attempt starts
+    /// 250 ms after the one before, or when that fails. If all fail, the error is the last one.
+    ///
     /// # Cancel safety
     ///
     /// Dropping the call closes its socket, whether or not it has connected by then.
     pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
-        first_working(addr, async |addr| TcpSocket::for_addr(addr)?.connect(addr).await).await
+        eyeballs::connect(resolve(&addr).await?).await
     }
 
     /// The peer's address.
@@ -78,6 +82,11 @@ impl TcpStream {
         socket::reset_on_close(self.as_fd())
     }
 
+    /// Resets the connection, and discards what is queued, without a report.
+    pub fn abort(self) {
+        self.writer.abort();
+    }
+
     /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
     pub fn from_std(stream: net::TcpStream) -> io::Result<TcpStream> {
         Ok(TcpStream::new(stream.into(), Home::default()))
@@ -95,6 +104,29 @@ impl TcpStream {
         let stream = net::TcpStream::from(fd);
         stream.set_nonblocking(false)?;
         Ok((stream, unread))
+    }
+
+    /// Flushes, moves the connection to another loop with its unread bytes, and runs `handler` there as a task.
+    ///
+    /// Limits set on the stream start afresh. If that loop is closed, the connection closes and the task is cancelled.
+    ///
+    /// # Cancel safety
+    ///
+    /// It waits only for the flush. Dropping the call drops the stream.
+    pub async fn hand_over<F>(
+        self,
+        to: &Remote,
+        handler: impl FnOnce(TcpStream) -> F + Send + 'static,
+    ) -> io::Result<RemoteTask<F::Output>>
+    where
+        F: Future<Output: Send + 'static> + 'static,
+    {
+        let (fd, unread) = crate::io::into_fd(self.reader, self.writer).await?;
+        Ok(to.spawn(move || {
+            let mut stream = TcpStream::new(fd, Home::default());
+            stream.unread(unread);
+            handler(stream)
+        }))
     }
 }
 

@@ -64,6 +64,11 @@ impl UnixListener {
         Ok((UnixStream::new(fd, self.acceptor.home()), peer.to_unix()?))
     }
 
+    #[cfg(feature = "futures-io")]
+    pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<UnixStream>> {
+        self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(fd, self.acceptor.home()))
+    }
+
     /// Adopts a listener, blocking or not.
     pub fn from_std(listener: net::UnixListener) -> io::Result<UnixListener> {
         Ok(UnixListener { acceptor: Acceptor::new(listener.into()) })

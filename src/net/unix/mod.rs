@@ -1,6 +1,7 @@
 //! Unix domain sockets.
 
 mod credentials;
+pub(super) mod datagram;
 pub(super) mod listener;
 pub(super) mod stream;
 
@@ -15,14 +16,9 @@ macro_rules! unix_socket {
             pub fn local_addr(&self) -> std::io::Result<std::os::unix::net::SocketAddr> {
                 $crate::sys::socket::local_addr(std::os::fd::AsFd::as_fd(self))?.to_unix()
             }
-
-            /// Returns and clears the socket's pending error (`SO_ERROR`).
-            pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
-                let fd = std::os::fd::AsFd::as_fd(self);
-                let errno = $crate::sys::socket::option(fd, libc::SOL_SOCKET, libc::SO_ERROR)?;
-                Ok((errno != 0).then(|| std::io::Error::from_raw_os_error(errno)))
-            }
         }
+
+        $crate::net::options::socket_options!($type);
 
         impl TryFrom<std::os::unix::net::$type> for $type {
             type Error = std::io::Error;

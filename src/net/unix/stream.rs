@@ -1,11 +1,11 @@
 //! A Unix stream connection.
 
 use super::{UCred, unix_socket};
-use crate::io::{Reader, Writer, read_stream, retry_while, write_stream};
+use crate::io::{Descriptor, Reader, Writer, read_stream, retry_while, write_stream};
 use crate::io_loop::Home;
 use crate::sys::{impl_as_fd, socket, unix};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
@@ -31,7 +31,7 @@ pub struct UnixStream {
 
 impl UnixStream {
     pub(in crate::net) fn new(fd: OwnedFd, home: Home) -> UnixStream {
-        let (reader, writer) = crate::io::open(fd, home);
+        let (reader, writer) = crate::io::open(Descriptor::Unix(fd), home);
         UnixStream { reader, writer }
     }
 
@@ -56,7 +56,7 @@ impl UnixStream {
         std::future::poll_fn(|cx| home.poll_check(cx).map_ok(drop)).await?;
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         // No event tells of room in a backlog, so the ring's own connect would tie up a kernel thread or fail.
-        retry_while(libc::EAGAIN, async || unix::connect(fd.as_fd(), &addr.into())).await?;
+        retry_while(libc::EAGAIN, async || socket::connect(fd.as_fd(), &addr.into())).await?;
         Ok(UnixStream::new(fd, home))
     }
 
@@ -74,6 +74,36 @@ impl UnixStream {
     /// The peer's user, group and process.
     pub fn peer_cred(&self) -> io::Result<UCred> {
         UCred::of_peer(self.as_fd())
+    }
+
+    /// As [`write_all`](Self::write_all), with up to 253 descriptors, of which the peer gets duplicates.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `bytes` is empty, since descriptors travel with bytes.
+    ///
+    /// # Cancel safety
+    ///
+    /// A dropped call has sent either nothing, or the descriptors, after which all of the bytes follow.
+    pub async fn send_with_fds(&mut self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.writer.write_with_fds(bytes, fds).await
+    }
+
+    /// As [`read`](Self::read), with the descriptors that have arrived so far, which are close-on-exec.
+    ///
+    /// Descriptors come no later than the bytes that they were sent with. Other reads leave them for this call, which
+    /// then returns at once, even if it has no byte to give. The end is no bytes and no descriptors.
+    ///
+    /// # Errors
+    ///
+    /// `QuotaExceeded`, once and consuming nothing, if descriptors were closed because 64 were already waiting or the
+    /// process had no room for them.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn recv_with_fds(&mut self, buf: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+        self.reader.read_with_fds(buf).await
     }
 
     /// Borrows the two halves, to read and write at the same time.

@@ -1,6 +1,6 @@
 //! Accepting and making connections.
 
-use crate::ring::Operation;
+use crate::ring::{OpKind, Operation};
 use crate::sys::socket::{self, RawAddr};
 use io_uring::{cqueue, opcode, squeue, types::Fd};
 use std::io;
@@ -28,7 +28,11 @@ impl Accept {
 // SAFETY: the entry names only `listener` and the fields of `peer`, whose length is that of its storage.
 unsafe impl Operation for Accept {
     type Output = io::Result<Accepted>;
-    const WAITS_ON_PEER: bool = true;
+    const KIND: OpKind = OpKind::Accept;
+
+    fn waits_on_peer(&self) -> bool {
+        true
+    }
 
     fn entry(&mut self) -> squeue::Entry {
         let listener = Fd(self.listener.as_raw_fd());
@@ -55,7 +59,11 @@ pub(crate) struct Connect {
 // SAFETY: the entry names only `socket` and the storage of `to`; the kernel refuses a length beyond that.
 unsafe impl Operation for Connect {
     type Output = io::Result<OwnedFd>;
-    const WAITS_ON_PEER: bool = true;
+    const KIND: OpKind = OpKind::Connect;
+
+    fn waits_on_peer(&self) -> bool {
+        true
+    }
 
     fn entry(&mut self) -> squeue::Entry {
         opcode::Connect::new(Fd(self.socket.as_raw_fd()), self.to.as_ptr(), self.to.len).build()

@@ -1,6 +1,6 @@
 //! A wait in real time, which the loop's virtual clock cannot shorten.
 
-use crate::ring::Operation;
+use crate::ring::{OpKind, Operation};
 use io_uring::{opcode, squeue, types::Timespec};
 use std::io;
 use std::time::Duration;
@@ -18,7 +18,11 @@ impl Timeout {
 // SAFETY: the entry points only at the one field.
 unsafe impl Operation for Timeout {
     type Output = bool;
-    const WAITS_ON_PEER: bool = true;
+    const KIND: OpKind = OpKind::Other;
+
+    fn waits_on_peer(&self) -> bool {
+        true
+    }
 
     fn entry(&mut self) -> squeue::Entry {
         opcode::Timeout::new(&raw const self.0).build()

@@ -1,0 +1,123 @@
+//! The calls that take a path, each as its namesake in [`std::fs`].
+
+use super::File;
+use super::run::{c_path, change, look, on_ring};
+use crate::io_loop::Home;
+use crate::ring::ops::PathChange;
+use std::fs::{self, Metadata, Permissions};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The whole of a file.
+///
+/// # Cancel safety
+///
+/// Cancel safe.
+pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path).await?.read_to_end(&mut bytes).await?;
+    Ok(bytes)
+}
+
+/// The whole of a file, as text. Fails with `InvalidData` if it is not UTF-8.
+///
+/// # Cancel safety
+///
+/// Cancel safe.
+pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
+    String::from_utf8(read(path).await?).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error.utf8_error()))
+}
+
+/// Creates or replaces a file with `contents`. Once this returns, the file is closed.
+///
+/// # Cancel safety
+///
+/// A dropped call may leave the file empty or partly written. To avoid that, write another file and [`rename`] it.
+pub async fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let file = File::create(path).await?;
+    let written = file.write_all(contents.as_ref()).await;
+    written.and(file.close().await)
+}
+
+/// Each of these is one operation of the ring.
+macro_rules! ring_changes {
+    ($($(#[$doc:meta])+ $name:ident($($path:ident),+) => $change:ident $(+ $mode:literal)?;)+) => {$(
+        $(#[$doc])+
+        ///
+        /// # Cancel safety
+        ///
+        /// A dropped call may or may not take effect. Its failure goes to the error handler.
+        pub async fn $name($($path: impl AsRef<Path>),+) -> io::Result<()> {
+            let what = concat!("`fs::", stringify!($name), "`");
+            on_ring(&Home::default(), what, PathChange::$change($(c_path($path)?),+ $(, $mode)?)).await
+        }
+    )+};
+}
+
+ring_changes! {
+    /// Renames a file or directory, and replaces any file at `to`.
+    rename(from, to) => Rename;
+    /// Makes `link` another name for the file at `original`.
+    hard_link(original, link) => HardLink;
+    /// Makes `link` a symbolic link to `original`.
+    symlink(original, link) => Symlink;
+    /// Creates a directory, whose parent must exist.
+    create_dir(path) => CreateDir + 0o777;
+    /// Removes a file or a symbolic link.
+    remove_file(path) => RemoveFile;
+    /// Removes an empty directory.
+    remove_dir(path) => RemoveDir;
+}
+
+/// Each of these runs std's function on a blocking thread.
+macro_rules! blocking_changes {
+    ($($(#[$doc:meta])+ $name:ident($($path:ident),+ $(; $value:ident: $type:ty)?) -> $output:ty;)+) => {$(
+        $(#[$doc])+
+        ///
+        /// # Cancel safety
+        ///
+        /// A dropped call runs to its end. Its failure goes to the error handler.
+        pub async fn $name($($path: impl AsRef<Path>),+ $(, $value: $type)?) -> io::Result<$output> {
+            $(let $path = $path.as_ref().to_owned();)+
+            change(&Home::default(), concat!("`fs::", stringify!($name), "`"), move || fs::$name($($path),+ $(, $value)?)).await
+        }
+    )+};
+}
+
+blocking_changes! {
+    /// Copies a file's contents and permissions, inside the kernel where it can, and returns the number of bytes.
+    copy(from, to) -> u64;
+    /// Creates a directory and any of its parents that are missing.
+    create_dir_all(path) -> ();
+    /// Removes a directory and all that it holds, without following symbolic links.
+    remove_dir_all(path) -> ();
+    /// Changes the permissions of a file or directory.
+    set_permissions(path; permissions: Permissions) -> ();
+}
+
+macro_rules! blocking_looks {
+    ($($(#[$doc:meta])+ $name:ident = $std:ident -> $output:ty;)+) => {$(
+        $(#[$doc])+
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe.
+        pub async fn $name(path: impl AsRef<Path>) -> io::Result<$output> {
+            let path = path.as_ref().to_owned();
+            look(&Home::default(), move || fs::$std(path)).await
+        }
+    )+};
+}
+
+blocking_looks! {
+    /// The size, type, permissions and times of what `path` leads to.
+    metadata = metadata -> Metadata;
+    /// As [`metadata`], but of a symbolic link itself.
+    symlink_metadata = symlink_metadata -> Metadata;
+    /// Where a symbolic link points.
+    read_link = read_link -> PathBuf;
+    /// The absolute path, with no symbolic links, of what `path` leads to.
+    canonicalize = canonicalize -> PathBuf;
+    /// Whether `path` leads to anything.
+    try_exists = exists -> bool;
+}

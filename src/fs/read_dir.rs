@@ -1,0 +1,117 @@
+//! Listing a directory, a batch at a time, on a blocking thread.
+
+use super::run::look;
+use crate::io_loop::{Home, budget};
+use crate::task::Task;
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fs::{self, FileType, Metadata};
+use std::future::poll_fn;
+use std::os::unix::fs::DirEntryExt;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+const BATCH: usize = 256;
+
+/// Some entries, and the rest of the directory unless it has ended.
+type Batch = (VecDeque<io::Result<fs::DirEntry>>, Option<fs::ReadDir>);
+
+fn next_batch(mut dir: fs::ReadDir) -> Batch {
+    let entries: VecDeque<_> = dir.by_ref().take(BATCH).collect();
+    let rest = Some(dir).filter(|_| entries.len() == BATCH);
+    (entries, rest)
+}
+
+/// The entries of a directory, in no particular order, without `.` and `..`.
+///
+/// # Cancel safety
+///
+/// Cancel safe.
+pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
+    let (path, home) = (path.as_ref().to_owned(), Home::default());
+    let (entries, rest) = look(&home, move || fs::read_dir(path).map(next_batch)).await?;
+    Ok(ReadDir { entries, rest, fetching: None, home })
+}
+
+/// The entries that [`read_dir`] has yet to give.
+pub struct ReadDir {
+    entries: VecDeque<io::Result<fs::DirEntry>>,
+    rest: Option<fs::ReadDir>,
+    fetching: Option<Task<Batch>>,
+    home: Home,
+}
+
+impl ReadDir {
+    /// The next entry, or `None` after the last.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. No entry is skipped.
+    pub async fn next_entry(&mut self) -> io::Result<Option<DirEntry>> {
+        poll_fn(|cx| self.poll_next_entry(cx)).await
+    }
+
+    pub(crate) fn poll_next_entry(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<DirEntry>>> {
+        let handle = ready!(self.home.poll_check(cx))?;
+        if let Some(dir) = self.rest.take_if(|_| self.entries.is_empty()) {
+            self.fetching = Some(handle.spawn_blocking(move || next_batch(dir)));
+        }
+        if let Some(fetching) = &mut self.fetching {
+            let batch = ready!(Pin::new(fetching).poll(cx));
+            self.fetching = None;
+            (self.entries, self.rest) = batch?;
+        }
+        ready!(budget::poll_spend(cx));
+        Poll::Ready(self.entries.pop_front().transpose().map(|entry| entry.map(|entry| DirEntry(Arc::new(entry)))))
+    }
+}
+
+impl fmt::Debug for ReadDir {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadDir").finish_non_exhaustive()
+    }
+}
+
+/// One entry of a directory.
+#[derive(Debug)]
+pub struct DirEntry(Arc<fs::DirEntry>);
+
+impl DirEntry {
+    /// The path given to [`read_dir`], joined with the entry's name.
+    pub fn path(&self) -> PathBuf {
+        self.0.path()
+    }
+
+    /// The entry's name.
+    pub fn file_name(&self) -> OsString {
+        self.0.file_name()
+    }
+
+    /// The entry's inode number.
+    pub fn ino(&self) -> u64 {
+        self.0.ino()
+    }
+
+    /// The entry's metadata; of a symbolic link, its own.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn metadata(&self) -> io::Result<Metadata> {
+        let entry = self.0.clone();
+        look(&Home::default(), move || entry.metadata()).await
+    }
+
+    /// The entry's type; of a symbolic link, its own.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn file_type(&self) -> io::Result<FileType> {
+        let entry = self.0.clone();
+        look(&Home::default(), move || entry.file_type()).await
+    }
+}

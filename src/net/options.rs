@@ -1,0 +1,170 @@
+//! Socket options, each written once for all the types that have it. Connections inherit them from their listener.
+
+use crate::sys::socket::{option, set_option};
+use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, c_int};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+/// The longest idle time that the kernel accepts.
+const MAX_KEEPALIVE_SECS: u64 = 32_767;
+
+pub(super) fn set_keepalive(fd: BorrowedFd<'_>, idle: Option<Duration>) -> io::Result<()> {
+    if let Some(idle) = idle {
+        set_option(fd, IPPROTO_TCP, libc::TCP_KEEPIDLE, idle.as_secs().clamp(1, MAX_KEEPALIVE_SECS) as c_int)?;
+    }
+    set_option(fd, SOL_SOCKET, libc::SO_KEEPALIVE, c_int::from(idle.is_some()))
+}
+
+pub(super) fn keepalive(fd: BorrowedFd<'_>) -> io::Result<Option<Duration>> {
+    let idle = Duration::from_secs(option(fd, IPPROTO_TCP, libc::TCP_KEEPIDLE)? as u64);
+    Ok((option(fd, SOL_SOCKET, libc::SO_KEEPALIVE)? != 0).then_some(idle))
+}
+
+pub(super) fn is_v6(fd: BorrowedFd<'_>) -> io::Result<bool> {
+    Ok(option(fd, SOL_SOCKET, libc::SO_DOMAIN)? == libc::AF_INET6)
+}
+
+/// The level and name of the option that limits hops, which differ by family.
+pub(super) fn ttl_option(fd: BorrowedFd<'_>) -> io::Result<(c_int, c_int)> {
+    Ok(if is_v6(fd)? { (IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS) } else { (IPPROTO_IP, libc::IP_TTL) })
+}
+
+/// A setter and a getter for each option whose value is a `bool` or a `u32`.
+macro_rules! plain_options {
+    ($($(#[$doc:meta])+ $set:ident, $get:ident: $value:ident = $level:ident, $name:ident;)+) => {$(
+        $(#[$doc])+
+        pub fn $set(&self, value: $value) -> std::io::Result<()> {
+            $crate::sys::socket::set_option(std::os::fd::AsFd::as_fd(self), libc::$level, libc::$name, u32::from(value))
+        }
+
+        #[doc = concat!("The value of `", stringify!($name), "`; see [`", stringify!($set), "`](Self::", stringify!($set), ").")]
+        pub fn $get(&self) -> std::io::Result<$value> {
+            let raw = $crate::sys::socket::option(std::os::fd::AsFd::as_fd(self), libc::$level, libc::$name)?;
+            Ok($crate::net::options::plain_options!(@from $value, raw))
+        }
+    )+};
+    (@from bool, $raw:ident) => { $raw != 0 };
+    (@from u32, $raw:ident) => { $raw.cast_unsigned() };
+}
+
+/// The options of every socket.
+macro_rules! socket_options {
+    ($type:ty) => {
+        impl $type {
+            $crate::net::options::plain_options! {
+                /// Sets the size of the kernel's send buffer. It doubles the value and keeps it within its limits.
+                set_send_buffer_size, send_buffer_size: u32 = SOL_SOCKET, SO_SNDBUF;
+                /// Sets the size of the kernel's receive buffer. It doubles the value and keeps it within its limits.
+                set_recv_buffer_size, recv_buffer_size: u32 = SOL_SOCKET, SO_RCVBUF;
+            }
+
+            /// Takes the socket's pending error (`SO_ERROR`), if it has one.
+            pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
+                let errno =
+                    $crate::sys::socket::option(std::os::fd::AsFd::as_fd(self), libc::SOL_SOCKET, libc::SO_ERROR)?;
+                Ok((errno != 0).then(|| std::io::Error::from_raw_os_error(errno)))
+            }
+        }
+    };
+}
+
+/// The options of every IPv4 or IPv6 socket.
+macro_rules! ip_options {
+    ($type:ty) => {
+        $crate::net::options::socket_options!($type);
+
+        impl $type {
+            /// The address that the socket is bound to.
+            pub fn local_addr(&self) -> std::io::Result<std::net::SocketAddr> {
+                $crate::sys::socket::local_addr(std::os::fd::AsFd::as_fd(self))?.to_inet()
+            }
+
+            /// Sets how many hops outgoing packets may make.
+            pub fn set_ttl(&self, hops: u32) -> std::io::Result<()> {
+                let fd = std::os::fd::AsFd::as_fd(self);
+                let (level, name) = $crate::net::options::ttl_option(fd)?;
+                $crate::sys::socket::set_option(fd, level, name, hops)
+            }
+
+            /// How many hops outgoing packets may make.
+            pub fn ttl(&self) -> std::io::Result<u32> {
+                let fd = std::os::fd::AsFd::as_fd(self);
+                let (level, name) = $crate::net::options::ttl_option(fd)?;
+                Ok($crate::sys::socket::option(fd, level, name)?.cast_unsigned())
+            }
+        }
+    };
+}
+
+/// The options of every TCP socket.
+macro_rules! tcp_options {
+    ($type:ty) => {
+        $crate::net::options::ip_options!($type);
+
+        impl $type {
+            $crate::net::options::plain_options! {
+                /// Sends small messages at once instead of gathering them. Connections inherit this, like the other
+                /// options, from their listener.
+                set_nodelay, nodelay: bool = IPPROTO_TCP, TCP_NODELAY;
+            }
+
+            /// Probes a connection that has been idle for `idle` (1 s to 9 h, in whole seconds), or never.
+            pub fn set_keepalive(&self, idle: Option<std::time::Duration>) -> std::io::Result<()> {
+                $crate::net::options::set_keepalive(std::os::fd::AsFd::as_fd(self), idle)
+            }
+
+            /// The idle time after which a connection is probed, if it is.
+            pub fn keepalive(&self) -> std::io::Result<Option<std::time::Duration>> {
+                $crate::net::options::keepalive(std::os::fd::AsFd::as_fd(self))
+            }
+        }
+    };
+}
+
+/// What a socket that has yet to be bound has: its constructors, and the options that only count before `bind`.
+macro_rules! unbound_socket {
+    ($type:ident, $kind:ident) => {
+        impl $type {
+            /// A new IPv4 socket.
+            pub fn new_v4() -> std::io::Result<$type> {
+                $crate::sys::socket::open(libc::AF_INET, libc::$kind).map($type::from)
+            }
+
+            /// A new IPv6 socket.
+            pub fn new_v6() -> std::io::Result<$type> {
+                $crate::sys::socket::open(libc::AF_INET6, libc::$kind).map($type::from)
+            }
+
+            pub(crate) fn for_addr(addr: std::net::SocketAddr) -> std::io::Result<$type> {
+                if addr.is_ipv4() { $type::new_v4() } else { $type::new_v6() }
+            }
+
+            $crate::net::options::plain_options! {
+                /// Lets TCP bind a port that closed connections still occupy, and UDP one that others have bound.
+                set_reuseaddr, reuseaddr: bool = SOL_SOCKET, SO_REUSEADDR;
+                /// Lets several sockets share a port, and the traffic to it.
+                set_reuseport, reuseport: bool = SOL_SOCKET, SO_REUSEPORT;
+                /// Keeps an IPv6 socket from taking IPv4 traffic too.
+                set_only_v6, only_v6: bool = IPPROTO_IPV6, IPV6_V6ONLY;
+            }
+        }
+
+        $crate::sys::impl_as_fd!($type, fd);
+
+        /// Adopts a socket that was made elsewhere.
+        impl From<std::os::fd::OwnedFd> for $type {
+            fn from(fd: std::os::fd::OwnedFd) -> $type {
+                $type { fd, not_send: std::marker::PhantomData }
+            }
+        }
+
+        impl From<$type> for std::os::fd::OwnedFd {
+            fn from(socket: $type) -> std::os::fd::OwnedFd {
+                socket.fd
+            }
+        }
+    };
+}
+
+pub(super) use {ip_options, plain_options, socket_options, tcp_options, unbound_socket};

@@ -1,0 +1,154 @@
+//! UDP over IPv4 and IPv6.
+
+mod packet;
+
+pub use packet::{RecvMeta, SendMeta};
+
+use super::datagram::{Datagrams, datagram_methods};
+use super::lookup::{ToSocketAddrs, first_addr, first_working};
+use super::options::{ip_options, plain_options, unbound_socket};
+use crate::sys::message::send_to;
+use crate::sys::socket::{self, RawAddr, set_option};
+use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::task::{Context, Poll};
+use std::{fmt, io};
+
+/// A UDP socket. Any number of tasks may send and receive on it, and its port is free as soon as it is dropped.
+///
+/// ```
+/// use ringloop::net::UdpSocket;
+///
+/// # ringloop::run(async {
+/// let socket = UdpSocket::bind("127.0.0.1:0").await?;
+/// socket.send_to(b"hello", socket.local_addr()?).await?;
+/// let mut buf = [0; 1500];
+/// let (len, _sender) = socket.recv_from(&mut buf).await?;
+/// assert_eq!(&buf[..len], b"hello");
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct UdpSocket {
+    datagrams: Datagrams,
+}
+
+impl UdpSocket {
+    /// Binds to the first of `addr`'s addresses that works. Port 0 picks a free port. For options that must be set
+    /// first, use [`UnboundUdpSocket`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. It waits only to look up a name.
+    pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<UdpSocket> {
+        first_working(addr, |addr| UnboundUdpSocket::for_addr(addr)?.bind(addr)).await
+    }
+
+    /// Makes the first of `addr`'s addresses that works the one peer for [`send`](Self::send) and all receiving.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. It waits only to look up a name.
+    pub async fn connect(&self, addr: impl ToSocketAddrs) -> io::Result<()> {
+        first_working(addr, |addr| socket::connect(self.as_fd(), &addr.into())).await
+    }
+
+    /// Sends `bytes` as one datagram to the first of `addr`'s addresses, and returns their number. Waiting tasks are
+    /// served in order.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call has sent nothing.
+    pub async fn send_to(&self, bytes: &[u8], addr: impl ToSocketAddrs) -> io::Result<usize> {
+        let to = RawAddr::from(first_addr(addr).await?);
+        self.datagrams.send(|fd| send_to(fd, bytes, Some(&to))).await
+    }
+
+    /// As [`send_to`](Self::send_to), but fails with `WouldBlock` instead of waiting.
+    pub fn try_send_to(&self, bytes: &[u8], addr: SocketAddr) -> io::Result<usize> {
+        send_to(self.as_fd(), bytes, Some(&addr.into()))
+    }
+
+    /// As [`send_to`](Self::send_to), for one hand-written future at a time.
+    pub fn poll_send_to(&self, cx: &mut Context<'_>, bytes: &[u8], addr: SocketAddr) -> Poll<io::Result<usize>> {
+        self.datagrams.poll_send(cx, |fd| send_to(fd, bytes, Some(&addr.into())))
+    }
+
+    plain_options! {
+        /// Allows sending to a broadcast address.
+        set_broadcast, broadcast: bool = SOL_SOCKET, SO_BROADCAST;
+        /// Delivers outgoing IPv4 multicast to this host too.
+        set_multicast_loop_v4, multicast_loop_v4: bool = IPPROTO_IP, IP_MULTICAST_LOOP;
+        /// Delivers outgoing IPv6 multicast to this host too.
+        set_multicast_loop_v6, multicast_loop_v6: bool = IPPROTO_IPV6, IPV6_MULTICAST_LOOP;
+        /// Sets how many hops outgoing IPv4 multicast may make.
+        set_multicast_ttl_v4, multicast_ttl_v4: u32 = IPPROTO_IP, IP_MULTICAST_TTL;
+        /// Sets how many hops outgoing IPv6 multicast may make.
+        set_multicast_hops_v6, multicast_hops_v6: u32 = IPPROTO_IPV6, IPV6_MULTICAST_HOPS;
+        /// Sends IPv6 multicast from the interface with this index; 0 lets the kernel choose.
+        set_multicast_if_v6, multicast_if_v6: u32 = IPPROTO_IPV6, IPV6_MULTICAST_IF;
+    }
+
+    /// Sends IPv4 multicast from the interface with this address.
+    pub fn set_multicast_if_v4(&self, interface: Ipv4Addr) -> io::Result<()> {
+        set_option(self.as_fd(), libc::IPPROTO_IP, libc::IP_MULTICAST_IF, interface.octets())
+    }
+
+    /// Joins `group` on the interface with that address; `UNSPECIFIED` lets the kernel choose.
+    pub fn join_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
+        set_option(self.as_fd(), libc::IPPROTO_IP, libc::IP_ADD_MEMBERSHIP, [group.octets(), interface.octets()])
+    }
+
+    /// Undoes [`join_multicast_v4`](Self::join_multicast_v4).
+    pub fn leave_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
+        set_option(self.as_fd(), libc::IPPROTO_IP, libc::IP_DROP_MEMBERSHIP, [group.octets(), interface.octets()])
+    }
+
+    /// Joins `group` on the interface with that index; 0 lets the kernel choose.
+    pub fn join_multicast_v6(&self, group: &Ipv6Addr, interface: u32) -> io::Result<()> {
+        set_option(self.as_fd(), libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP, membership(group, interface))
+    }
+
+    /// Undoes [`join_multicast_v6`](Self::join_multicast_v6).
+    pub fn leave_multicast_v6(&self, group: &Ipv6Addr, interface: u32) -> io::Result<()> {
+        set_option(self.as_fd(), libc::IPPROTO_IPV6, libc::IPV6_DROP_MEMBERSHIP, membership(group, interface))
+    }
+}
+
+fn membership(group: &Ipv6Addr, interface: u32) -> libc::ipv6_mreq {
+    libc::ipv6_mreq { ipv6mr_multiaddr: libc::in6_addr { s6_addr: group.octets() }, ipv6mr_interface: interface }
+}
+
+datagram_methods!(UdpSocket, net::UdpSocket, SocketAddr, to_inet);
+ip_options!(UdpSocket);
+
+impl TryFrom<net::UdpSocket> for UdpSocket {
+    type Error = io::Error;
+
+    fn try_from(socket: net::UdpSocket) -> io::Result<UdpSocket> {
+        UdpSocket::from_std(socket)
+    }
+}
+
+impl fmt::Debug for UdpSocket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UdpSocket").field("addr", &self.local_addr().ok()).field("fd", &self.as_raw_fd()).finish()
+    }
+}
+
+/// A UDP socket on which to set options before it is bound, as [`TcpSocket`](super::TcpSocket) is for TCP.
+#[derive(Debug)]
+pub struct UnboundUdpSocket {
+    fd: OwnedFd,
+    not_send: std::marker::PhantomData<*const ()>,
+}
+
+impl UnboundUdpSocket {
+    /// Gives the socket its local address.
+    pub fn bind(self, addr: SocketAddr) -> io::Result<UdpSocket> {
+        socket::bind(self.as_fd(), &addr.into())?;
+        Ok(UdpSocket { datagrams: Datagrams::new(self.fd) })
+    }
+}
+
+unbound_socket!(UnboundUdpSocket, SOCK_DGRAM);
+ip_options!(UnboundUdpSocket);

@@ -1,0 +1,205 @@
+//! What QUIC and its like need around a datagram: segmentation offload, the local address, and congestion marks.
+
+use super::UdpSocket;
+use crate::net::options::{is_v6, plain_options};
+use crate::sys::message::{self, Control};
+use crate::sys::socket::{RawAddr, set_option};
+use crate::sys::transfer::Target;
+use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_UDP, c_int};
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+
+const ECN_BITS: u8 = 0b11;
+
+/// How [`UdpSocket::send_msg`] sends. By default it sends one plain datagram to the connected peer.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use = "this only describes a send"]
+pub struct SendMeta {
+    destination: Option<SocketAddr>,
+    source: Option<IpAddr>,
+    segment_size: Option<u16>,
+    ecn: Option<u8>,
+}
+
+impl SendMeta {
+    /// For a datagram to `destination`.
+    pub fn to(destination: SocketAddr) -> SendMeta {
+        SendMeta { destination: Some(destination), ..SendMeta::default() }
+    }
+
+    /// Sends from this one of the host's addresses, such as a request's [`destination`](RecvMeta::destination).
+    pub fn source(self, source: IpAddr) -> SendMeta {
+        SendMeta { source: Some(source), ..self }
+    }
+
+    /// Has the kernel cut the bytes into at most 64 datagrams of this size, of which the last may be shorter.
+    pub fn segment_size(self, bytes: u16) -> SendMeta {
+        SendMeta { segment_size: Some(bytes), ..self }
+    }
+
+    /// Sets the congestion notification field to the low two bits of `bits`.
+    pub fn ecn(self, bits: u8) -> SendMeta {
+        SendMeta { ecn: Some(bits & ECN_BITS), ..self }
+    }
+
+    fn control(&self) -> Control {
+        let mut control = Control::default();
+        if let Some(size) = self.segment_size {
+            control.push(SOL_UDP, libc::UDP_SEGMENT, &size.to_ne_bytes());
+        }
+        // Each family skips the other's messages.
+        if let Some(bits) = self.ecn.map(c_int::from) {
+            control.push(IPPROTO_IP, libc::IP_TOS, &bits.to_ne_bytes());
+            control.push(IPPROTO_IPV6, libc::IPV6_TCLASS, &bits.to_ne_bytes());
+        }
+        match self.source.map(|source| source.to_canonical()) {
+            Some(IpAddr::V4(v4)) => {
+                control.push(IPPROTO_IP, libc::IP_PKTINFO, [[0; 4], v4.octets(), [0; 4]].as_flattened())
+            }
+            Some(IpAddr::V6(v6)) => {
+                control.push(IPPROTO_IPV6, libc::IPV6_PKTINFO, &[&v6.octets()[..], &[0; 4]].concat())
+            }
+            None => {}
+        }
+        control
+    }
+}
+
+/// What [`UdpSocket::recv_msg`] received.
+#[derive(Clone, Copy, Debug)]
+pub struct RecvMeta {
+    len: usize,
+    source: SocketAddr,
+    truncated: bool,
+    details: Details,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Details {
+    destination: Option<IpAddr>,
+    interface: Option<u32>,
+    segment_size: Option<u32>,
+    traffic_class: Option<u8>,
+}
+
+impl Details {
+    fn note(&mut self, level: c_int, kind: c_int, data: &[u8]) {
+        let number = |bytes: Option<&[u8; 4]>| bytes.copied().map(u32::from_ne_bytes);
+        match (level, kind) {
+            (SOL_UDP, libc::UDP_GRO) => self.segment_size = number(data.first_chunk()),
+            (IPPROTO_IP, libc::IP_TOS) => self.traffic_class = data.first().copied(),
+            (IPPROTO_IPV6, libc::IPV6_TCLASS) => {
+                self.traffic_class = number(data.first_chunk()).map(|class| class as u8)
+            }
+            (IPPROTO_IP, libc::IP_PKTINFO) => {
+                (self.interface, self.destination) =
+                    (number(data.first_chunk()), data.last_chunk::<4>().map(|&ip| ip.into()));
+            }
+            (IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
+                (self.destination, self.interface) =
+                    (data.first_chunk::<16>().map(|&ip| ip.into()), number(data.last_chunk()));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl RecvMeta {
+    /// How many bytes were put in the buffer.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there were none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The sender.
+    pub fn source(&self) -> SocketAddr {
+        self.source
+    }
+
+    /// Whether bytes were discarded because the buffer was too small.
+    pub fn is_truncated(&self) -> bool {
+        self.truncated
+    }
+
+    /// With [`set_gro`](UdpSocket::set_gro), if the bytes are several datagrams: the size of each but the last.
+    pub fn segment_size(&self) -> Option<usize> {
+        self.details.segment_size.map(|size| size as usize)
+    }
+
+    /// With [`set_packet_info`](UdpSocket::set_packet_info): the address that the datagram was sent to.
+    pub fn destination(&self) -> Option<IpAddr> {
+        self.details.destination
+    }
+
+    /// With [`set_packet_info`](UdpSocket::set_packet_info): the index of the interface that it came in on.
+    pub fn interface(&self) -> Option<u32> {
+        self.details.interface
+    }
+
+    /// With [`set_packet_info`](UdpSocket::set_packet_info): its two congestion notification bits.
+    pub fn ecn(&self) -> Option<u8> {
+        self.details.traffic_class.map(|class| class & ECN_BITS)
+    }
+}
+
+fn recv(socket: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<RecvMeta> {
+    let mut details = Details::default();
+    let message = message::recv(socket, Target::Slice(buf), |level, kind, data| details.note(level, kind, data))?;
+    Ok(RecvMeta { len: message.len, source: message.source.to_inet()?, truncated: message.truncated, details })
+}
+
+impl UdpSocket {
+    /// As [`recv_from`](Self::recv_from), with all that the kernel tells about the datagram.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn recv_msg(&self, buf: &mut [u8]) -> io::Result<RecvMeta> {
+        self.datagrams.recv(|fd| recv(fd, buf)).await
+    }
+
+    /// As [`send_to`](Self::send_to), in the way that `meta` describes.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call has sent nothing.
+    pub async fn send_msg(&self, bytes: &[u8], meta: SendMeta) -> io::Result<usize> {
+        let (to, control) = (meta.destination.map(RawAddr::from), meta.control());
+        self.datagrams.send(|fd| message::send(fd, &[IoSlice::new(bytes)], to.as_ref(), &control)).await
+    }
+
+    plain_options! {
+        /// Lets the kernel join datagrams of one sender into one receive of up to 64 KiB. Use only
+        /// [`recv_msg`](Self::recv_msg) then, which tells where to cut them.
+        set_gro, gro: bool = SOL_UDP, UDP_GRO;
+    }
+
+    /// Makes [`recv_msg`](Self::recv_msg) tell each datagram's destination, interface and congestion bits.
+    pub fn set_packet_info(&self, enabled: bool) -> io::Result<()> {
+        // An IPv6 socket may carry IPv4 too.
+        let set = |level, name| set_option(self.as_fd(), level, name, c_int::from(enabled));
+        set(IPPROTO_IP, libc::IP_RECVTOS)?;
+        if is_v6(self.as_fd())? {
+            set(IPPROTO_IPV6, libc::IPV6_RECVPKTINFO).and(set(IPPROTO_IPV6, libc::IPV6_RECVTCLASS))
+        } else {
+            set(IPPROTO_IP, libc::IP_PKTINFO)
+        }
+    }
+
+    /// Makes a datagram that is too large for the interface an error, and forbids fragmenting any on the way, for
+    /// protocols that find the path's limit themselves.
+    pub fn set_dont_fragment(&self, enabled: bool) -> io::Result<()> {
+        // The two families number the modes alike.
+        let mode = if enabled { libc::IP_PMTUDISC_PROBE } else { libc::IP_PMTUDISC_WANT };
+        if is_v6(self.as_fd())? {
+            set_option(self.as_fd(), IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, mode)?;
+            set_option(self.as_fd(), IPPROTO_IPV6, libc::IPV6_DONTFRAG, c_int::from(enabled))?;
+        }
+        set_option(self.as_fd(), IPPROTO_IP, libc::IP_MTU_DISCOVER, mode)
+    }
+}

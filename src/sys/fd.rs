@@ -1,0 +1,85 @@
+//! Descriptors of any kind: their flags and types, pipes, and the standard streams.
+
+use super::{check, eventfd};
+use libc::c_int;
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{io, mem};
+
+/// The access mode and the flags such as `O_NONBLOCK`.
+pub(crate) fn flags(fd: BorrowedFd<'_>) -> io::Result<c_int> {
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) })
+}
+
+pub(crate) fn is_nonblocking(fd: BorrowedFd<'_>) -> bool {
+    flags(fd).is_ok_and(|flags| flags & libc::O_NONBLOCK != 0)
+}
+
+pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>, enabled: bool) -> io::Result<()> {
+    let flags = flags(fd)? & !libc::O_NONBLOCK | if enabled { libc::O_NONBLOCK } else { 0 };
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_SETFL, flags) }).map(drop)
+}
+
+/// One of the `S_IF*` constants.
+pub(crate) fn file_type(fd: BorrowedFd<'_>) -> io::Result<libc::mode_t> {
+    // SAFETY: all zeroes is a valid `stat`, and the pointer is to it.
+    unsafe {
+        let mut stat: libc::stat = mem::zeroed();
+        check(libc::fstat(fd.as_raw_fd(), &mut stat))?;
+        Ok(stat.st_mode & libc::S_IFMT)
+    }
+}
+
+/// Standard input, output or error.
+pub(crate) fn standard(number: u8) -> BorrowedFd<'static> {
+    assert!(number <= 2);
+    // SAFETY: as std assumes, these three stay open for the life of the process.
+    unsafe { BorrowedFd::borrow_raw(number.into()) }
+}
+
+/// The reading and the writing end of a non-blocking pipe.
+pub(crate) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let mut fds = [0; 2];
+    // SAFETY: the array has room for the two descriptors, which are new.
+    unsafe {
+        check(libc::pipe2(fds.as_mut_ptr(), libc::O_CLOEXEC | libc::O_NONBLOCK))?;
+        Ok((OwnedFd::from_raw_fd(fds[0]), OwnedFd::from_raw_fd(fds[1])))
+    }
+}
+
+pub(crate) fn set_pipe_size(pipe: BorrowedFd<'_>, bytes: c_int) -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, bytes) }).map(drop)
+}
+
+pub(crate) fn make_fifo(path: &CStr, mode: u32) -> io::Result<()> {
+    // SAFETY: the pointer is to a string with a NUL at its end.
+    check(unsafe { libc::mkfifo(path.as_ptr(), mode) }).map(drop)
+}
+
+/// Closes what `fd` refers to, but keeps its number taken, by an inert stand-in.
+pub(crate) fn close_in_place(fd: &OwnedFd) -> io::Result<()> {
+    let stand_in = eventfd()?;
+    // SAFETY: the call takes no pointers, and `fd` stays an open descriptor that its owner alone holds.
+    check(unsafe { libc::dup3(stand_in.as_raw_fd(), fd.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)
+}
+
+/// A descriptor that becomes readable when the child `pid`, which has not been reaped, exits.
+pub(crate) fn pidfd(pid: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers, and the descriptor it returns is new, and close-on-exec.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_pidfd_open, pid, 0) as c_int)?)) }
+}
+
+/// Whether the page cache is known to hold all of that part of the file. Never so before Linux 6.5.
+pub(crate) fn is_cached(file: BorrowedFd<'_>, offset: u64, len: usize) -> bool {
+    const SYS_CACHESTAT: libc::c_long = 451;
+    let (range, mut counts) = ([offset, len as u64], [0u64; 5]);
+    // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`; `sysconf` takes no pointers.
+    let (status, page) = unsafe {
+        let status = libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut counts, 0);
+        (status, libc::sysconf(libc::_SC_PAGESIZE) as u64)
+    };
+    status == 0 && counts[0] >= (offset % page + len as u64).div_ceil(page)
+}

@@ -1,0 +1,139 @@
+//! Sending and receiving with an address or control messages, without blocking.
+
+use super::check_len;
+use super::socket::RawAddr;
+use super::transfer::Target;
+use libc::c_int;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{iter, mem, ptr};
+
+/// The most descriptors that the kernel passes in one message.
+pub(crate) const MAX_FDS: usize = 253;
+/// A `cmsghdr`: a 64-bit length, a level and a type. Each one starts at a multiple of eight.
+const HEADER: usize = 16;
+/// Room for that many descriptors, and for whatever else the socket's options ask for.
+const CONTROL_ROOM: usize = MAX_FDS * size_of::<c_int>() + 512;
+/// Carries a descriptor too, on a socket with `SO_PASSPIDFD`.
+const SCM_PIDFD: c_int = 4;
+
+/// Control messages to send, in the kernel's form.
+#[derive(Default)]
+pub(crate) struct Control(Vec<u8>);
+
+impl Control {
+    pub(crate) fn push(&mut self, level: c_int, kind: c_int, data: &[u8]) {
+        self.0.extend(
+            [&(HEADER + data.len()).to_ne_bytes()[..], &level.to_ne_bytes(), &kind.to_ne_bytes(), data].concat(),
+        );
+        self.0.resize(self.0.len().next_multiple_of(8), 0);
+    }
+
+    /// The descriptors must stay open until the message is sent.
+    pub(crate) fn passing(fds: &[BorrowedFd<'_>]) -> io::Result<Control> {
+        if fds.len() > MAX_FDS {
+            let why = format!("a message carries at most {MAX_FDS} descriptors, not {}", fds.len());
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
+        let mut control = Control::default();
+        let numbers: Vec<_> = fds.iter().flat_map(|fd| fd.as_raw_fd().to_ne_bytes()).collect();
+        control.push(libc::SOL_SOCKET, libc::SCM_RIGHTS, &numbers);
+        Ok(control)
+    }
+}
+
+/// The level, type and data of each control message.
+fn parse(mut bytes: &[u8]) -> impl Iterator<Item = (c_int, c_int, &[u8])> {
+    iter::from_fn(move || {
+        let (len, rest) = bytes.split_first_chunk()?;
+        let (level, rest) = rest.split_first_chunk()?;
+        let len = usize::from_ne_bytes(*len);
+        let message =
+            (c_int::from_ne_bytes(*level), c_int::from_ne_bytes(*rest.first_chunk()?), bytes.get(HEADER..len)?);
+        bytes = bytes.get(len.next_multiple_of(8)..).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// What came with the bytes of one receive.
+pub(crate) struct Message {
+    pub(crate) len: usize,
+    pub(crate) source: RawAddr,
+    pub(crate) truncated: bool,
+    pub(crate) fds: Vec<OwnedFd>,
+    /// The kernel closed some descriptors, most likely because this process has no room for them.
+    pub(crate) fds_lost: bool,
+}
+
+/// Shows `control` the level, type and data of each control message other than descriptors.
+pub(crate) fn recv(
+    socket: BorrowedFd<'_>,
+    into: Target<'_>,
+    mut control: impl FnMut(c_int, c_int, &[u8]),
+) -> io::Result<Message> {
+    let (mut source, mut room) = (RawAddr::blank(), [0u8; CONTROL_ROOM]);
+    // SAFETY: all zeroes is a valid, empty header.
+    let mut header: libc::msghdr = unsafe { mem::zeroed() };
+    (header.msg_name, header.msg_namelen) = (source.as_mut_ptr().cast(), source.len);
+    (header.msg_control, header.msg_controllen) = (room.as_mut_ptr().cast(), CONTROL_ROOM as _);
+    // SAFETY: the header describes `source`, `room` and the target's room, of which the kernel fills what it returns.
+    let len = unsafe {
+        into.fill(|mut data| {
+            (header.msg_iov, header.msg_iovlen) = (&raw mut data, 1);
+            libc::recvmsg(socket.as_raw_fd(), &mut header, libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC)
+        })
+    }?;
+    source.len = header.msg_namelen;
+    let mut fds = Vec::new();
+    for (level, kind, data) in parse(&room[..header.msg_controllen as _]) {
+        let numbers = data.as_chunks().0.iter().map(|&bytes| c_int::from_ne_bytes(bytes)).filter(|&fd| fd >= 0);
+        // SAFETY: used only for the two kinds of message in which the kernel names descriptors that it has just made.
+        let owned = numbers.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+        match (level, kind) {
+            (libc::SOL_SOCKET, libc::SCM_RIGHTS) => fds.extend(owned),
+            (libc::SOL_SOCKET, SCM_PIDFD) => owned.for_each(drop),
+            _ => control(level, kind, data),
+        }
+    }
+    let has = |flag| header.msg_flags & flag != 0;
+    Ok(Message { len, source, truncated: has(libc::MSG_TRUNC), fds, fds_lost: has(libc::MSG_CTRUNC) })
+}
+
+#[inline]
+pub(crate) fn recv_from(socket: BorrowedFd<'_>, into: &mut [u8], flags: c_int) -> io::Result<(usize, RawAddr)> {
+    let (mut source, fd, flags) = (RawAddr::blank(), socket.as_raw_fd(), flags | libc::MSG_DONTWAIT);
+    // SAFETY: the pointers and lengths describe `into` and the storage of `source`.
+    let len = check_len(unsafe {
+        libc::recvfrom(fd, into.as_mut_ptr().cast(), into.len(), flags, source.as_mut_ptr(), &mut source.len)
+    })?;
+    Ok((len, source))
+}
+
+fn name_of(to: Option<&RawAddr>) -> (*const libc::sockaddr, libc::socklen_t) {
+    to.map_or((ptr::null(), 0), |to| (to.as_ptr(), to.len))
+}
+
+#[inline]
+pub(crate) fn send_to(socket: BorrowedFd<'_>, bytes: &[u8], to: Option<&RawAddr>) -> io::Result<usize> {
+    let ((name, name_len), flags) = (name_of(to), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+    // SAFETY: the pointers and lengths describe `bytes` and `to`.
+    check_len(unsafe { libc::sendto(socket.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), flags, name, name_len) })
+}
+
+/// Sends at most the first 1,024 slices.
+pub(crate) fn send(
+    socket: BorrowedFd<'_>,
+    slices: &[IoSlice<'_>],
+    to: Option<&RawAddr>,
+    control: &Control,
+) -> io::Result<usize> {
+    // SAFETY: all zeroes is a valid, empty header.
+    let mut header: libc::msghdr = unsafe { mem::zeroed() };
+    let (name, name_len) = name_of(to);
+    (header.msg_name, header.msg_namelen) = (name.cast_mut().cast(), name_len);
+    (header.msg_iov, header.msg_iovlen) =
+        (slices.as_ptr().cast_mut().cast(), slices.len().min(libc::UIO_MAXIOV as usize) as _);
+    (header.msg_control, header.msg_controllen) = (control.0.as_ptr().cast_mut().cast(), control.0.len() as _);
+    // SAFETY: the header describes the arguments, which the kernel only reads. An `IoSlice` is laid out as an `iovec`.
+    check_len(unsafe { libc::sendmsg(socket.as_raw_fd(), &header, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) })
+}
