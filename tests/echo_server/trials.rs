@@ -159,7 +159,7 @@ fn endless_short_connections_keep_descriptors_flat() {
 fn more_clients_than_descriptors_are_all_served_in_the_end() {
     let server = start_with_limit(libc::RLIMIT_NOFILE, 24);
     let clients: Vec<_> = (0..60).map(|_| server.connect()).collect();
-    wait_until(|| descriptors(&server) == 24);
+    wait_until(|| (0..24).all(|fd| fs::read_link(format!("/proc/{}/fd/{fd}", server.child.id())).is_ok()));
     // A server that spins is never seen asleep.
     wait_until(|| state(&server) == 'S');
     clients.into_iter().for_each(|client| round_trip(&client, b"my turn"));

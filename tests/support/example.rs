@@ -3,6 +3,7 @@
 use super::{DEADLINE, with_deadline};
 use std::io::{BufRead, BufReader, Read};
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::{self, JoinHandle};
 
@@ -12,6 +13,9 @@ pub fn example(name: &str) -> Command {
     assert!(path.exists(), "{} is missing; build it with `cargo build --all-features --examples`", path.display());
     let mut command = Command::new(path);
     command.stdin(Stdio::null());
+    // So that a test which hits its deadline leaves no server behind.
+    // SAFETY: the closure only makes a system call, with no pointers.
+    unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
     command
 }
 

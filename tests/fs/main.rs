@@ -1,0 +1,8 @@
+//! Files and directories.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod files;
+mod paths;
+mod sending;

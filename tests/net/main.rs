@@ -1,0 +1,9 @@
+//! Datagrams, Unix sockets, servers, protocols and foreign descriptors.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod datagrams;
+mod protocols;
+mod servers;
+mod unix;

@@ -1,0 +1,7 @@
+//! Child processes and signals.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod children;
+mod signals;
