@@ -1,14 +1,12 @@
-//! How other threads reach a loop: mail under a mutex, and an eventfd that the ring watches.
-//!
-//! The sender that finds the inbox empty rings the eventfd before it unlocks, and the loop takes all the mail at once
-//! after each ring. So mail is never left without a ring that the loop has yet to see, and no wake is lost.
+//! How other threads reach a loop: what they can send, the eventfd that announces it, and the directory of loops.
 
 use super::callback::Origin;
+use super::mailbox::{Bell, Mailbox};
 use super::timers::TimerId;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 pub(super) type Call = Box<dyn FnOnce() + Send>;
 
@@ -22,37 +20,12 @@ pub(super) struct Mail {
     pub(super) dropped_timers: Vec<TimerId>,
 }
 
-struct State {
-    mail: Option<Mail>,
-    /// `None` once the loop has begun to close.
-    bell: Option<Arc<File>>,
-}
+pub(super) type Inbox = Mailbox<Mail, Arc<File>>;
 
-pub(super) struct Inbox(Mutex<State>);
-
-impl Inbox {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Lets `add` put `item` in the mail, or gives `item` back if the loop is closed.
-    pub(super) fn post<T>(&self, item: T, add: impl FnOnce(&mut Mail, T)) -> Result<(), T> {
-        let State { mail, bell } = &mut *self.lock();
-        let Some(bell) = bell else { return Err(item) };
-        if mail.is_none() {
-            // Fails only if the counter is full, which takes 2^64 rings.
-            _ = (&**bell).write(&1u64.to_ne_bytes());
-        }
-        add(mail.get_or_insert_default(), item);
-        Ok(())
-    }
-
-    pub(super) fn take(&self) -> Option<Mail> {
-        self.lock().mail.take()
-    }
-
-    pub(super) fn is_closed(&self) -> bool {
-        self.lock().bell.is_none()
+impl Bell for Arc<File> {
+    fn ring(&self) {
+        // Fails only if the counter is full, which takes 2^64 rings.
+        _ = (&**self).write(&1u64.to_ne_bytes());
     }
 }
 
@@ -66,7 +39,7 @@ static DIRECTORY: RwLock<Directory> = RwLock::new(Directory { inboxes: BTreeMap:
 
 /// Makes an inbox, and gives it an id that is not zero.
 pub(super) fn open(bell: Arc<File>) -> (u32, Arc<Inbox>) {
-    let inbox = Arc::new(Inbox(Mutex::new(State { mail: None, bell: Some(bell) })));
+    let inbox = Arc::new(Inbox::new(bell));
     let Directory { inboxes, last_id } = &mut *DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
     *last_id = last_id.wrapping_add(1);
     while *last_id == 0 || inboxes.contains_key(last_id) {
@@ -80,7 +53,7 @@ pub(super) fn open(bell: Arc<File>) -> (u32, Arc<Inbox>) {
 pub(super) fn close(loop_id: u32) {
     let inbox = DIRECTORY.write().unwrap_or_else(PoisonError::into_inner).inboxes.remove(&loop_id);
     if let Some(inbox) = inbox {
-        inbox.lock().bell = None;
+        inbox.close();
     }
 }
 

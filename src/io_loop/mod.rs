@@ -15,6 +15,7 @@ mod handlers;
 mod home;
 mod inbox;
 mod inspect;
+mod mailbox;
 mod op;
 mod remote;
 mod report;
@@ -45,6 +46,7 @@ pub(crate) use turn::BeforeWait;
 pub(crate) use waker::{WakeKey, WakerSlot};
 
 use std::pin::pin;
+use std::sync::{Mutex, MutexGuard};
 use std::task::Poll;
 use std::{fmt, io};
 

@@ -89,7 +89,7 @@ impl Simulation {
             io_loop.run_until_complete(test());
         }));
         let mut failures = failures.take();
-        failures.extend(run.err().map(|payload| crate::LoopError::panic("the test", payload).to_string()));
+        failures.extend(run.err().map(|payload| crate::io_loop::LoopError::panic("the test", payload).to_string()));
         (!failures.is_empty()).then(|| failures.join("; "))
     }
 }

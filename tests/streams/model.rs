@@ -115,9 +115,15 @@ proptest! {
             for id in 0..count {
                 spawn(async move { TcpStream::connect(addr).await.unwrap().write_all(&[id]).await.unwrap() });
             }
-            let acceptors = patience.iter().map(async |&patience| {
+            // Only the first drops its calls without a last poll. If all did, they could pass one connection round for ever.
+            let acceptors = patience.iter().enumerate().map(async |(index, &patience)| {
                 while accepted.len() < count.into() {
-                    if let Some(connection) = within(patience, listener.accept()).await {
+                    let mut accept = pin!(listener.accept());
+                    let mut result = within(patience, &mut accept).await;
+                    if result.is_none() && index > 0 && let Poll::Ready(late) = poll_once(&mut accept).await {
+                        result = Some(late);
+                    }
+                    if let Some(connection) = result {
                         accepted.push(read_all(connection.unwrap().0.into_split().0).await[0]);
                     }
                 }

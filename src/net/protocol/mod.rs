@@ -65,7 +65,7 @@ pub trait Protocol: 'static {
     /// one of kind `ConnectionAborted`. By default an error goes to the loop's error handler, unless it is that.
     fn connection_lost(&mut self, error: Option<io::Error>) {
         if let Some(error) = error.filter(|error| error.kind() != io::ErrorKind::ConnectionAborted) {
-            let report = crate::LoopError::io("a protocol's connection failed", error);
+            let report = crate::io_loop::LoopError::io("a protocol's connection failed", error);
             crate::io_loop::Reporter::current().report(report);
         }
     }

@@ -1,1 +1,1 @@
-//! x
+//! This package has only tests.

@@ -1,0 +1,13 @@
+//! The adapters, with the light crates. Those that need heavy ones are in the package `tests/ecosystem`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(feature = "custom-ops")]
+mod custom_ops;
+#[cfg(feature = "futures-io")]
+mod futures_io;
+#[cfg(feature = "hyper")]
+mod http;
+#[cfg(feature = "tokio")]
+mod tokio_io;

@@ -1,0 +1,9 @@
+//! The `testing` feature, and its cancellation checker run over the async methods of this crate.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[cfg(feature = "testing")]
+mod every_method;
+#[cfg(feature = "testing")]
+mod tools;
