@@ -1,0 +1,25 @@
+//! The whole comparison, with every peer. Run it with `cargo run --release`.
+
+mod on_compio;
+mod on_glommio;
+mod on_monoio;
+mod on_tokio_uring;
+#[path = "../../suite/mod.rs"]
+mod suite;
+
+use suite::contestant::on_tokio;
+
+fn main() -> std::io::Result<()> {
+    let peers = [
+        on_tokio::PLAYER,
+        on_tokio::SHARED,
+        on_monoio::PLAYER,
+        on_monoio::DEFER,
+        on_compio::PLAYER,
+        on_compio::DEFER,
+        on_compio::MULTISHOT,
+        on_glommio::PLAYER,
+        on_tokio_uring::PLAYER,
+    ];
+    suite::main(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."), &peers, |_| true)
+}
