@@ -13,9 +13,9 @@ pub fn cores() -> io::Result<(usize, usize)> {
 }
 
 /// Confines the calling thread, and the processes that it starts from now on.
-pub fn move_to(core: usize) -> io::Result<()> {
+pub fn move_to(cores: &[usize]) -> io::Result<()> {
     let mut set = rustix::thread::CpuSet::new();
-    set.set(core);
+    cores.iter().for_each(|&core| set.set(core));
     Ok(rustix::thread::sched_setaffinity(None, &set)?)
 }
 

@@ -82,7 +82,10 @@ impl Judge {
 
     /// Returns ringloop first, and then its rivals.
     pub fn run(&self, row: &Row, peers: &[Player], rounds: u32) -> io::Result<Vec<Entrant>> {
-        process::move_to(self.server_core)?;
+        // A loss takes a race with the sending thread, which needs a core of its own.
+        process::move_to(
+            &[self.server_core, self.other_core][..1 + usize::from(matches!(row.work, Work::Figure("lost")))],
+        )?;
         let (mut role, mut _backend, mut _scratch) = (row.role.clone(), None, None);
         match &mut role {
             Some(Role::Proxy { target }) => {
@@ -123,13 +126,13 @@ impl Judge {
         for group in { entrants }.chunks_mut(at_once) {
             let mut running = Vec::new();
             for entrant in group {
-                process::move_to(self.server_core)?;
+                process::move_to(&[self.server_core])?;
                 let server = Server::start(&mut entrant.command())?;
                 let mut load = Load::connect(server.addr, shape, apart)?;
                 load.turn(time)?;
                 running.push((entrant, load, server));
             }
-            process::move_to(if apart { self.other_core } else { self.server_core })?;
+            process::move_to(&[if apart { self.other_core } else { self.server_core }])?;
             for _ in 0..if at_once == 1 { 2 } else { TURNS_PER_ROUND } {
                 fastrand::shuffle(&mut running);
                 for (entrant, load, server) in &mut running {

@@ -4,7 +4,7 @@
 //! 2. The future is touched only by `run`, which the stage keeps from nesting, and by the last reference's drop.
 //! 3. The future never moves, and is dropped exactly once: by `run` as it sets `Finished`, or else with the cell.
 
-use super::{LoopError, Panic, Reporter, TaskState, WakeKey, budget, inspect};
+use super::{LoopError, Panic, Reporter, TaskState, WakeKey, blocks, budget, inspect};
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -103,14 +103,15 @@ impl<S: Finish<F::Output>, F: Future + 'static> Block<S, F> {
     ///
     /// `header` must belong to a `Self` that has no references left.
     unsafe fn free(header: NonNull<Header>) {
-        let block = header.cast::<Self>().as_ptr();
-        // SAFETY: the block came from `Box::leak`. An unfinished future is alive, and is dropped where it stands; if
-        // that panics, the block is leaked.
+        let block = header.cast::<Self>();
+        // SAFETY: the block came from `blocks::allocate`. An unfinished future is alive, and is dropped where it
+        // stands. If a destructor panics, the block is leaked.
         unsafe {
-            if (*block).head.header.stage.get() != Stage::Finished {
-                ManuallyDrop::drop((*block).future.get_mut());
+            if (*block.as_ptr()).head.header.stage.get() != Stage::Finished {
+                ManuallyDrop::drop((*block.as_ptr()).future.get_mut());
             }
-            drop(Box::from_raw(block));
+            block.drop_in_place();
+            blocks::free(block);
         }
     }
 }
@@ -232,8 +233,10 @@ impl<S> Shared<S> {
             stage: Cell::new(Stage::Suspended),
             noted: Cell::new(false),
         };
-        let block = Box::new(Block { head: Head { header, shared }, future: ManuallyDrop::new(future).into() });
-        Shared { runnable: Runnable(NonNull::from(Box::leak(block)).cast()), state: PhantomData }
+        let block = blocks::allocate();
+        // SAFETY: the memory is new, and has room for this type.
+        unsafe { block.write(Block { head: Head { header, shared }, future: ManuallyDrop::new(future).into() }) };
+        Shared { runnable: Runnable(block.cast()), state: PhantomData }
     }
 
     #[inline]

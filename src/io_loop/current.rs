@@ -39,6 +39,11 @@ pub(super) fn id() -> u32 {
     LOCAL.with(|local| local.loop_id.get())
 }
 
+#[inline]
+pub(crate) fn is_loop_running() -> bool {
+    id() != 0
+}
+
 /// The time on the current loop's clock, or the real time if no loop is running.
 ///
 /// The two differ only under [`Builder::virtual_time`](crate::Builder::virtual_time).
@@ -107,6 +112,7 @@ pub(super) fn enter(handle: &Handle) -> Entered {
 impl Drop for Entered {
     fn drop(&mut self) {
         replace(self.previous.take());
+        super::blocks::release();
         LOCAL.with(|local| local.budget.set(self.budget));
     }
 }

@@ -4,6 +4,7 @@
 //! 2. User code (polls, callbacks, wakers, destructors) may call back in, so none runs while anything is borrowed.
 //! 3. A panic in user code other than the main future is caught and reported, and the loop goes on.
 
+mod blocks;
 pub(crate) mod budget;
 mod builder;
 mod callback;
@@ -37,7 +38,7 @@ pub use stats::Stats;
 
 pub(crate) use cell::{Exit, Finish, Runnable, Shared};
 pub(crate) use close::Service;
-pub(crate) use current::{keep_wait_reason, next_rotation, waiting_for};
+pub(crate) use current::{is_loop_running, keep_wait_reason, next_rotation, waiting_for};
 pub(crate) use home::Home;
 pub(crate) use op::Op;
 pub(crate) use report::{Panic, Payload, Reporter};

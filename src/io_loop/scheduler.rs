@@ -44,7 +44,7 @@ impl Scheduler {
     }
 
     /// Adds a task, and schedules it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, task: Runnable) {
         self.queue.push_back(self.next_slot());
         task.scheduled().set(true);
@@ -86,7 +86,7 @@ impl Scheduler {
         self.queue.push_back(CALLBACK);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Job> {
         let slot = self.queue.pop_front()?;
         if let Some(Some(task)) = self.tasks.get(slot as usize) {

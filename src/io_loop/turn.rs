@@ -36,24 +36,23 @@ impl Core {
     pub(super) fn run_main(self: &Rc<Self>, main: &mut Main<'_>) {
         Handle { core: self.clone() }.collect_mail();
         self.scheduler.borrow_mut().start_main();
-        while self.run_ready(main).is_pending() {
-            self.poll_events();
-        }
+        self.run_turns(main, false);
     }
 
     pub(super) fn run_until_stopped(self: &Rc<Self>) {
         Handle { core: self.clone() }.collect_mail();
-        loop {
-            _ = self.run_ready(&mut |_| Poll::Pending);
-            if self.stop_requested.take() {
-                return;
-            }
+        self.run_turns(&mut |_| Poll::Pending, true);
+    }
+
+    /// One function, so that a short turn pays for no call.
+    fn run_turns(&self, main: &mut Main<'_>, obeys_stop: bool) {
+        while self.run_ready(main).is_pending() && !(obeys_stop && self.stop_requested.take()) {
             self.poll_events();
         }
     }
 
     /// Runs the jobs that are ready now. Stops early, with `Ready`, if the main future ends.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run_ready(&self, main: &mut Main<'_>) -> Poll<()> {
         #[cfg(feature = "testing")]
         if self.settings.seed.is_some() {
@@ -61,14 +60,23 @@ impl Core {
         }
         let ready = self.scheduler.borrow().ready();
         for _ in 0..ready {
-            let job = self.scheduler.borrow_mut().pop().expect("only this loop takes jobs");
             budget::refill();
-            let main_ended = if self.settings.debug { self.run_watched(job, main) } else { self.run_job(job, main) };
+            let job = self.scheduler.borrow_mut().pop().expect("only this loop takes jobs");
+            let main_ended = match job {
+                Job::Task(slot, task) if !self.settings.debug => self.run_job(Job::Task(slot, task), main),
+                job => self.run_other_job(job, main),
+            };
             if main_ended.is_ready() {
                 return Poll::Ready(());
             }
         }
         Poll::Pending
+    }
+
+    /// Out of line, so that the loop over tasks stays small.
+    #[inline(never)]
+    fn run_other_job(&self, job: Job, main: &mut Main<'_>) -> Poll<()> {
+        if self.settings.debug { self.run_watched(job, main) } else { self.run_job(job, main) }
     }
 
     /// Gives `Ready` if the job was the main future, and that ended.
@@ -124,14 +132,20 @@ impl Core {
     #[inline]
     pub(super) fn run_deferred(&self) {
         if !self.before_wait.borrow().is_empty() {
-            let mut list = self.before_wait.take();
-            list.drain(..).for_each(BeforeWait::before_wait);
-            // Keeps the list's capacity, and anything added meanwhile.
-            let added = mem::replace(&mut *self.before_wait.borrow_mut(), list);
-            self.before_wait.borrow_mut().extend(added);
+            self.run_deferred_list();
         }
     }
 
+    #[inline(never)]
+    fn run_deferred_list(&self) {
+        let mut list = self.before_wait.take();
+        list.drain(..).for_each(BeforeWait::before_wait);
+        // Keeps the list's capacity, and anything added meanwhile.
+        let added = mem::replace(&mut *self.before_wait.borrow_mut(), list);
+        self.before_wait.borrow_mut().extend(added);
+    }
+
+    #[inline(never)]
     fn wait_for_events(&self) -> io::Result<()> {
         if self.settings.virtual_time {
             return self.wait_in_virtual_time();
@@ -207,6 +221,7 @@ impl Core {
         }
     }
 
+    #[inline(never)]
     fn fire_timers(&self) {
         let now = self.now();
         while let Some(action) = { self.timers.borrow_mut().pop_due(now) } {

@@ -1,6 +1,6 @@
 //! Waiting until a point in time.
 
-use crate::io_loop::{Alarm, Handle, budget, deadline_after, now, waiting_for};
+use crate::io_loop::{Alarm, Handle, budget, deadline_after, is_loop_running, now, waiting_for};
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -16,11 +16,12 @@ const LONG_DELAY: Duration = Duration::from_secs(1);
 /// Cancel safe.
 #[inline]
 pub fn sleep(delay: Duration) -> Sleep {
-    let (start, origin) = match Handle::try_current() {
-        Some(handle) => (handle.now(), if delay >= LONG_DELAY { Origin::LongDelay } else { Origin::Other }),
-        None => (Instant::now(), Origin::NoLoop(delay)),
+    let origin = match () {
+        () if !is_loop_running() => Origin::NoLoop(delay),
+        () if delay >= LONG_DELAY => Origin::LongDelay,
+        () => Origin::Other,
     };
-    Sleep { deadline: deadline_after(start, delay), origin, alarm: None }
+    Sleep { deadline: deadline_after(now(), delay), origin, alarm: None }
 }
 
 /// Waits until the loop's clock reaches `deadline`.
@@ -71,21 +72,24 @@ impl Sleep {
         self.alarm = waker.map(|waker| Alarm::set(deadline, &waker));
     }
 
-    #[inline]
+    #[inline(never)]
     fn start(&mut self, cx: &Context<'_>) -> Poll<()> {
-        let origin = std::mem::replace(&mut self.origin, Origin::Other);
-        if !matches!(origin, Origin::LongDelay) {
-            let handle = Handle::current();
-            if let (Origin::NoLoop(delay), true) = (origin, handle.has_virtual_time()) {
-                self.deadline = deadline_after(handle.now(), delay);
-            }
-            // With the budget spent, the timer does the yielding: it fires at the end of this turn, and then this
-            // is ready whatever the budget. So a busy neighbour in the same task cannot hold off a timeout.
-            if !budget::is_spent() && self.deadline <= handle.now() {
-                budget::charge(1);
-                return Poll::Ready(());
-            }
+        let handle = Handle::current();
+        if let (Origin::NoLoop(delay), true) = (self.origin, handle.has_virtual_time()) {
+            self.deadline = deadline_after(handle.now(), delay);
         }
+        self.origin = Origin::Other;
+        // With the budget spent, the timer does the yielding: it fires at the end of this turn, and then this is ready
+        // whatever the budget. So a busy neighbour in the same task cannot hold off a timeout.
+        if !budget::is_spent() && self.deadline <= handle.now() {
+            budget::charge(1);
+            return Poll::Ready(());
+        }
+        self.set_alarm(cx)
+    }
+
+    #[inline(always)]
+    fn set_alarm(&mut self, cx: &Context<'_>) -> Poll<()> {
         self.alarm = Some(Alarm::set(self.deadline, cx.waker()));
         waiting_for("a timer")
     }
@@ -101,6 +105,10 @@ impl Future for Sleep {
                 ready!(alarm.poll(cx.waker()));
                 self.alarm = None;
                 Poll::Ready(())
+            }
+            None if matches!(self.origin, Origin::LongDelay) => {
+                self.origin = Origin::Other;
+                self.set_alarm(cx)
             }
             _ => self.start(cx),
         }

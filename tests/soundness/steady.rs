@@ -34,7 +34,7 @@ fn a_steady_echo_allocates_nothing_per_request() {
 }
 
 #[test]
-fn a_task_takes_one_allocation_and_a_timer_or_a_yield_none() {
+fn a_task_takes_one_allocation_which_the_next_reuses_and_a_timer_or_a_yield_none() {
     run(async {
         let round = async || {
             let before = allocations();
@@ -43,6 +43,9 @@ fn a_task_takes_one_allocation_and_a_timer_or_a_yield_none() {
             allocations() - before
         };
         round().await;
-        assert_eq!(round().await, 1);
+        // Holds on to the block that the first round left.
+        let mut kept = spawn(turns(3));
+        (&mut kept).await.unwrap();
+        assert_eq!([round().await, round().await], [1, 0]);
     });
 }

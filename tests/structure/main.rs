@@ -16,8 +16,9 @@ const LAYERS: [&[&str]; 9] = [
 ];
 
 /// Where `unsafe` may appear: the ring, system calls, the task cell, wakers, pin projection and the adapters.
-const MAY_BE_UNSAFE: [&str; 9] = [
+const MAY_BE_UNSAFE: [&str; 10] = [
     "ring/",
+    "io_loop/blocks.rs",
     "sys/",
     "compat/",
     "custom.rs",

@@ -1,8 +1,8 @@
 //! A future's claim on a timer. It is only two numbers, so it may be moved to, and dropped on, any thread.
 
-use super::{Action, TimerId};
+use super::{Action, Timer, TimerId};
 use crate::io_loop::handle::Core;
-use crate::io_loop::{current, inbox, waiting_for};
+use crate::io_loop::{WakeKey, current, inbox, waiting_for};
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
@@ -13,18 +13,19 @@ pub(crate) struct Alarm {
 
 impl Alarm {
     /// Wakes `waker` when the current loop's clock reaches `deadline`, and no sooner than the end of this turn.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn set(deadline: Instant, waker: &Waker) -> Alarm {
-        let action = Action::Wake(waker.clone());
+        let task = WakeKey::of(waker);
         let alarm = current::with(|handle| {
             let core = &handle?.core;
-            Some(Alarm { loop_id: core.id, timer: core.timers.borrow_mut().insert(deadline, action) })
+            Some(Alarm { loop_id: core.id, timer: core.timers.borrow_mut().insert_for(deadline, task) })
         });
-        match alarm {
-            Some(alarm) => alarm,
-            None => current::panic_no_loop(),
+        let Some(alarm) = alarm else { current::panic_no_loop() };
+        if task.is_none() {
+            alarm.replace_waker(waker);
         }
+        alarm
     }
 
     /// Whether it was set on the current loop.
@@ -35,36 +36,55 @@ impl Alarm {
 
     /// Cancels it. Returns the waker if it was set on the current loop and had yet to fire.
     pub(crate) fn into_waker(self) -> Option<Waker> {
-        let mut waker = Waker::noop().clone();
-        (self.is_here() && self.swap_waker(&mut waker)).then_some(waker)
+        match self.is_here().then(|| self.with_timer(Timer::take_action))??? {
+            Action::Wake(waker) => Some(waker),
+            Action::Call(_) => None,
+        }
     }
 
     /// Ready once it has fired. Only for an alarm that [`is_here`](Self::is_here).
     #[inline]
     pub(crate) fn poll(&self, waker: &Waker) -> Poll<()> {
-        if self.swap_waker(&mut waker.clone()) { waiting_for("a timer") } else { Poll::Ready(()) }
+        match self.with_timer(|timer| timer.task) {
+            None => return Poll::Ready(()),
+            Some(task) if task.is_some() && task == WakeKey::of(waker) => {}
+            Some(_) => self.replace_waker(waker),
+        }
+        waiting_for("a timer")
     }
 
-    /// Returns false, and does nothing, if the timer has fired.
-    #[inline]
-    fn swap_waker(&self, waker: &mut Waker) -> bool {
-        let swapped = current::with(|handle| {
-            let mut timers = handle?.core.timers.borrow_mut();
-            let Action::Wake(stored) = timers.action(self.timer)? else { return None };
-            std::mem::swap(stored, waker);
-            Some(())
+    /// A foreign waker is cloned and dropped outside the borrow.
+    #[inline(never)]
+    fn replace_waker(&self, waker: &Waker) {
+        let mut action = Some(Action::Wake(waker.clone()));
+        self.with_timer(|timer| {
+            timer.task = None;
+            std::mem::swap(&mut timer.action, &mut action);
         });
-        swapped.is_some()
     }
-}
 
-impl Drop for Alarm {
+    /// Gives `None` if the timer has fired.
     #[inline]
-    fn drop(&mut self) {
+    fn with_timer<R>(&self, f: impl FnOnce(&mut Timer) -> R) -> Option<R> {
+        current::with(|handle| handle?.core.timers.borrow_mut().unfired(self.timer).map(f))
+    }
+
+    #[inline(never)]
+    fn remove_slowly(&self) {
         if self.is_here() {
             drop(current::with(|handle| handle?.core.timers.borrow_mut().remove(self.timer)));
         } else {
             inbox::remove_timer(self.loop_id, self.timer);
+        }
+    }
+}
+
+impl Drop for Alarm {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let remove = |core: &Core| core.id == self.loop_id && core.timers.borrow_mut().remove_if_plain(self.timer);
+        if !current::with(|handle| handle.is_some_and(|handle| remove(&handle.core))) {
+            self.remove_slowly();
         }
     }
 }

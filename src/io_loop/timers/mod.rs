@@ -7,8 +7,8 @@ mod alarm;
 
 pub(crate) use alarm::Alarm;
 
+use super::WakeKey;
 use super::callback::Callback;
-use slab::Slab;
 use std::rc::Rc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -40,9 +40,17 @@ enum Place {
     Fired,
 }
 
+/// Until it fires, it has a `task` or an `action`. The usual kind is all plain words, which are cheap to set and clear.
 struct Timer {
+    task: Option<WakeKey>,
     action: Option<Action>,
     place: Place,
+}
+
+impl Timer {
+    fn take_action(&mut self) -> Option<Action> {
+        self.task.take().map(|task| Action::Wake(task.waker())).or_else(|| self.action.take())
+    }
 }
 
 /// Ordered by deadline, then by age.
@@ -55,7 +63,8 @@ struct Due {
 
 #[derive(Default)]
 pub(super) struct Timers {
-    table: Slab<Timer>,
+    table: Vec<Timer>,
+    vacant: Vec<TimerId>,
     unsorted: Vec<Due>,
     /// While `unsorted` has entries: no later than the earliest of them.
     unsorted_bound: Option<Instant>,
@@ -70,43 +79,74 @@ impl Timers {
         self.unsorted.len() + self.heap.len()
     }
 
-    #[inline]
     pub(super) fn insert(&mut self, deadline: Instant, action: Action) -> TimerId {
-        if self.unsorted.len() == MAX_UNSORTED {
-            self.sort();
-        }
-        let place = Place::Unsorted(self.unsorted.len() as u32);
-        let id = self.table.insert(Timer { action: Some(action), place });
-        let id = TimerId::try_from(id).expect("a loop has fewer than 2^32 timers");
-        self.serial += 1;
-        self.unsorted.push(Due { deadline, serial: self.serial, id });
-        self.unsorted_bound = Some(self.unsorted_bound.map_or(deadline, |bound| bound.min(deadline)));
+        let id = self.insert_for(deadline, None);
+        self.table[id as usize].action = Some(action);
         id
     }
 
+    /// A timer that wakes `task`. With none, the caller gives it an action.
+    #[inline(always)]
+    fn insert_for(&mut self, deadline: Instant, task: Option<WakeKey>) -> TimerId {
+        if self.unsorted.len() == MAX_UNSORTED {
+            self.sort();
+        }
+        let id = self.vacant.pop().unwrap_or_else(|| self.grow());
+        let timer = &mut self.table[id as usize];
+        (timer.task, timer.place) = (task, Place::Unsorted(self.unsorted.len() as u32));
+        self.serial += 1;
+        self.unsorted.push(Due { deadline, serial: self.serial, id });
+        if self.unsorted_bound.is_none_or(|bound| deadline < bound) {
+            self.unsorted_bound = Some(deadline);
+        }
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> TimerId {
+        self.table.push(Timer { task: None, action: None, place: Place::Fired });
+        TimerId::try_from(self.table.len() - 1).expect("a loop has fewer than 2^32 timers")
+    }
+
     /// Returns the action, for the caller to drop outside the borrow.
-    #[inline]
     pub(super) fn remove(&mut self, id: TimerId) -> Option<Action> {
-        let timer = self.table.try_remove(id as usize)?;
-        match timer.place {
-            Place::Unsorted(index) => {
-                self.unsorted.swap_remove(index as usize);
-                match self.unsorted.get(index as usize) {
-                    Some(moved) => self.table[moved.id as usize].place = timer.place,
-                    None if index == 0 => self.unsorted_bound = None,
-                    None => {}
+        self.unlink(id);
+        self.table[id as usize].action.take()
+    }
+
+    /// Removes a timer that has no action, and returns whether this was one.
+    #[inline(always)]
+    fn remove_if_plain(&mut self, id: TimerId) -> bool {
+        let is_plain = self.table[id as usize].action.is_none();
+        if is_plain {
+            self.unlink(id);
+        }
+        is_plain
+    }
+
+    #[inline(always)]
+    fn unlink(&mut self, id: TimerId) {
+        match self.table[id as usize].place {
+            Place::Unsorted(index) if index as usize + 1 == self.unsorted.len() => {
+                self.unsorted.truncate(index as usize);
+                if index == 0 {
+                    self.unsorted_bound = None;
                 }
+            }
+            place @ Place::Unsorted(index) => {
+                self.unsorted.swap_remove(index as usize);
+                self.table[self.unsorted[index as usize].id as usize].place = place;
             }
             Place::Heap(index) => self.remove_from_heap(index as usize),
             Place::Fired => {}
         }
-        timer.action
+        self.vacant.push(id);
     }
 
-    /// The action of a timer that has yet to fire.
+    /// A timer that has yet to fire.
     #[inline]
-    fn action(&mut self, id: TimerId) -> Option<&mut Action> {
-        self.table.get_mut(id as usize)?.action.as_mut()
+    fn unfired(&mut self, id: TimerId) -> Option<&mut Timer> {
+        Some(&mut self.table[id as usize]).filter(|timer| !matches!(timer.place, Place::Fired))
     }
 
     /// No later than the first deadline, and exactly that after a [`sort`](Self::sort).
@@ -125,14 +165,15 @@ impl Timers {
         self.remove_from_heap(0);
         let timer = &mut self.table[id];
         timer.place = Place::Fired;
-        let action = timer.action.take();
+        let action = timer.take_action();
         if let Some(Action::Call(callback)) = &action {
             callback.timer.set(None);
-            self.table.remove(id);
+            self.vacant.push(id as TimerId);
         }
         action
     }
 
+    #[inline(never)]
     pub(super) fn sort(&mut self) {
         self.unsorted_bound = None;
         for index in 0..self.unsorted.len() {
