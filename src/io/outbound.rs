@@ -159,13 +159,15 @@ impl Channel {
         }
     }
 
-    /// Gives the kernel as much of a large message, `len` bytes in all, as it takes at once. Returns how much that was.
+    /// Gives the kernel as much of a message as it takes at once, and returns how much that was. That is worth a
+    /// system call of its own if the message `is_large`, or if the ring would have nothing to batch it with.
     #[inline]
-    pub(super) fn send_directly(&self, handle: &Handle, slices: &[IoSlice<'_>], len: usize) -> io::Result<usize> {
-        if len < BULK || self.outbound.unsent() > 0 || matches!(self.fd, Descriptor::Standard(_)) {
+    pub(super) fn send_directly(&self, handle: &Handle, slices: &[IoSlice<'_>], is_large: bool) -> io::Result<usize> {
+        let may = self.outbound.unsent() == 0 && !matches!(self.fd, Descriptor::Standard(_));
+        if !may || !(is_large || handle.take_lone_send()) {
             return Ok(0);
         }
-        budget::charge(BULK_COST);
+        budget::charge(if is_large { BULK_COST } else { 0 });
         self.write_now(handle, slices).inspect_err(|error| {
             self.outbound.failure.set(errno(error));
             self.outbound.failure_told.set(true);

@@ -64,7 +64,7 @@ impl Writer {
     #[inline]
     pub(crate) fn commit_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         let (handle, len) = (self.channel.check_writable()?, slices.iter().map(|slice| slice.len()).sum());
-        let mut sent = self.channel.send_directly(handle, slices, len)?;
+        let mut sent = if len == 0 { 0 } else { self.channel.send_directly(handle, slices, len >= BULK)? };
         for slice in slices {
             if sent < slice.len() {
                 self.channel.push_bytes(handle, &slice[sent..]);
@@ -80,8 +80,8 @@ impl Writer {
     pub(crate) fn commit_buf(&mut self, mut buf: Buf) -> io::Result<()> {
         let handle = self.channel.check_writable()?;
         // No copy is at stake here, so the ring's batching wins up to a larger size.
-        if buf.len() >= 2 * BULK {
-            buf.advance(self.channel.send_directly(handle, &[IoSlice::new(&buf)], buf.len())?);
+        if !buf.is_empty() {
+            buf.advance(self.channel.send_directly(handle, &[IoSlice::new(&buf)], buf.len() >= 2 * BULK)?);
         }
         if !buf.is_empty() {
             self.channel.push_buf(handle, buf);

@@ -43,6 +43,8 @@ pub(super) struct Core {
     /// Streams that hold bytes which the kernel has yet to take.
     pub(super) busy_writers: Cell<usize>,
     pub(super) random: Random,
+    /// This turn has one job, which has yet to send anything.
+    pub(super) lone_send: Cell<bool>,
     pub(super) turns: Cell<u64>,
     pub(super) live_tasks: Cell<usize>,
 }
@@ -80,6 +82,7 @@ impl Handle {
             reporter: RefCell::default(),
             stop_requested: Cell::new(false),
             busy_writers: Cell::new(0),
+            lone_send: Cell::new(false),
             turns: Cell::new(0),
             live_tasks: Cell::new(0),
         };

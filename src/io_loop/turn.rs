@@ -26,6 +26,12 @@ impl Handle {
         self.core.before_wait.borrow_mut().push(work);
     }
 
+    /// Whether a send now would most likely have a system call to itself anyway. True at most once in a turn.
+    #[inline]
+    pub(crate) fn take_lone_send(&self) -> bool {
+        self.core.lone_send.take()
+    }
+
     /// Submits what is waiting and reaps what is done, on a loop that is not running.
     pub(crate) fn settle(&self) {
         self.core.settle();
@@ -59,6 +65,7 @@ impl Core {
             self.scheduler.borrow_mut().shuffle(&self.random);
         }
         let ready = self.scheduler.borrow().ready();
+        self.lone_send.set(ready == 1);
         for _ in 0..ready {
             budget::refill();
             let job = self.scheduler.borrow_mut().pop().expect("only this loop takes jobs");
