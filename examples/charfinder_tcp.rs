@@ -14,6 +14,9 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 use std::rc::Rc;
 
+/// Built once the address is known to work.
+type Index = std::cell::LazyCell<CharIndex>;
+
 /// Answers each line with the characters whose names have all its words.
 #[derive(clap::Parser)]
 #[command(name = "charfinder_tcp")]
@@ -47,7 +50,7 @@ async fn converse(stream: &mut TcpStream, index: &CharIndex) -> io::Result<()> {
     }
 }
 
-async fn attend(mut stream: TcpStream, index: Rc<CharIndex>) -> io::Result<()> {
+async fn attend(mut stream: TcpStream, index: Rc<Index>) -> io::Result<()> {
     match converse(&mut stream, &index).await {
         Err(error) if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Ok(()),
         result => result,
@@ -55,9 +58,11 @@ async fn attend(mut stream: TcpStream, index: Rc<CharIndex>) -> io::Result<()> {
 }
 
 fn serve(addr: &str) -> io::Result<()> {
-    let (io_loop, index) = (IoLoop::new()?, Rc::new(CharIndex::build()));
-    let server = start_server(addr, move |stream, _| attend(stream, index.clone()));
+    let (io_loop, index) = (IoLoop::new()?, Rc::new(Index::new(CharIndex::build)));
+    let shared = index.clone();
+    let server = start_server(addr, move |stream, _| attend(stream, shared.clone()));
     let server = io_loop.run_until_complete(server).map_err(cli::cannot_listen(addr))?;
+    Index::force(&index);
     let mut exit = io_loop.handle().spawn(signal::interrupt_or_terminate());
     exit.add_done_callback(|_| Handle::current().stop());
     cli::announce(server.local_addr()?)?;

@@ -42,6 +42,7 @@ struct Member {
 #[derive(Default)]
 struct Room(RefCell<BTreeMap<RawFd, Member>>);
 
+#[clippy::msrv = "1.91"]
 impl Room {
     fn drop_those(&self, mut is_out: impl FnMut(RawFd, &mut Writer) -> bool) {
         for (_, member) in self.0.borrow_mut().extract_if(.., |&id, member| is_out(id, &mut member.writer)) {

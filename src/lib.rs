@@ -21,43 +21,101 @@
 //!     })?
 //! }
 //! ```
+//!
+//! | Module | What it has |
+//! | --- | --- |
+//! | [`net`] | TCP, UDP and Unix sockets, servers, and asyncio's protocols |
+//! | [`io`] | What all byte streams share; pipes, the standard streams, copying, foreign descriptors |
+//! | [`fs`], [`process`], [`signal`] | Files, child processes, signals |
+//! | [`task`], [`future`] | Spawning, groups, blocking jobs; promises, `gather`; with [`join!`] and [`select!`] |
+//! | [`time`], [`sync`] | Sleeps and timeouts; locks, queues and channels |
+//! | [`per_core`] | One loop for each core |
+//! | [`compat`] | Other crates' traits, with the features `futures-io`, `tokio` and `hyper` |
+//! | `testing`, `custom` | Test tools and user-defined operations, with the features `testing` and `custom-ops` |
+//!
+//! Tasks and what they open stay on their loop's thread, so almost nothing here is `Send`. Other threads use a
+//! [`Remote`].
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!(
+    "ringloop is built on io_uring, and needs 64-bit Linux, version 6.1 or later; elsewhere, use a virtual machine"
+);
+
+// From the bottom layer up. The conditions keep that error the only one on other systems.
+#[cfg(target_os = "linux")]
 mod sys;
 
+#[cfg(target_os = "linux")]
 mod ring;
 
+#[cfg(target_os = "linux")]
 mod io_loop;
 
+#[cfg(target_os = "linux")]
 pub mod future;
 
+#[cfg(target_os = "linux")]
 pub mod task;
 
+#[cfg(target_os = "linux")]
 pub mod sync;
 
+#[cfg(target_os = "linux")]
 pub mod time;
 
+#[cfg(target_os = "linux")]
 pub mod io;
 
+#[cfg(target_os = "linux")]
 pub mod net;
 
+#[cfg(target_os = "linux")]
 pub mod fs;
 
+#[cfg(target_os = "linux")]
 pub mod process;
 
+#[cfg(target_os = "linux")]
 pub mod signal;
 
+#[cfg(target_os = "linux")]
 pub mod per_core;
 
+#[cfg(target_os = "linux")]
 pub mod compat;
 
+#[cfg(target_os = "linux")]
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(target_os = "linux")]
 #[cfg(feature = "custom-ops")]
 pub mod custom;
 
-pub use future::JoinError;
-pub use io_loop::{Builder, Closed, Handle, IoLoop, LoopError, LoopErrorKind, Remote, Scheduled, run};
-pub use io_loop::{HandlerId, Interest, Ready, Stats};
-pub use ring::Buf;
-pub use task::{RemoteTask, Task, spawn};
+#[cfg(target_os = "linux")]
+pub use {
+    future::JoinError,
+    io_loop::{
+        Builder, Closed, Handle, HandlerId, Interest, IoLoop, LoopError, LoopErrorKind, Ready, Remote, Scheduled,
+        Stats, run,
+    },
+    ring::Buf,
+    task::{RemoteTask, Task, spawn},
+};
+
+/// Compiles and runs the manual's samples. Those of `docs/ecosystem.md` belong to the package `tests/ecosystem`.
+#[cfg(all(doctest, feature = "testing"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/porting.md")]
+    mod porting {}
+    #[doc = include_str!("../docs/cancellation.md")]
+    mod cancellation {}
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
+}

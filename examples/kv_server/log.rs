@@ -32,6 +32,7 @@ fn replay(bytes: &[u8], store: &mut Store) -> io::Result<usize> {
     }
 }
 
+#[clippy::msrv = "1.91"]
 impl Log {
     /// Opens or creates the file, and fills `store` from it. A torn last record is moved to a file beside it.
     pub async fn open(path: &Path, store: &mut Store) -> io::Result<Log> {

@@ -102,8 +102,10 @@ impl File {
     ///
     /// Dropping the call drops the file.
     pub async fn close(self) -> io::Result<()> {
-        let home = self.open.home.clone();
-        on_ring(&home, "closing a file", Close(self.into_std().await.into())).await
+        let (home, file) = (self.open.home.clone(), self.into_std().await);
+        // A kernel worker that closes the last descriptor lets go of the file only after it has answered.
+        let _last = file.try_clone();
+        on_ring(&home, "closing a file", Close(file.into())).await
     }
 
     async fn change(&self, what: &'static str, change: Change) -> io::Result<()> {

@@ -7,7 +7,7 @@ macro_rules! read_methods {
         /// # Cancel safety
         ///
         /// Cancel safe. Bytes that arrive for a dropped call are returned by the next read.
-        $($visibility)? async fn recv(&mut self) -> std::io::Result<Option<$crate::Buf>> {
+        $($visibility)? async fn recv(&mut self) -> std::io::Result<Option<$crate::ring::Buf>> {
             std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_recv(cx)).await
         }
 
@@ -135,7 +135,7 @@ macro_rules! read_methods {
         }
 
         /// Puts `bytes` back, so that the next read returns them first.
-        $($visibility)? fn unread(&mut self, bytes: impl Into<$crate::Buf>) {
+        $($visibility)? fn unread(&mut self, bytes: impl Into<$crate::ring::Buf>) {
             $crate::io::HasReader::reader(self).prepend(bytes.into());
         }
 
@@ -165,7 +165,7 @@ macro_rules! write_methods {
         ///
         /// The first poll commits the whole message. If the call is dropped after that, the message is still sent,
         /// in order, and [`flush`](Self::flush) waits for it.
-        $($visibility)? async fn send(&mut self, buf: impl Into<$crate::Buf>) -> std::io::Result<()> {
+        $($visibility)? async fn send(&mut self, buf: impl Into<$crate::ring::Buf>) -> std::io::Result<()> {
             let writer = $crate::io::HasWriter::writer(self);
             let mut refusal = writer.commit_buf(buf.into()).err();
             std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await

@@ -2,6 +2,7 @@
 
 use super::operation::Work;
 use super::queues::Cqe;
+use super::table::{FENCE, Fence};
 use super::{OpId, Ring};
 use io_uring::cqueue;
 use std::io;
@@ -14,6 +15,12 @@ impl Ring {
         let mut guard = self.open();
         let open = &mut *guard;
         let slot = open.table.get(id).expect("an operation stays in the table until its final completion");
+        let is_fence = cqe.user_data & FENCE != 0;
+        match slot.fence {
+            Fence::None => {}
+            Fence::Pending => return slot.fence = if is_fence { Fence::None } else { Fence::Holds(result) },
+            Fence::Holds(held) => (result, slot.fence) = (held, Fence::None),
+        }
         #[cfg(feature = "testing")]
         if let Some(errno) = slot.injected.take() {
             result = -errno;
@@ -31,7 +38,7 @@ impl Ring {
             };
             if let Some(entry) = retry {
                 open.buffers.give_back(flags);
-                return open.push(entry.user_data(cqe.user_data));
+                return open.push(entry.user_data(cqe.user_data & !FENCE));
             }
             if result >= 0 {
                 result = -libc::ECANCELED;

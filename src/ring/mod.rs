@@ -38,7 +38,7 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
-use table::Table;
+use table::{FENCE, Fence, Table};
 
 /// How long a close waits for the kernel to give up cancelled operations. Only disk I/O takes any time.
 const REAP_LIMIT: Duration = Duration::from_secs(5);
@@ -156,7 +156,12 @@ impl Ring {
         } else {
             slot.work.entry()
         };
-        open.push(entry.user_data(id.user_data()));
+        if matches!(&slot.work, Work::Once(operation) if operation.needs_fence()) {
+            slot.fence = Fence::Pending;
+            open.push_with_fence(entry, id);
+        } else {
+            open.push(entry.user_data(id.user_data()));
+        }
         id
     }
 
@@ -284,6 +289,15 @@ impl Open {
             // The entry waits in the backlog. If the ring is broken, the turn's own enter says so.
             _ = self.enter(Wait::No);
         }
+    }
+
+    fn push_with_fence(&mut self, entry: io_uring::squeue::Entry, id: OpId) {
+        // A link holds only within one submission.
+        if !self.queues.has_room_for(2) {
+            _ = self.enter(Wait::No);
+        }
+        self.push(entry.flags(io_uring::squeue::Flags::IO_HARDLINK).user_data(id.user_data()));
+        self.push(opcode::Nop::new().build().user_data(id.user_data() | FENCE));
     }
 
     #[inline]

@@ -68,6 +68,12 @@ pub(crate) unsafe trait Operation: 'static {
         false
     }
 
+    /// Whether a kernel worker may run it on a file. The worker can still hold the file after the completion has been
+    /// posted, which keeps a closed script from being run, so the ring also waits for a no-op that is linked behind it.
+    fn needs_fence(&self) -> bool {
+        false
+    }
+
     /// Lets a test make it move fewer bytes.
     #[cfg_attr(not(feature = "testing"), allow(dead_code))]
     fn shorten(&mut self, _to: impl FnOnce(usize) -> usize) {}
@@ -108,6 +114,7 @@ pub(super) trait Once {
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)>;
     fn is_brief(&self) -> bool;
     fn polls_first(&self) -> bool;
+    fn needs_fence(&self) -> bool;
     #[cfg(feature = "testing")]
     fn kind(&self) -> OpKind;
     #[cfg(feature = "testing")]
@@ -139,6 +146,10 @@ impl<T: Operation, F: FnOnce(T::Output)> Once for WithCallback<T, F> {
 
     fn polls_first(&self) -> bool {
         self.operation.polls_first()
+    }
+
+    fn needs_fence(&self) -> bool {
+        self.operation.needs_fence()
     }
 
     #[cfg(feature = "testing")]

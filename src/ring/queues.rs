@@ -60,6 +60,11 @@ impl Queues {
         false
     }
 
+    pub(super) fn has_room_for(&mut self, count: usize) -> bool {
+        let queue = self.uring.submission();
+        self.backlog.is_empty() && queue.capacity() - queue.len() >= count
+    }
+
     /// Whether there are entries to submit, or completions that only an enter will post.
     #[inline]
     pub(super) fn needs_enter(&mut self) -> bool {

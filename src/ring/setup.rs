@@ -72,8 +72,10 @@ fn try_open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
     builder.dontfork().setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
     // A multishot operation completes many times, and ends early if the queue overflows.
     builder.setup_cqsize((config.entries * 16).min(2 * MAX_ENTRIES));
-    let uring = match builder.clone().setup_no_sqarray().build(config.entries) {
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => builder.build(config.entries)?,
+    // An operation and its fence go together.
+    let entries = config.entries.max(2);
+    let uring = match builder.clone().setup_no_sqarray().build(entries) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => builder.build(entries)?,
         result => result?,
     };
     uring.submitter().register_iowq_max_workers(&mut [MAX_KERNEL_WORKERS; 2])?;

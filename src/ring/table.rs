@@ -4,6 +4,9 @@ use super::operation::Work;
 use slab::Slab;
 use std::num::NonZeroU64;
 
+/// Marks the `user_data` of an operation's fence. Slot numbers stay below it.
+pub(super) const FENCE: u64 = 1 << 31;
+
 /// Names one operation. The generation keeps a late cancel from hitting the slot's next user.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct OpId(NonZeroU64);
@@ -22,7 +25,7 @@ impl OpId {
 
     #[inline]
     fn index(self) -> usize {
-        self.0.get() as u32 as usize
+        (self.0.get() % FENCE) as usize
     }
 
     #[inline]
@@ -31,12 +34,23 @@ impl OpId {
     }
 }
 
+/// See [`Operation::needs_fence`](super::Operation::needs_fence).
+#[derive(Clone, Copy)]
+pub(super) enum Fence {
+    /// There is none, or it has completed.
+    None,
+    Pending,
+    /// The operation itself has completed, with this result.
+    Holds(i32),
+}
+
 pub(super) struct Slot {
     pub(super) work: Work,
     generation: u32,
     pub(super) cancelled: bool,
     /// The operation got EAGAIN. The entry in flight is a poll, after which the operation is tried again.
     pub(super) polling: bool,
+    pub(super) fence: Fence,
     /// The entry in flight does nothing, and stands for this error.
     #[cfg(feature = "testing")]
     pub(super) injected: Option<i32>,
@@ -62,8 +76,9 @@ impl Table {
         self.last_generation = generation;
         self.brief += usize::from(work.is_brief());
         let vacant = self.slots.vacant_entry();
-        let index = u32::try_from(vacant.key()).expect("fewer than 2^32 operations are in flight");
-        let id = OpId::from_user_data((u64::from(generation) << 32) + u64::from(index));
+        let index = vacant.key() as u64;
+        assert!(index < FENCE, "fewer than 2^31 operations are in flight");
+        let id = OpId::from_user_data((u64::from(generation) << 32) + index);
         (
             id.expect("generations start at 1"),
             vacant.insert(Slot {
@@ -71,6 +86,7 @@ impl Table {
                 generation,
                 cancelled: false,
                 polling: false,
+                fence: Fence::None,
                 #[cfg(feature = "testing")]
                 injected: None,
             }),

@@ -61,7 +61,8 @@ fn a_dropped_listeners_port_can_be_bound_again_at_once() {
 fn a_queued_send_never_lands_on_a_reused_descriptor() {
     run(async {
         let (mut first, mut first_peer) = mixed_pair();
-        assert!(poll_once(first.write_all(b"for the first")).await.is_pending());
+        first.queue(b"for the ").unwrap();
+        assert!(poll_once(first.write_all(b"first")).await.is_pending());
         drop(first);
         let (second, mut second_peer) = mixed_pair();
         turns(5).await;

@@ -34,7 +34,7 @@ pub(super) struct Member {
 impl Connections {
     pub(super) fn spawn<F: Future<Output = ()> + 'static>(&self, connection: impl FnOnce(Member) -> F) {
         let key = self.0.tasks.borrow_mut().insert(Entry::default());
-        let task = crate::spawn(connection(Member { state: self.0.clone(), key }));
+        let task = crate::task::spawn(connection(Member { state: self.0.clone(), key }));
         if let Some(entry) = self.0.tasks.borrow_mut().get_mut(key) {
             entry.cancel = Some(task.cancel_handle());
         }

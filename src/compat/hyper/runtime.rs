@@ -24,7 +24,7 @@ impl Executor {
 
 impl<F: Future + 'static> rt::Executor<F> for Executor {
     fn execute(&self, future: F) {
-        crate::spawn(future);
+        crate::task::spawn(future);
     }
 }
 

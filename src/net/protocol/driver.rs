@@ -28,7 +28,7 @@ impl<P: Protocol> Driver<P> {
 
     pub(super) fn spawn(self) -> Transport {
         let transport = self.transport.clone();
-        crate::spawn(self);
+        crate::task::spawn(self);
         transport
     }
 

@@ -59,6 +59,10 @@ unsafe impl<D: AsFd + 'static> Operation for FileChange<D> {
         }
     }
 
+    fn needs_fence(&self) -> bool {
+        true
+    }
+
     fn failure(result: Self::Output) -> Option<io::Error> {
         result.err()
     }

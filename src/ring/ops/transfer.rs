@@ -57,6 +57,10 @@ unsafe impl<D: AsFd + 'static> Operation for Read<D> {
         self.place == Place::Stream
     }
 
+    fn needs_fence(&self) -> bool {
+        matches!(self.place, Place::Offset(_))
+    }
+
     // A FIFO that has yet to see a writer reads as ended, but does not poll as ready.
     fn polls_first(&self) -> bool {
         self.place == Place::Stream
@@ -101,6 +105,10 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
 
     fn waits_on_peer(&self) -> bool {
         self.place == Place::Stream
+    }
+
+    fn needs_fence(&self) -> bool {
+        self.place != Place::Stream
     }
 
     // A worker that found no room would hand the write back to the loop's thread.

@@ -1,1 +1,5 @@
 //! This package has only tests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/ecosystem.md")]
+mod manual {}
