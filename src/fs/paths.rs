@@ -79,7 +79,8 @@ macro_rules! blocking_changes {
         /// A dropped call runs to its end. Its failure goes to the error handler.
         pub async fn $name($($path: impl AsRef<Path>),+ $(, $value: $type)?) -> io::Result<$output> {
             $(let $path = $path.as_ref().to_owned();)+
-            change(&Home::default(), concat!("`fs::", stringify!($name), "`"), move || fs::$name($($path),+ $(, $value)?)).await
+            let what = concat!("`fs::", stringify!($name), "`");
+            change(&Home::default(), what, move || fs::$name($($path),+ $(, $value)?)).await
         }
     )+};
 }

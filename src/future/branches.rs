@@ -144,7 +144,8 @@ macro_rules! try_join {
 /// As safe as its futures. Nothing is polled after the winner, so no output is thrown away.
 #[macro_export]
 macro_rules! select {
-    (@expand $order:ident [$(($enabled:ident $future:ident $output:ident $pattern:pat, $value:expr, $condition:expr, $handler:expr))*]
+    (@expand $order:ident
+        [$(($enabled:ident $future:ident $output:ident $pattern:pat, $value:expr, $condition:expr, $handler:expr))*]
         $otherwise:expr) => {{
         $(let ($enabled, mut $output): (bool, _) = ($condition, None);)*
         {
@@ -179,10 +180,13 @@ macro_rules! select {
     (@parse $order:ident $branches:tt , $($rest:tt)*) => {
         $crate::select!(@parse $order $branches $($rest)*)
     };
-    (@parse $order:ident [$($branch:tt)*] $pattern:pat = $value:expr, if $condition:expr => $handler:block $($rest:tt)*) => {
-        $crate::select!(@parse $order [$($branch)* (enabled future output $pattern, $value, $condition, $handler)] $($rest)*)
+    (@parse $order:ident [$($branch:tt)*]
+        $pattern:pat = $value:expr, if $condition:expr => $handler:block $($rest:tt)*) => {
+        $crate::select!(@parse $order
+            [$($branch)* (enabled future output $pattern, $value, $condition, $handler)] $($rest)*)
     };
-    (@parse $order:ident $branches:tt $pattern:pat = $value:expr, if $condition:expr => $handler:expr $(, $($rest:tt)*)?) => {
+    (@parse $order:ident $branches:tt
+        $pattern:pat = $value:expr, if $condition:expr => $handler:expr $(, $($rest:tt)*)?) => {
         $crate::select!(@parse $order $branches $pattern = $value, if $condition => { $handler } $($($rest)*)?)
     };
     (@parse $order:ident $branches:tt $pattern:pat = $value:expr => $($rest:tt)+) => {

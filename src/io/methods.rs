@@ -187,6 +187,15 @@ macro_rules! write_methods {
             std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await
         }
 
+        /// As [`write_all`](Self::write_all), in std's shape. It is never short: the count is always the length.
+        ///
+        /// # Cancel safety
+        ///
+        /// As for [`write_all`](Self::write_all).
+        $($visibility)? async fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.write_all(bytes).await.map(|()| bytes.len())
+        }
+
         /// As [`write_all`](Self::write_all), for one message in several pieces. Returns its whole length.
         ///
         /// # Cancel safety
@@ -194,7 +203,8 @@ macro_rules! write_methods {
         /// As for [`write_all`](Self::write_all).
         $($visibility)? async fn write_vectored(&mut self, pieces: &[std::io::IoSlice<'_>]) -> std::io::Result<usize> {
             let writer = $crate::io::HasWriter::writer(self);
-            let (len, mut refusal) = writer.commit_slices(pieces).map_or_else(|error| (0, Some(error)), |len| (len, None));
+            let committed = writer.commit_slices(pieces);
+            let (len, mut refusal) = committed.map_or_else(|error| (0, Some(error)), |len| (len, None));
             std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await.map(|()| len)
         }
 

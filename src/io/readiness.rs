@@ -130,7 +130,8 @@ impl<'a> Side<'a> {
             }
         }
         let result = call(handle);
-        let missed = matches!(&result, Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted));
+        let kind = result.as_ref().err().map(io::Error::kind);
+        let missed = matches!(kind, Some(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted));
         // A reply to a request is never there at once, and the poll costs no system call of its own.
         if on_spec && gate.missed_last_time.replace(missed) && missed && self.interest.is_readable() {
             gate.waits_first.set(READS_THAT_WAIT_FIRST);

@@ -23,6 +23,11 @@ impl Datagrams {
         Datagrams { readiness: Readiness::new(fd.as_fd()), fd }
     }
 
+    /// Makes the current loop the socket's, if it has none yet.
+    pub(super) fn bind_to_loop(&self) -> io::Result<()> {
+        self.readiness.home.check().map(drop)
+    }
+
     /// The socket, in blocking mode.
     pub(super) fn into_fd(self) -> io::Result<OwnedFd> {
         crate::sys::fd::set_nonblocking(self.as_fd(), false).map(|()| self.fd)

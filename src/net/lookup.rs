@@ -43,7 +43,8 @@ macro_rules! address_types {
 
 address_types! {
     SocketAddr => |addr| Target::One(*addr);
-    SocketAddrV4, SocketAddrV6, (IpAddr, u16), (Ipv4Addr, u16), (Ipv6Addr, u16) => |addr| SocketAddr::from(*addr).target();
+    SocketAddrV4, SocketAddrV6, (IpAddr, u16), (Ipv4Addr, u16), (Ipv6Addr, u16) =>
+        |addr| SocketAddr::from(*addr).target();
     [SocketAddr], Vec<SocketAddr> => |addrs| Target::Known(addrs.to_vec());
     str, String => |text| match text.parse::<SocketAddr>() {
         Ok(addr) => addr.target(),

@@ -38,7 +38,8 @@ macro_rules! plain_options {
             $crate::sys::socket::set_option(std::os::fd::AsFd::as_fd(self), libc::$level, libc::$name, u32::from(value))
         }
 
-        #[doc = concat!("The value of `", stringify!($name), "`; see [`", stringify!($set), "`](Self::", stringify!($set), ").")]
+        #[doc = concat!("The value of `", stringify!($name), "`; see")]
+        #[doc = concat!("[`", stringify!($set), "`](Self::", stringify!($set), ").")]
         pub fn $get(&self) -> std::io::Result<$value> {
             let raw = $crate::sys::socket::option(std::os::fd::AsFd::as_fd(self), libc::$level, libc::$name)?;
             Ok($crate::net::options::plain_options!(@from $value, raw))

@@ -7,15 +7,22 @@ use std::os::fd::OwnedFd;
 use std::process::{self, ExitStatus, Output};
 use std::{fmt, io};
 
+/// The pipe to a child's standard input.
+pub type ChildStdin = Writer;
+/// The pipe from a child's standard output.
+pub type ChildStdout = Reader;
+/// The pipe from a child's standard error.
+pub type ChildStderr = Reader;
+
 /// A child process. Dropping it lets the process run on, unless
 /// [`kill_on_drop`](super::Command::kill_on_drop) was set.
 pub struct Child {
     /// The child's standard input, if it is piped. Drop it or shut it down to let the child read the end.
-    pub stdin: Option<Writer>,
+    pub stdin: Option<ChildStdin>,
     /// The child's standard output, if it is piped.
-    pub stdout: Option<Reader>,
+    pub stdout: Option<ChildStdout>,
     /// The child's standard error, if it is piped.
-    pub stderr: Option<Reader>,
+    pub stderr: Option<ChildStderr>,
     /// The process until it has been reaped, and then its status.
     state: State,
     /// Opened by the first wait. Until the child is reaped, its id cannot pass to another process.

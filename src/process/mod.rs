@@ -15,5 +15,5 @@ mod child;
 mod command;
 mod orphans;
 
-pub use child::Child;
+pub use child::{Child, ChildStderr, ChildStdin, ChildStdout};
 pub use command::Command;

@@ -16,7 +16,8 @@ struct Spares {
 }
 
 thread_local! {
-    static SPARES: RefCell<Spares> = const { RefCell::new(Spares { classes: [const { Vec::new() }; CLASSES], users: 0 }) };
+    static SPARES: RefCell<Spares> =
+        const { RefCell::new(Spares { classes: [const { Vec::new() }; CLASSES], users: 0 }) };
 }
 
 #[inline]

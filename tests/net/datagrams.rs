@@ -152,3 +152,13 @@ fn a_foreign_descriptor_is_level_triggered_and_comes_back_unwatched() {
         assert_eq!(std::io::read_to_string(theirs).unwrap(), "!");
     });
 }
+
+#[test]
+fn a_socket_fails_on_another_loop_and_after_its_own_has_closed() {
+    let own = IoLoop::new().unwrap();
+    let (socket, _peer) = own.run_until_complete(pair("127.0.0.1"));
+    assert!(run(socket.send(b"x")).unwrap_err().to_string().contains("another loop"));
+    own.run_until_complete(socket.send(b"x")).unwrap();
+    drop(own);
+    assert!(run(socket.recv(&mut [0])).unwrap_err().to_string().contains("closed"));
+}

@@ -3,7 +3,7 @@
 use crate::kinds::*;
 use crate::support::*;
 use proptest::prelude::*;
-use ringloop::io::{Reader, Writer};
+use ringloop::io::{Reader, Writer, copy};
 use ringloop::net::{TcpListener, TcpStream};
 use ringloop::testing::{Faults, OpKind, Simulation};
 use ringloop::{IoLoop, spawn};
@@ -97,7 +97,9 @@ proptest! {
                 if relayed {
                     let (far_end, mut relay) = connected(Kind::Tcp).await;
                     let mut source = std::mem::replace(&mut reader, far_end);
-                    spawn(async move { while within(3, ringloop::io::copy(&mut source, &mut relay)).await.transpose().unwrap().is_none() {} });
+                    spawn(async move {
+                        while within(3, copy(&mut source, &mut relay)).await.transpose().unwrap().is_none() {}
+                    });
                 }
                 spawn(write(writer, writes));
                 assert!(spawn(read(reader, reads, total)).await.unwrap() == pattern(total));
@@ -115,7 +117,8 @@ proptest! {
             for id in 0..count {
                 spawn(async move { TcpStream::connect(addr).await.unwrap().write_all(&[id]).await.unwrap() });
             }
-            // Only the first drops its calls without a last poll. If all did, they could pass one connection round for ever.
+            // Only the first drops its calls without a last poll. If all did, they could pass one connection
+            // round for ever.
             let acceptors = patience.iter().enumerate().map(async |(index, &patience)| {
                 while accepted.len() < count.into() {
                     let mut accept = pin!(listener.accept());

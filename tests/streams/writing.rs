@@ -27,8 +27,9 @@ fn a_vectored_write_of_many_pieces_arrives_whole() {
         let pieces: Vec<_> = sent.chunks(300).map(IoSlice::new).collect();
         assert_eq!(writer.write_vectored(&pieces).await.unwrap(), sent.len());
         assert_eq!(writer.write_vectored(&[]).await.unwrap(), 0);
+        assert_eq!(writer.write(&sent).await.unwrap(), sent.len());
         drop(writer);
-        assert!(received.await.unwrap() == sent);
+        assert!(received.await.unwrap() == sent.repeat(2));
     });
 }
 

@@ -68,16 +68,23 @@ async fn rest(mut reader: Reader) -> Vec<u8> {
 fn stream_reads() {
     for kind in 0..3 {
         check! {
-            { let mut r = trickle(kind).await; } r.recv() => |got| [&got.unwrap().unwrap(), &rest(r).await[..]].concat() == b"abc\nd";
-            { let (mut r, mut b) = (trickle(kind).await, [0]); } r.read(&mut b) => |_| b == *b"a" && rest(r).await == b"bc\nd";
-            { let (mut r, mut b) = (trickle(kind).await, [0]); } r.peek(&mut b) => |_| b == *b"a" && rest(r).await == b"abc\nd";
+            { let mut r = trickle(kind).await; }
+                r.recv() => |got| [&got.unwrap().unwrap(), &rest(r).await[..]].concat() == b"abc\nd";
+            { let (mut r, mut b) = (trickle(kind).await, [0]); }
+                r.read(&mut b) => |_| b == *b"a" && rest(r).await == b"bc\nd";
+            { let (mut r, mut b) = (trickle(kind).await, [0]); }
+                r.peek(&mut b) => |_| b == *b"a" && rest(r).await == b"abc\nd";
             { let mut r = trickle(kind).await; } r.fill_buf() => |got| got.unwrap().starts_with(b"ab");
-            { let (mut r, mut b) = (trickle(kind).await, [0; 3]); } r.read_exact(&mut b) => |_| b == *b"abc" && rest(r).await == b"\nd";
-            { let (mut r, mut s) = (trickle(kind).await, String::new()); } r.read_line(&mut s) => |_| s == "abc\n" && rest(r).await == b"d";
-            { let (mut r, mut v) = (trickle(kind).await, vec![]); } r.read_until(b'c', &mut v) => |_| v == b"abc" && rest(r).await == b"\nd";
+            { let (mut r, mut b) = (trickle(kind).await, [0; 3]); }
+                r.read_exact(&mut b) => |_| b == *b"abc" && rest(r).await == b"\nd";
+            { let (mut r, mut s) = (trickle(kind).await, String::new()); }
+                r.read_line(&mut s) => |_| s == "abc\n" && rest(r).await == b"d";
+            { let (mut r, mut v) = (trickle(kind).await, vec![]); }
+                r.read_until(b'c', &mut v) => |_| v == b"abc" && rest(r).await == b"\nd";
             { let mut r = trickle(kind).await; } r.skip_until(b'\n') => |_| rest(r).await == b"d";
             { let (mut r, mut v) = (trickle(kind).await, vec![]); } r.read_to_end(&mut v) => |_| v == b"abc\nd";
-            { let (mut r, mut s) = (trickle(kind).await, String::new()); } r.read_to_string(&mut s) => |_| s == "abc\nd";
+            { let (mut r, mut s) = (trickle(kind).await, String::new()); }
+                r.read_to_string(&mut s) => |_| s == "abc\nd";
             { let (mut r, (far, mut w)) = (trickle(kind).await, halves(kind).await); }
                 ringloop::io::copy(&mut r, &mut w) => |_| w.shutdown().await.is_ok() && rest(far).await == b"abc\nd";
         }
@@ -145,28 +152,36 @@ fn sockets() {
     let folder = tempfile::tempdir().unwrap();
     let path = || folder.path().join(fastrand::u64(..).to_string());
     check! {
-        { let l = TcpListener::bind("127.0.0.1:0").await.unwrap(); later(TcpStream::connect(l.local_addr().unwrap())); } l.accept() => |got| got.is_ok();
-        { let p = path(); let l = UnixListener::bind(&p).unwrap(); later(UnixStream::connect(p)); } l.accept() => |got| got.is_ok();
+        { let l = TcpListener::bind("127.0.0.1:0").await.unwrap(); later(TcpStream::connect(l.local_addr().unwrap())); }
+            l.accept() => |got| got.is_ok();
+        { let p = path(); let l = UnixListener::bind(&p).unwrap(); later(UnixStream::connect(p)); }
+            l.accept() => |got| got.is_ok();
         { let l = TcpListener::bind("localhost:0").await.unwrap(); let port = l.local_addr().unwrap().port(); }
             TcpStream::connect(("localhost", port)) => |got| got.is_ok();
-        { let l = TcpListener::bind("127.0.0.1:0").await.unwrap(); } TcpSocket::new_v4().unwrap().connect(l.local_addr().unwrap()) => |got| got.is_ok();
+        { let l = TcpListener::bind("127.0.0.1:0").await.unwrap(); }
+            TcpSocket::new_v4().unwrap().connect(l.local_addr().unwrap()) => |got| got.is_ok();
         {} lookup_host("localhost:1") => |got| got.unwrap().len() > 0;
         {} TcpListener::bind("localhost:0") => |got| got.is_ok();
         {} UdpSocket::bind("localhost:0") => |got| got.is_ok();
         {} start_server("localhost:0", async |_, _| Ok(())) => |got| got.map(|server| server.close()).is_ok();
-        { let s = start_unix_server(path(), async |_, _| Ok(())).await.unwrap(); let other = s.clone(); later(async move { other.close() }); }
+        { let s = start_unix_server(path(), async |_, _| Ok(())).await.unwrap(); let other = s.clone();
+          later(async move { other.close() }); }
             s.wait_closed() => |()| !s.is_serving();
         { let (s, mut b) = (expecting_udp().await, [0]); } s.recv(&mut b) => |_| b == *b"x" && holds(&s, 0);
         { let (s, mut b) = (expecting_udp().await, [0]); } s.recv_from(&mut b) => |_| b == *b"x" && holds(&s, 0);
         { let (s, mut b) = (expecting_udp().await, [0]); } s.recv_msg(&mut b) => |_| b == *b"x" && holds(&s, 0);
         { let (s, mut b) = (expecting_udp().await, [0]); } s.peek_from(&mut b) => |_| b == *b"x" && holds(&s, 1);
         { let s = expecting_udp().await; } s.readable() => |_| holds(&s, 1);
-        { let s = udp().await; let to = s.local_addr().unwrap(); } s.send_to(b"x", ("localhost", to.port())) => |_| holds(&s, 1);
+        { let s = udp().await; let to = s.local_addr().unwrap(); }
+            s.send_to(b"x", ("localhost", to.port())) => |_| holds(&s, 1);
         { let s = udp().await; } s.send_msg(b"x", SendMeta::default()) => |_| holds(&s, 1);
         { let (s, count) = crowded_datagrams(); } s.send(b"x") => |_| count.await.unwrap() == 1;
-        { let (s, count) = crowded_datagrams(); } s.writable() => |_| s.try_send(b"x").is_ok() && count.await.unwrap() == 1;
-        { let (s, count) = crowded_datagrams(); let fds = [s.as_fd()]; } s.send_with_fds(b"x", &fds) => |_| count.await.unwrap() == 1;
-        { let ((mut r, mut w), mut b) = (UnixStream::pair().unwrap(), [0]); later(async move { w.send_with_fds(b"x", &[std::io::stdin().as_fd()]).await }); }
+        { let (s, count) = crowded_datagrams(); }
+            s.writable() => |_| s.try_send(b"x").is_ok() && count.await.unwrap() == 1;
+        { let (s, count) = crowded_datagrams(); let fds = [s.as_fd()]; }
+            s.send_with_fds(b"x", &fds) => |_| count.await.unwrap() == 1;
+        { let ((mut r, mut w), mut b) = (UnixStream::pair().unwrap(), [0]);
+          later(async move { w.send_with_fds(b"x", &[std::io::stdin().as_fd()]).await }); }
             r.recv_with_fds(&mut b) => |got| got.unwrap().1.len() == 1;
         { let (s, mut b) = (ringloop::io::AsyncFd::new(expecting_udp().await), [0]); }
             s.read_with(|socket| socket.try_recv_from(&mut b)) => |_| b == *b"x" && holds(s.get_ref(), 0);
@@ -195,17 +210,24 @@ fn files_and_processes() {
     };
     let stored = || std::fs::read_to_string(&path).unwrap();
     check! {
-        { let (f, mut b) = (slow_file().await, [0]); } f.read(&mut b) => |_| b == *b"a" && file_rest(f).await == "bc\nd";
-        { let (f, mut b) = (slow_file().await, [0; 3]); } f.read_exact(&mut b) => |_| b == *b"abc" && file_rest(f).await == "\nd";
-        { let (f, mut s) = (slow_file().await, String::new()); } f.read_line(&mut s) => |_| s == "abc\n" && file_rest(f).await == "d";
+        { let (f, mut b) = (slow_file().await, [0]); }
+            f.read(&mut b) => |_| b == *b"a" && file_rest(f).await == "bc\nd";
+        { let (f, mut b) = (slow_file().await, [0; 3]); }
+            f.read_exact(&mut b) => |_| b == *b"abc" && file_rest(f).await == "\nd";
+        { let (f, mut s) = (slow_file().await, String::new()); }
+            f.read_line(&mut s) => |_| s == "abc\n" && file_rest(f).await == "d";
         { let f = slow_file().await; } f.skip_until(b'\n') => |_| file_rest(f).await == "d";
         { let (f, mut v) = (slow_file().await, vec![]); } f.read_to_end(&mut v) => |_| v == b"abc\nd";
         { let (f, mut b) = (open().await, [0; 9]); } f.read_at(&mut b, 1) => |got| b[..got.unwrap()] == *b"bc";
         { let f = open().await; } f.read_owned_at(vec![0; 9], 1) => |got| got.1 == b"bc";
         { let f = open().await; } f.write_all_at(b"X", 1) => |_| f.close().await.is_ok() && stored() == "aXc";
-        { let f = open().await; } f.write_all_owned_at(vec![b'X'], 1) => |_| f.close().await.is_ok() && stored() == "aXc";
-        { let f = open().await; } f.write_all(b"X") => |_| "X".repeat(f.stream_position().await.unwrap() as usize) + &file_rest(f).await == stored();
-        { let f = open().await; _ = poll_once(f.write(b"X")).await; } f.seek(SeekFrom::Current(1)) => |got| got.unwrap() == 2;
+        { let f = open().await; }
+            f.write_all_owned_at(vec![b'X'], 1) => |_| f.close().await.is_ok() && stored() == "aXc";
+        { let f = open().await; }
+            f.write_all(b"X")
+            => |_| "X".repeat(f.stream_position().await.unwrap() as usize) + &file_rest(f).await == stored();
+        { let f = open().await; _ = poll_once(f.write(b"X")).await; }
+            f.seek(SeekFrom::Current(1)) => |got| got.unwrap() == 2;
         { let f = open().await; } f.set_len(1) => |_| f.close().await.is_ok() && stored() == "a";
         { let f = open().await; } f.allocate(0, 5) => |_| stored().len() == 5;
         { let f = open().await; } f.sync_all() => |got| got.is_ok();
@@ -214,8 +236,10 @@ fn files_and_processes() {
         { drop(open().await); } fs::metadata(&path) => |got| got.unwrap().len() == 3;
         {} fs::create_dir_all(folder.path()) => |got| got.is_ok();
         {} fs::read_dir(folder.path()) => |got| got.unwrap().next_entry().await.unwrap().is_some();
-        { let mut c = ringloop::process::Command::new("false").spawn().unwrap(); } c.wait() => |got| got.unwrap().code() == Some(1);
-        { let mut c = ringloop::process::Command::new("sleep").arg("999").spawn().unwrap(); } c.kill() => |_| c.id().is_none();
+        { let mut c = ringloop::process::Command::new("false").spawn().unwrap(); }
+            c.wait() => |got| got.unwrap().code() == Some(1);
+        { let mut c = ringloop::process::Command::new("sleep").arg("999").spawn().unwrap(); }
+            c.kill() => |_| c.id().is_none();
         {} ringloop::process::Command::new("echo").output() => |got| got.unwrap().stdout == b"\n";
     }
 }
@@ -241,20 +265,32 @@ async fn held<T: 'static>(lock: T, hold: impl AsyncFnOnce(&T, time::Sleep) + 'st
 fn tasks_timers_and_locks() {
     let nap = || time::sleep(millis(1));
     check! {
-        { let m = held(sync::Mutex::new(()), async |m, nap| drop((m.lock().await, nap.await))).await; } m.lock() => |got| { drop(got); m.try_lock().is_ok() };
-        { let l = held(sync::RwLock::new(()), async |l, nap| drop((l.write().await, nap.await))).await; } l.read() => |got| { drop(got); l.try_write().is_ok() };
-        { let l = held(sync::RwLock::new(()), async |l, nap| drop((l.read().await, nap.await))).await; } l.write() => |got| { drop(got); l.try_write().is_ok() };
-        { let s = changed_later(sync::Semaphore::new(1), |s| s.add_permits(1)); } s.acquire_many(2) => |got| { drop(got); s.available_permits() == 2 };
-        { let s = changed_later(sync::Semaphore::new(0), |s| s.add_permits(1)); } s.clone().acquire_owned() => |got| { drop(got); s.available_permits() == 1 };
+        { let m = held(sync::Mutex::new(()), async |m, nap| drop((m.lock().await, nap.await))).await; }
+            m.lock() => |got| { drop(got); m.try_lock().is_ok() };
+        { let l = held(sync::RwLock::new(()), async |l, nap| drop((l.write().await, nap.await))).await; }
+            l.read() => |got| { drop(got); l.try_write().is_ok() };
+        { let l = held(sync::RwLock::new(()), async |l, nap| drop((l.read().await, nap.await))).await; }
+            l.write() => |got| { drop(got); l.try_write().is_ok() };
+        { let s = changed_later(sync::Semaphore::new(1), |s| s.add_permits(1)); }
+            s.acquire_many(2) => |got| { drop(got); s.available_permits() == 2 };
+        { let s = changed_later(sync::Semaphore::new(0), |s| s.add_permits(1)); }
+            s.clone().acquire_owned() => |got| { drop(got); s.available_permits() == 1 };
         { let e = changed_later(sync::Event::new(), sync::Event::set); } e.wait() => |()| e.is_set();
-        { let t = changed_later(sync::CancellationToken::new(), sync::CancellationToken::cancel); } t.cancelled() => |()| t.is_cancelled();
+        { let t = changed_later(sync::CancellationToken::new(), sync::CancellationToken::cancel); }
+            t.cancelled() => |()| t.is_cancelled();
         { let p = changed_later((sync::Mutex::new(0), sync::Condvar::new()), |p| { *p.0.try_lock().unwrap() = 1; p.1.notify_one() }); }
             p.1.wait_while(p.0.lock().await, |value| *value == 0) => |got| *got == 1;
-        { let q = changed_later(sync::Queue::unbounded(), |q| q.try_put(1).unwrap()); } q.get() => |got| got == Some(1) && q.is_empty();
-        { let q = changed_later(sync::Queue::bounded(1), |q| _ = q.try_get()); q.try_put(1).unwrap(); } q.put(2) => |_| q.try_get() == Ok(2);
-        { let q = changed_later(sync::Queue::bounded(1), |q| q.try_get().map(|_| q.task_done()).unwrap()); q.try_put(1).unwrap(); } q.join() => |()| q.is_empty();
-        { let (s, mut r) = sync::broadcast::channel(1); later(async move { s.send(1) }); } r.recv() => |got| got == Ok(1);
-        { let (s, mut r) = sync::watch::channel(0); later(async move { s.send(1) }); } r.changed() => |got| got.is_ok() && *r.borrow() == 1;
+        { let q = changed_later(sync::Queue::unbounded(), |q| q.try_put(1).unwrap()); }
+            q.get() => |got| got == Some(1) && q.is_empty();
+        { let q = changed_later(sync::Queue::bounded(1), |q| _ = q.try_get()); q.try_put(1).unwrap(); }
+            q.put(2) => |_| q.try_get() == Ok(2);
+        { let q = changed_later(sync::Queue::bounded(1), |q| q.try_get().map(|_| q.task_done()).unwrap());
+          q.try_put(1).unwrap(); }
+            q.join() => |()| q.is_empty();
+        { let (s, mut r) = sync::broadcast::channel(1); later(async move { s.send(1) }); }
+            r.recv() => |got| got == Ok(1);
+        { let (s, mut r) = sync::watch::channel(0); later(async move { s.send(1) }); }
+            r.changed() => |got| got.is_ok() && *r.borrow() == 1;
         { let (s, mut r) = sync::watch::channel(0); later(async move { s.send(1) }); }
             async { r.wait_for(|&value| value == 1).await.is_ok() } => |got| got;
         { let (s, r) = sync::watch::channel(0); later(async { drop(r) }); } s.closed() => |()| s.is_closed();
@@ -263,11 +299,14 @@ fn tasks_timers_and_locks() {
         { let mut t = spawn(nap()); } &mut t => |got| got.is_ok();
         { let mut t = task::spawn_blocking(|| 1); } &mut t => |got| got.unwrap() == 1;
         { let mut t = ringloop::Handle::current().remote().spawn(async || 1); } &mut t => |got| got.unwrap() == 1;
-        { let mut v = vec![spawn(nap()), spawn(turns(2))]; } task::wait(&mut v, task::ReturnWhen::AllCompleted) => |got| got.len() == 2;
+        { let mut v = vec![spawn(nap()), spawn(turns(2))]; }
+            task::wait(&mut v, task::ReturnWhen::AllCompleted) => |got| got.len() == 2;
         { let mut g = task::TaskGroup::<_, ()>::new(); g.spawn(async { Ok(1) }); } g.next() => |got| got == Some(Ok(1));
-        { let mut g = task::TaskGroup::<(), _>::new(); g.spawn(hold(())); g.spawn(async { Err(1) }); } g.join() => |got| got == Err(1);
+        { let mut g = task::TaskGroup::<(), _>::new(); g.spawn(hold(())); g.spawn(async { Err(1) }); }
+            g.join() => |got| got == Err(1);
         { let mut c = future::as_completed([nap()]); } c.next() => |got| got == Some((0, ()));
-        { let mut i = time::interval(millis(5)); let start = i.tick().await; } i.tick() => |got| got - start == millis(5);
+        { let mut i = time::interval(millis(5)); let start = i.tick().await; }
+            i.tick() => |got| got - start == millis(5);
         { let (mut s, start) = (nap(), time::now()); } &mut s => |()| time::now() - start == millis(1);
     }
 }

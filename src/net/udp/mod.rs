@@ -40,7 +40,8 @@ impl UdpSocket {
     ///
     /// Cancel safe. It waits only to look up a name.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<UdpSocket> {
-        first_working(addr, |addr| UnboundUdpSocket::for_addr(addr)?.bind(addr)).await
+        let socket = first_working(addr, |addr| UnboundUdpSocket::for_addr(addr)?.bind(addr)).await?;
+        socket.datagrams.bind_to_loop().map(|()| socket)
     }
 
     /// Makes the first of `addr`'s addresses that works the one peer for [`send`](Self::send) and all receiving.
