@@ -50,3 +50,20 @@ fn slow_downloads_take_no_thread_each_and_a_closed_peer_raises_no_sigpipe() {
         });
     });
 }
+
+#[test]
+fn a_blocking_socket_never_blocks_the_loop_and_a_pipe_works_too() {
+    run(async {
+        let (bytes, mut warm) = (pattern(2 << 20), vec![0; 2 << 20]);
+        let file = File::from_std(cold_file(&bytes));
+        file.read_exact_at(&mut warm, 0).await.unwrap();
+        let adopt = |socket| ringloop::net::UnixStream::from_std(socket).unwrap().into_split();
+        let (left, right) = std::os::unix::net::UnixStream::pair().unwrap();
+        for (mut reader, mut writer) in [(adopt(left).0, adopt(right).1), ringloop::io::pipe().unwrap()] {
+            let mut received = vec![0; bytes.len()];
+            ringloop::try_join!(file.send_to(&mut writer, ..), reader.read_exact(&mut received)).unwrap();
+            writer.shutdown().await.unwrap();
+            assert!(received == bytes && file.send_to(&mut writer, ..).await.is_err());
+        }
+    });
+}

@@ -112,3 +112,26 @@ fn a_reset_is_reported_after_the_bytes_that_were_received() {
         );
     });
 }
+
+#[test]
+fn large_messages_bypass_the_pool_and_small_ones_return_to_it() {
+    run_with(IoLoop::builder().recv_buffers(8, 1024), async {
+        let (mut reader, mut writer) = connected(Kind::Tcp).await;
+        let mut last_is_pooled = async |len: usize, times: usize| {
+            let mut pooled = false;
+            for _ in 0..times {
+                let mut left = writer.write(&vec![0; len]).await.unwrap();
+                while left > 0 {
+                    let buf = reader.recv().await.unwrap().unwrap();
+                    (left, pooled) = (left - buf.len(), ringloop::Handle::current().stats().free_buffers() < 8);
+                }
+            }
+            pooled
+        };
+        assert!(last_is_pooled(10, 2).await);
+        // A multishot receive first runs to its cap.
+        assert!(!last_is_pooled(4000, 50).await && !last_is_pooled(10, 2).await);
+        assert!(last_is_pooled(10, 5).await);
+        assert!(format!("{reader:?} {writer:?}").contains("Reader { fd: "));
+    });
+}

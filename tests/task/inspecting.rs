@@ -94,5 +94,7 @@ fn virtual_time_jumps_past_idle_sockets_but_waits_for_jobs_and_files() {
         let folder = tempfile::tempdir().unwrap();
         timeout(millis(1), ringloop::fs::write(folder.path().join("file"), "x")).await.unwrap().unwrap();
         assert_eq!(now() - start, hour);
+        sleep(hour).await;
+        assert_eq!(now() - start, 2 * hour, "once those have ended, it jumps again");
     });
 }

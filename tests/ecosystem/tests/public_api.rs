@@ -21,6 +21,7 @@ fn the_public_api_is_the_listed_one() {
     }
     let listed = std::fs::read_to_string(root.join("public-api.txt")).unwrap();
     let (actual, listed): (BTreeSet<_>, BTreeSet<_>) = (actual.lines().collect(), listed.lines().collect());
-    let (removed, added): (Vec<_>, Vec<_>) = (listed.difference(&actual).collect(), actual.difference(&listed).collect());
+    let (removed, added): (Vec<_>, Vec<_>) =
+        (listed.difference(&actual).collect(), actual.difference(&listed).collect());
     assert!(removed.is_empty() && added.is_empty(), "removed, which breaks users: {removed:#?}\nadded: {added:#?}");
 }
