@@ -117,7 +117,7 @@ impl Core {
         self.run_deferred();
         let entered = if self.is_idle() {
             self.wait_for_events()
-        } else if self.ring.has_work() {
+        } else if self.ring.may_have_work() {
             // What is ready may take long, so fetch all that the kernel has rather than one batch.
             self.catch_up(CATCH_UP_ENTERS).map(drop)
         } else {
@@ -164,21 +164,24 @@ impl Core {
         self.enter_and_reap(deadline.map_or(Wait::Forever, wait_until)).map(drop)
     }
 
-    /// Watches the ring's flags instead of sleeping. Returns whether there was work.
+    /// Watches the ring's flags instead of sleeping. Returns whether anything completed.
     fn spin(&self, deadline: Option<Instant>) -> io::Result<bool> {
         let end = deadline_after(Instant::now(), self.settings.busy_poll);
         let end = deadline.map_or(end, |deadline| deadline.min(end));
-        while !self.ring.has_work() {
+        while !(self.ring.may_have_work() && self.enter_and_reap(Wait::No)?) {
             if Instant::now() >= end {
                 return Ok(false);
             }
         }
-        self.enter_and_reap(Wait::No).map(|_| true)
+        Ok(true)
     }
 
     fn wait_in_virtual_time(&self) -> io::Result<()> {
-        if self.catch_up(CATCH_UP_ENTERS)? || self.ring.has_work() {
-            return Ok(());
+        // An enter may spend its whole batch on wakes that complete nothing, so one empty enter proves little.
+        for _ in 0..CATCH_UP_ENTERS {
+            if self.catch_up(CATCH_UP_ENTERS)? || self.ring.has_work() {
+                return Ok(());
+            }
         }
         self.timers.borrow_mut().sort();
         let must_wait =
@@ -196,7 +199,7 @@ impl Core {
     fn catch_up(&self, most_enters: usize) -> io::Result<bool> {
         let mut any = false;
         for _ in 0..most_enters {
-            if !self.ring.has_work() || !self.enter_and_reap(Wait::No)? {
+            if !self.ring.may_have_work() || !self.enter_and_reap(Wait::No)? {
                 break;
             }
             any = true;

@@ -201,6 +201,12 @@ impl Ring {
     /// Cancels an operation that waits on a peer, and completes it, and no other, before returning.
     pub(crate) fn finish(&self, id: OpId) {
         self.cancel(id);
+        if self.is_closed()
+            && let Some(open) = &mut *self.open.borrow_mut()
+        {
+            // A close marks every operation as cancelled before it tells the kernel.
+            open.push(opcode::AsyncCancel::new(id.user_data()).build());
+        }
         let is_live = || self.open.borrow_mut().as_mut().is_some_and(|open| open.table.get(id).is_some());
         while is_live() {
             let cqe = self.open().take_completion_of(id);
@@ -213,11 +219,20 @@ impl Ring {
         }
     }
 
-    /// Whether a turn has anything to submit or to reap. Costs no system call.
+    /// Whether a turn may have anything to submit or to reap. Costs no system call.
+    ///
+    /// Never wait for this to turn false. A kernel worker raises the ring's flag after it queues its completion, so
+    /// the flag can go up after that completion was reaped, and then no enter lowers it until the next one.
     #[inline]
-    pub(crate) fn has_work(&self) -> bool {
+    pub(crate) fn may_have_work(&self) -> bool {
         let mut open = self.open();
         open.queues.needs_enter() || open.has_completions()
+    }
+
+    /// Whether an entry is yet to be submitted, or a posted completion yet to be reaped.
+    pub(crate) fn has_work(&self) -> bool {
+        let mut open = self.open();
+        open.queues.has_entries() || open.has_completions()
     }
 
     /// Submits everything and waits for a completion. An error means that the ring is broken.
@@ -250,13 +265,16 @@ impl Ring {
         self.open().release_held(u64::MAX);
         self.open().table.mark_all_cancelled();
         let deadline = Instant::now() + REAP_LIMIT;
+        let mut left_before = 0;
         while self.open().table.len() > 0 {
             let left = self.open().table.len();
+            let is_draining = left < mem::replace(&mut left_before, left) && self.may_have_work();
             if Instant::now() >= deadline {
                 let why = format!("the kernel has not finished {left} cancelled operations; their memory is leaked");
                 return Err(io::Error::new(io::ErrorKind::TimedOut, why));
             }
-            if !self.has_work() {
+            // Each cancel walks all that is left, so one for each batch of completions would be quadratic.
+            if !is_draining {
                 self.open().push(opcode::AsyncCancel2::new(CancelBuilder::any()).build());
                 self.enter(Wait::No)?;
                 reap();

@@ -65,11 +65,15 @@ impl Queues {
         self.backlog.is_empty() && queue.capacity() - queue.len() >= count
     }
 
-    /// Whether there are entries to submit, or completions that only an enter will post.
+    /// Whether there are entries to submit, or may be completions that only an enter will post.
     #[inline]
     pub(super) fn needs_enter(&mut self) -> bool {
         let queue = self.uring.submission();
         !queue.is_empty() || queue.taskrun() || queue.cq_overflow() || !self.backlog.is_empty()
+    }
+
+    pub(super) fn has_entries(&mut self) -> bool {
+        !self.uring.submission().is_empty() || !self.backlog.is_empty()
     }
 
     #[inline]

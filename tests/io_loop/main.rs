@@ -7,4 +7,5 @@ mod callbacks;
 mod closing;
 mod handlers;
 mod running;
+mod stale_flag;
 mod starting;
