@@ -100,7 +100,7 @@ impl Channel {
         let inbound = &self.inbound;
         loop {
             match inbound.end.get() {
-                End::Open if !inbound.readable.get() => break,
+                End::Open if !inbound.readable.get() || self.receives_by_ring() => break,
                 End::Open => {}
                 End::Eof => return Poll::Ready(Ok(More::Eof)),
                 End::Failed(errno) => {
@@ -205,10 +205,15 @@ impl Channel {
         self.inbound.short_reads_mislead.get() || self.inbound.poll.get().is_none()
     }
 
+    #[inline]
+    fn receives_by_ring(&self) -> bool {
+        matches!(self.fd, Descriptor::Socket(_)) && self.inbound.direct_reads_left.get() == 0
+    }
+
     fn start_waiting(self: &Rc<Self>, handle: &Handle) {
         let (inbound, ring) = (&self.inbound, handle.ring());
         match self.fd {
-            Descriptor::Socket(_) if inbound.direct_reads_left.get() == 0 => {
+            _ if self.receives_by_ring() => {
                 if let Some(poll) = inbound.poll.take() {
                     ring.cancel(poll);
                 }
