@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 /// Transfers of this size or more are made by a direct system call, which cannot block: the call costs less than the
 /// copy that it saves, and the bytes stay in cache.
-pub(super) const BULK: usize = 16 * 1024;
+pub(super) const BULK: usize = 12 * 1024;
 /// What such a transfer takes from the task's budget.
 pub(super) const BULK_COST: u32 = 32;
 

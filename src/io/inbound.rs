@@ -3,8 +3,8 @@
 //! 1. At most one receive is in flight, and nothing is read directly while one is.
 //! 2. A receive starts only for a reader who lacks bytes, and ends by itself after a bounded number. That bounds what
 //!    a stream holds unread, and leaves the rest to the sender's flow control.
-//! 3. On TCP, small messages come through the ring, in pool buffers. After a message that fills one, or when the
-//!    pool is empty, the stream waits for readability instead and reads straight into its final place.
+//! 3. On TCP, small messages come through the ring, in pool buffers. After a large one, or when the pool is empty,
+//!    the stream waits for readability instead and reads straight into its final place.
 
 use super::Descriptor;
 use super::channel::{BULK, BULK_COST, Channel, errno};
@@ -20,6 +20,10 @@ use std::task::{Context, Poll, ready};
 
 /// The most that one direct read takes from the kernel for the stream's own buffer.
 const DIRECT_READ: usize = 128 * 1024 - Buf::ALIGNMENT;
+/// What it asks for while messages are smaller than this, so that one which is kept ties up less memory.
+const MODEST_READ: usize = 32 * 1024 - Buf::ALIGNMENT;
+/// The most that one read of a terminal or other standard input takes.
+const STANDARD_READ: usize = 16 * 1024;
 /// After a large message, this many small ones in a row lead back to the ring.
 const SMALL_READS_BEFORE_RING: u8 = 4;
 /// After one of these, a short read no longer shows that there is nothing more to read.
@@ -47,6 +51,7 @@ pub(super) struct Inbound {
     short_reads_mislead: Cell<bool>,
     /// While above zero, the stream waits with a poll instead of a receive.
     direct_reads_left: Cell<u8>,
+    last_read_was_modest: Cell<bool>,
     reader_gone: Cell<bool>,
 }
 
@@ -67,6 +72,12 @@ fn append(buf: &mut Buf, more: Buf) {
     } else {
         buf.extend(&more);
     }
+}
+
+/// The size from which a message is read directly. One that fills a pool buffer may be of any size.
+#[inline]
+fn large_message(handle: &Handle) -> usize {
+    handle.ring().buffer_size().min(BULK)
 }
 
 impl Channel {
@@ -134,7 +145,8 @@ impl Channel {
     fn read_directly(&self, handle: &Handle, buffer: &mut Buf, place: &mut [u8]) -> Option<More> {
         let (inbound, ring) = (&self.inbound, handle.ring());
         let in_place = place.len() >= BULK;
-        let asked = ring.direct_len(if in_place { place.len() } else { DIRECT_READ });
+        let room = if inbound.last_read_was_modest.get() { MODEST_READ } else { DIRECT_READ };
+        let asked = ring.direct_len(if in_place { place.len() } else { room });
         // Also tells whether a short read may have left more behind.
         let read = |into: Target<'_>| {
             ring.direct(OpKind::Recv, || match self.fd {
@@ -151,7 +163,7 @@ impl Channel {
             let mut fresh = Buf::aligned_with_room(asked);
             let result = fresh.append_with(asked, |vec| read(Target::Spare(vec, asked)));
             // A few bytes must not tie up a large block.
-            if fresh.len() >= BULK / 2 {
+            if fresh.len() >= BULK {
                 append(buffer, fresh);
             } else if !fresh.is_empty() {
                 buffer.extend(&fresh);
@@ -173,7 +185,8 @@ impl Channel {
     /// Decides, from the size of this read, how to make the next ones.
     pub(super) fn on_read_directly(&self, handle: &Handle, count: usize, asked: usize) {
         let left = &self.inbound.direct_reads_left;
-        if count >= handle.ring().buffer_size().min(asked) {
+        self.inbound.last_read_was_modest.set(count < MODEST_READ);
+        if count >= large_message(handle).min(asked) {
             left.set(SMALL_READS_BEFORE_RING);
             budget::charge(BULK_COST);
         } else {
@@ -189,12 +202,13 @@ impl Channel {
         }
     }
 
-    /// Whether the next bytes are likely to be many, and may be taken from the kernel directly.
+    /// Whether the next bytes are likely to be enough for a splice to pay, and may be taken from the kernel directly.
     #[inline]
     pub(super) fn expects_bulk(&self) -> bool {
         let inbound = &self.inbound;
         inbound.readable.get()
             && inbound.direct_reads_left.get() > 0
+            && !inbound.last_read_was_modest.get()
             && inbound.receive.get().is_none()
             && inbound.end.get() == End::Open
             && inbound.arrived.borrow().is_empty()
@@ -220,8 +234,10 @@ impl Channel {
                 inbound.receive.set(Some(ring.recv(self.clone(), true)));
             }
             Descriptor::Standard(fd) => {
-                let (channel, read) =
-                    (self.clone(), Read { fd, place: Place::Stream, into: spare::take(BULK), len: BULK });
+                let (channel, read) = (
+                    self.clone(),
+                    Read { fd, place: Place::Stream, into: spare::take(STANDARD_READ), len: STANDARD_READ },
+                );
                 let done = move |(result, bytes): (io::Result<usize>, Vec<u8>)| {
                     channel.on_received(result.map(|_| bytes.into()), true)
                 };
@@ -245,8 +261,7 @@ impl Channel {
             _ if inbound.reader_gone.get() => return,
             Ok(buf) if buf.is_empty() => inbound.end.set(End::Eof),
             Ok(buf) => {
-                if self.home.get().is_some_and(|handle| buf.len() == handle.ring().buffer_size()) && self.fd.is_socket()
-                {
+                if self.home.get().is_some_and(|handle| buf.len() >= large_message(handle)) && self.fd.is_socket() {
                     inbound.direct_reads_left.set(SMALL_READS_BEFORE_RING);
                     inbound.readable.set(true);
                 }

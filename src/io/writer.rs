@@ -79,9 +79,8 @@ impl Writer {
     #[inline]
     pub(crate) fn commit_buf(&mut self, mut buf: Buf) -> io::Result<()> {
         let handle = self.channel.check_writable()?;
-        // No copy is at stake here, so the ring's batching wins up to a larger size.
         if !buf.is_empty() {
-            buf.advance(self.channel.send_directly(handle, &[IoSlice::new(&buf)], buf.len() >= 2 * BULK)?);
+            buf.advance(self.channel.send_directly(handle, &[IoSlice::new(&buf)], buf.len() >= BULK)?);
         }
         if !buf.is_empty() {
             self.channel.push_buf(handle, buf);

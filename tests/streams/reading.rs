@@ -135,3 +135,19 @@ fn large_messages_bypass_the_pool_and_small_ones_return_to_it() {
         assert!(format!("{reader:?} {writer:?}").contains("Reader { fd: "));
     });
 }
+
+#[test]
+fn a_message_of_any_size_arrives_whole_after_one_of_any_other() {
+    // Each side of the sizes at which a stream changes its way of reading.
+    const SIZES: [usize; 7] = [1, 12_287, 12_288, 32_703, 32_704, 32_705, 131_009];
+    on_each_kind(async |mut reader, mut writer| {
+        for size in SIZES.into_iter().flat_map(|first| SIZES.map(|second| [first, second])).flatten() {
+            let (sent, mut received) = (pattern(size), Vec::new());
+            writer.queue(&sent).unwrap();
+            while received.len() < size {
+                received.extend_from_slice(&reader.recv().await.unwrap().unwrap());
+            }
+            assert!(sent == received, "{size} bytes");
+        }
+    });
+}
