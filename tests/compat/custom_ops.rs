@@ -45,3 +45,15 @@ fn an_operation_is_completed_once_whether_awaited_dropped_or_forgotten() {
     });
     assert_eq!(results.take(), [None, Some(libc::ECANCELED), Some(libc::ECANCELED)]);
 }
+
+#[test]
+#[cfg(feature = "testing")]
+fn an_operation_is_completed_once_wherever_it_is_dropped() {
+    run(ringloop::testing::check_cancellation(async |run| {
+        let ((pipe, mut writer), results) = (io::pipe().unwrap(), Log::new());
+        ringloop::spawn(async move { writer.write_all(b"hi") });
+        run.interrupt(submit(ReadSome { pipe, buf: [0; 8], results: results.clone() })).await;
+        until(|| ringloop::Handle::current().stats().operations_in_flight() == 0).await;
+        assert_eq!(results.len(), 1);
+    }));
+}

@@ -1,4 +1,4 @@
-//! Each async method is dropped at each of its awaits, and then called again if it had not ended.
+//! Each async method that can be repeated is dropped at each of its awaits, and called again if it had not ended.
 
 use crate::support::*;
 use ringloop::io::{Reader, Writer};
@@ -60,6 +60,10 @@ async fn trickle(kind: u8) -> Reader {
 }
 
 async fn rest(mut reader: Reader) -> Vec<u8> {
+    rest_of(&mut reader).await
+}
+
+pub async fn rest_of(reader: &mut impl ringloop::io::ReadStream) -> Vec<u8> {
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes).await.map(|_| bytes).unwrap()
 }
@@ -93,7 +97,7 @@ fn stream_reads() {
 
 #[test]
 fn stream_writes_send_their_whole_message_once() {
-    for (kind, method) in (0..3).flat_map(|kind| (0..6).map(move |method| (kind, method))) {
+    for (kind, method) in (0..3).flat_map(|kind| (0..7).map(move |method| (kind, method))) {
         run(check_cancellation(async |run| {
             let ((reader, mut writer), bytes) = (halves(kind).await, pattern(300_000));
             let received = spawn(rest(reader));
@@ -104,6 +108,7 @@ fn stream_writes_send_their_whole_message_once() {
                     2 => writer.write_vectored(&[&bytes[..9], &bytes[9..]].map(IoSlice::new)).await.map(drop),
                     3 => writer.queue(&bytes).and(writer.drain().await),
                     4 => writer.queue(&bytes).and(writer.flush().await),
+                    5 => writer.write(&bytes).await.map(drop),
                     _ => writer.queue(&bytes).and(writer.shutdown().await),
                 }
             };
@@ -136,15 +141,34 @@ fn holds(socket: &UdpSocket, count: usize) -> bool {
 fn crowded_datagrams() -> (UnixDatagram, ringloop::Task<usize>) {
     let (left, right) = UnixDatagram::pair().unwrap();
     while left.try_send(b"").is_ok() {}
-    let count = spawn(async move {
+    (left, count_later(right))
+}
+
+/// As [`crowded_datagrams`], for a socket that is not connected and sends to `path`.
+fn crowded_address(path: &std::path::Path) -> (UnixDatagram, ringloop::Task<usize>) {
+    let (left, right) = (UnixDatagram::unbound().unwrap(), UnixDatagram::bind(path).unwrap());
+    let filler = std::os::unix::net::UnixDatagram::from(left.as_fd().try_clone_to_owned().unwrap());
+    filler.set_nonblocking(true).unwrap();
+    while filler.send_to(b"", path).is_ok() {}
+    (left, count_later(right))
+}
+
+fn count_later(socket: UnixDatagram) -> ringloop::Task<usize> {
+    spawn(async move {
         time::sleep(millis(1)).await;
         let mut count = 0;
-        while let Ok(len) = time::timeout(millis(500), right.recv(&mut [0])).await {
+        while let Ok(len) = time::timeout(millis(500), socket.recv(&mut [0])).await {
             count += len.unwrap();
         }
         count
-    });
-    (left, count)
+    })
+}
+
+/// A socket to which one datagram, with one descriptor, is about to be sent.
+fn expecting_unix() -> UnixDatagram {
+    let (left, right) = UnixDatagram::pair().unwrap();
+    later(async move { right.send_with_fds(b"x", &[std::io::stdin().as_fd()]).await });
+    left
 }
 
 #[test]
@@ -185,6 +209,39 @@ fn sockets() {
             r.recv_with_fds(&mut b) => |got| got.unwrap().1.len() == 1;
         { let (s, mut b) = (ringloop::io::AsyncFd::new(expecting_udp().await), [0]); }
             s.read_with(|socket| socket.try_recv_from(&mut b)) => |_| b == *b"x" && holds(s.get_ref(), 0);
+        { let (s, count) = crowded_datagrams(); let s = ringloop::io::AsyncFd::new(s); }
+            s.write_with(|socket| socket.try_send(b"x")) => |_| count.await.unwrap() == 1;
+        { let (s, count) = crowded_datagrams(); let s = ringloop::io::AsyncFd::new(s); }
+            s.writable() => |_| s.get_ref().try_send(b"x").is_ok() && count.await.unwrap() == 1;
+        { let s = ringloop::io::AsyncFd::new(expecting_udp().await); } s.readable() => |_| holds(s.get_ref(), 1);
+        { let s = udp().await; } s.send(b"x") => |_| holds(&s, 1);
+        { let s = udp().await; } s.writable() => |got| got.is_ok();
+        { let s = udp().await; let port = s.local_addr().unwrap().port(); }
+            s.connect(("localhost", port)) => |got| got.is_ok();
+        { let p = path(); let l = UnixListener::bind(&p).unwrap(); }
+            UnixStream::connect(&p) => |_| l.accept().await.is_ok() && poll_once(l.accept()).await.is_pending();
+        { let l = UnixListener::bind(path()).unwrap(); let to = l.local_addr().unwrap(); }
+            UnixStream::connect_addr(&to) => |_| l.accept().await.is_ok() && poll_once(l.accept()).await.is_pending();
+        { let p = path(); let (s, count) = crowded_address(&p); } s.send_to(b"x", &p) => |_| count.await.unwrap() == 1;
+        { let p = path(); let (s, count) = crowded_address(&p);
+          let to = std::os::unix::net::SocketAddr::from_pathname(p).unwrap(); }
+            s.send_to_addr(b"x", &to) => |_| count.await.unwrap() == 1;
+        { let (s, mut b) = (expecting_unix(), [0]); }
+            s.recv(&mut b) => |_| b == *b"x" && s.try_recv_from(&mut b).is_err();
+        { let (s, mut b) = (expecting_unix(), [0]); }
+            s.recv_from(&mut b) => |_| b == *b"x" && s.try_recv_from(&mut b).is_err();
+        { let (s, mut b) = (expecting_unix(), [0]); } s.recv_with_fds(&mut b) => |got| got.unwrap().1.len() == 1;
+        { let (s, mut b) = (expecting_unix(), [0]); }
+            s.peek_from(&mut b) => |_| b == *b"x" && s.try_recv_from(&mut b).is_ok();
+        { let s = expecting_unix(); } s.readable() => |_| s.try_recv_from(&mut [0]).is_ok();
+        { let ((mut a, mut near), (mut b, mut far)) = (loopback_pair().await, loopback_pair().await);
+          let ends = spawn(async move {
+              near.send("ab").await.and(near.shutdown().await).unwrap();
+              let there = rest_of(&mut far).await;
+              far.send("c").await.and(far.shutdown().await).unwrap();
+              [there, rest_of(&mut near).await]
+          }); }
+            ringloop::io::copy_bidirectional(&mut a, &mut b) => |_| ends.await.unwrap() == [&b"ab"[..], b"c"];
     }
 }
 
@@ -231,6 +288,30 @@ fn files_and_processes() {
         { let f = open().await; } f.set_len(1) => |_| f.close().await.is_ok() && stored() == "a";
         { let f = open().await; } f.allocate(0, 5) => |_| stored().len() == 5;
         { let f = open().await; } f.sync_all() => |got| got.is_ok();
+        { let f = open().await; } f.sync_data() => |got| got.is_ok();
+        { let (f, mut v) = (slow_file().await, vec![]); }
+            f.read_until(b'c', &mut v) => |_| v == b"abc" && file_rest(f).await == "\nd";
+        { let (f, mut s) = (slow_file().await, String::new()); } f.read_to_string(&mut s) => |_| s == "abc\nd";
+        { let (f, mut b) = (open().await, [0; 2]); } f.read_exact_at(&mut b, 1) => |_| b == *b"bc";
+        { let f = open().await; } f.write_at(b"X", 1) => |_| f.close().await.is_ok() && stored() == "aXc";
+        { let f = open().await; }
+            f.write(b"X")
+            => |_| "X".repeat(f.stream_position().await.unwrap() as usize) + &file_rest(f).await == stored();
+        { let f = open().await; _ = poll_once(f.write(b"X")).await; } f.flush() => |_| stored() == "Xbc";
+        { let f = open().await; _ = poll_once(f.write(b"X")).await; } f.rewind() => |_| file_rest(f).await == "Xbc";
+        { let f = open().await; _ = poll_once(f.write(b"X")).await; } f.stream_position() => |got| got.unwrap() == 1;
+        { drop(open().await); } fs::read(&path) => |got| got.unwrap() == b"abc";
+        {} fs::symlink_metadata(&path) => |got| got.unwrap().is_file();
+        {} fs::try_exists(&path) => |got| got.unwrap();
+        {} fs::canonicalize(&path) => |got| got.unwrap() == path.canonicalize().unwrap();
+        {} fs::read_link("/proc/self/exe") => |got| got.unwrap() == std::env::current_exe().unwrap();
+        { let mut d = fs::read_dir(folder.path()).await.unwrap(); }
+            d.next_entry() => |got| got.unwrap().is_some() && d.next_entry().await.unwrap().is_none();
+        { let e = fs::read_dir(folder.path()).await.unwrap().next_entry().await.unwrap().unwrap(); }
+            e.file_type() => |got| got.unwrap().is_file();
+        { let e = fs::read_dir(folder.path()).await.unwrap().next_entry().await.unwrap().unwrap(); }
+            e.metadata() => |got| got.unwrap().len() == 3;
+        {} ringloop::process::Command::new("false").status() => |got| got.unwrap().code() == Some(1);
         { let f = open().await; } f.metadata() => |got| got.unwrap().len() == 3;
         { drop(open().await); } fs::read_to_string(&path) => |got| got.unwrap() == "abc";
         { drop(open().await); } fs::metadata(&path) => |got| got.unwrap().len() == 3;
@@ -275,6 +356,14 @@ fn tasks_timers_and_locks() {
             s.acquire_many(2) => |got| { drop(got); s.available_permits() == 2 };
         { let s = changed_later(sync::Semaphore::new(0), |s| s.add_permits(1)); }
             s.clone().acquire_owned() => |got| { drop(got); s.available_permits() == 1 };
+        { let s = changed_later(sync::Semaphore::new(0), |s| s.add_permits(1)); }
+            s.acquire() => |got| { drop(got); s.available_permits() == 1 };
+        { let s = changed_later(sync::Semaphore::new(1), |s| s.add_permits(1)); }
+            s.clone().acquire_many_owned(2) => |got| { drop(got); s.available_permits() == 2 };
+        { let t = changed_later(sync::CancellationToken::new(), sync::CancellationToken::cancel); }
+            t.run_until_cancelled(hold::<()>(())) => |got| got.is_none();
+        { let (s, r) = sync::broadcast::channel::<u8>(1); later(async { drop(r) }); }
+            s.closed() => |()| s.send(1).is_err();
         { let e = changed_later(sync::Event::new(), sync::Event::set); } e.wait() => |()| e.is_set();
         { let t = changed_later(sync::CancellationToken::new(), sync::CancellationToken::cancel); }
             t.cancelled() => |()| t.is_cancelled();

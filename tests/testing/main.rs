@@ -7,3 +7,5 @@ mod support;
 mod every_method;
 #[cfg(feature = "testing")]
 mod tools;
+#[cfg(feature = "testing")]
+mod unrepeatable;
