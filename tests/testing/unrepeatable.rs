@@ -125,20 +125,24 @@ fn sockets_and_children() {
             { let (mut s, peer) = narrow_pair().await; let whole = backlog(&mut s, peer);
               let to = Handle::current().remote(); }
                 s.hand_over(&to, async |_| ()) => |got| took_effect(got, true) && whole.await.unwrap();
-            { let ((mut s, mut peer), input) = (UnixStream::pair().unwrap(), std::io::stdin()); let fds = [input.as_fd()]; }
+            { let ((mut s, mut peer), input) = (UnixStream::pair().unwrap(), std::io::stdin());
+              let fds = [input.as_fd()]; }
                 s.send_with_fds(b"x", &fds) => |got| { drop(s); took_effect(got, rest_of(&mut peer).await == b"x") };
             { let l = TcpListener::bind("127.0.0.1:0").await.unwrap(); _ = poll_once(l.accept()).await; }
                 l.into_std() => |got| got.unwrap().is_ok();
             { let l = UnixListener::bind(path()).unwrap(); _ = poll_once(l.accept()).await; }
                 l.into_std() => |got| got.unwrap().is_ok();
-            {} create_server("localhost:0", || Deaf) => |got| got.is_none_or(|server| server.map(|s| s.close()).is_ok());
+            {}
+                create_server("localhost:0", || Deaf) => |got| got.is_none_or(|server| server.map(|s| s.close()).is_ok());
             {} create_unix_server(path(), || Deaf) => |got| got.unwrap().map(|server| server.close()).is_ok();
-            {} start_unix_server(path(), async |_, _| Ok(())) => |got| got.unwrap().map(|server| server.close()).is_ok();
+            {}
+                start_unix_server(path(), async |_, _| Ok(())) => |got| got.unwrap().map(|server| server.close()).is_ok();
             { let l = TcpListener::bind("127.0.0.1:0").await.unwrap(); }
                 create_connection(l.local_addr().unwrap(), Deaf)
                 => |got| got.is_none_or(|transport| transport.map(|t| t.close()).is_ok());
             { let p = path(); let _listener = UnixListener::bind(&p).unwrap(); }
-                create_unix_connection(&p, Deaf) => |got| got.is_none_or(|transport| transport.map(|t| t.close()).is_ok());
+                create_unix_connection(&p, Deaf)
+                => |got| got.is_none_or(|transport| transport.map(|t| t.close()).is_ok());
             { let c = ringloop::process::Command::new("echo").stdout(std::process::Stdio::piped()).spawn().unwrap(); }
                 c.wait_with_output() => |got| got.is_none_or(|output| output.unwrap().stdout == b"\n");
         }
@@ -157,7 +161,8 @@ fn combinators_and_wakes() {
         // The first listener opens the eventfd that the process keeps.
         run(async { drop(signals()) });
         check! {
-            { let g = Rc::new(()); } future::gather([child(g.clone()), child(g.clone())]) => |_| Rc::strong_count(&g) == 1;
+            { let g = Rc::new(()); }
+                future::gather([child(g.clone()), child(g.clone())]) => |_| Rc::strong_count(&g) == 1;
             { let g = Rc::new(()); } future::try_gather([child(g.clone())]) => |_| Rc::strong_count(&g) == 1;
             { let (p, f) = future::promise(); }
                 task::shield(async { turns(2).await; p.set_result(1) }) => |_| f.await.unwrap() == 1;
@@ -171,11 +176,13 @@ fn combinators_and_wakes() {
                     partner.cancel();
                     got.is_none_or(|got| got.is_leader() != other_led)
                 };
-            { let p = Rc::new((sync::Mutex::new(()), sync::Condvar::new())); let (guard, shared) = (p.0.lock().await, p.clone());
+            { let p = Rc::new((sync::Mutex::new(()), sync::Condvar::new()));
+              let (guard, shared) = (p.0.lock().await, p.clone());
               let other = spawn(async move { drop(shared.0.lock().await); shared.1.notify_one() }); }
                 p.1.wait(guard) => |got| { drop(got); other.await.is_ok() && p.0.try_lock().is_ok() };
             { let mut s = signals();
-              spawn(async { rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::USR1) }); }
+              spawn(async { rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::USR1) });
+                }
                 s.recv() => |got| got.is_some() || { s.recv().await; true };
         }
     });
