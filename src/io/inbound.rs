@@ -185,6 +185,7 @@ impl Channel {
     /// Decides, from the size of this read, how to make the next ones.
     pub(super) fn on_read_directly(&self, handle: &Handle, count: usize, asked: usize) {
         let left = &self.inbound.direct_reads_left;
+        handle.ring().count_bytes_in(count);
         self.inbound.last_read_was_modest.set(count < MODEST_READ);
         if count >= large_message(handle).min(asked) {
             left.set(SMALL_READS_BEFORE_RING);

@@ -164,7 +164,7 @@ impl Channel {
     #[inline]
     pub(super) fn send_directly(&self, handle: &Handle, slices: &[IoSlice<'_>], is_large: bool) -> io::Result<usize> {
         let may = self.outbound.unsent() == 0 && !matches!(self.fd, Descriptor::Standard(_));
-        if !may || !(is_large || handle.take_lone_send()) {
+        if !may || !(is_large || (handle.jobs_in_turn() == 1 && handle.count_send() == 0)) {
             return Ok(0);
         }
         budget::charge(if is_large { BULK_COST } else { 0 });
@@ -228,6 +228,7 @@ impl Channel {
             Ok(count) => count,
             Err(error) => return self.fail(handle, errno(&error)),
         };
+        handle.ring().count_bytes_out(count);
         outbound.unsent.set(outbound.unsent() - count);
         if outbound.unsent() == 0 {
             drop(buf);

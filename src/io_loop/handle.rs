@@ -43,8 +43,8 @@ pub(super) struct Core {
     /// Streams that hold bytes which the kernel has yet to take.
     pub(super) busy_writers: Cell<usize>,
     pub(super) random: Random,
-    /// This turn has one job, which has yet to send anything.
-    pub(super) lone_send: Cell<bool>,
+    pub(super) jobs_in_turn: Cell<usize>,
+    pub(super) sends_in_turn: Cell<usize>,
     pub(super) turns: Cell<u64>,
     pub(super) live_tasks: Cell<usize>,
 }
@@ -82,7 +82,8 @@ impl Handle {
             reporter: RefCell::default(),
             stop_requested: Cell::new(false),
             busy_writers: Cell::new(0),
-            lone_send: Cell::new(false),
+            jobs_in_turn: Cell::new(0),
+            sends_in_turn: Cell::new(0),
             turns: Cell::new(0),
             live_tasks: Cell::new(0),
         };

@@ -18,6 +18,10 @@ use super::Handle;
 pub struct Stats {
     turns: u64,
     system_calls: u64,
+    ring_operations: u64,
+    direct_calls: u64,
+    bytes_in: u64,
+    bytes_out: u64,
     operations_in_flight: usize,
     free_buffers: usize,
     tasks: usize,
@@ -35,6 +39,26 @@ impl Stats {
     /// Calls that only set things up or close them, such as `socket`, `setsockopt` and `close`, are not counted.
     pub fn system_calls(&self) -> u64 {
         self.system_calls
+    }
+
+    /// How many operations the loop has started in the ring. A multishot one counts once, and a cancel not at all.
+    pub fn ring_operations(&self) -> u64 {
+        self.ring_operations
+    }
+
+    /// How often the loop has tried to move bytes or accept a connection without the ring, `try_` calls included.
+    pub fn direct_calls(&self) -> u64 {
+        self.direct_calls
+    }
+
+    /// How many bytes the loop has taken from sockets, pipes and files.
+    pub fn bytes_in(&self) -> u64 {
+        self.bytes_in
+    }
+
+    /// How many bytes the loop has given to sockets, pipes and files.
+    pub fn bytes_out(&self) -> u64 {
+        self.bytes_out
     }
 
     /// How many operations the kernel has yet to finish; zero on a new loop. A cancelled one counts until it is reaped.
@@ -64,7 +88,11 @@ impl Handle {
         let (core, ring) = (&self.core, self.core.ring.counts());
         Stats {
             turns: core.turns.get(),
-            system_calls: ring.system_calls,
+            system_calls: ring.enters + ring.direct_calls,
+            ring_operations: ring.operations,
+            direct_calls: ring.direct_calls,
+            bytes_in: ring.bytes_in,
+            bytes_out: ring.bytes_out,
             // One is the loop's own wait for other threads.
             operations_in_flight: ring.in_flight.saturating_sub(1),
             free_buffers: ring.free_buffers,

@@ -26,10 +26,16 @@ impl Handle {
         self.core.before_wait.borrow_mut().push(work);
     }
 
-    /// Whether a send now would most likely have a system call to itself anyway. True at most once in a turn.
+    /// How many jobs were ready when this turn began.
     #[inline]
-    pub(crate) fn take_lone_send(&self) -> bool {
-        self.core.lone_send.take()
+    pub(crate) fn jobs_in_turn(&self) -> usize {
+        self.core.jobs_in_turn.get()
+    }
+
+    /// Counts a send, and returns how many this turn had before it.
+    #[inline]
+    pub(crate) fn count_send(&self) -> usize {
+        self.core.sends_in_turn.replace(self.core.sends_in_turn.get() + 1)
     }
 
     /// Submits what is waiting and reaps what is done, on a loop that is not running.
@@ -65,7 +71,8 @@ impl Core {
             self.scheduler.borrow_mut().shuffle(&self.random);
         }
         let ready = self.scheduler.borrow().ready();
-        self.lone_send.set(ready == 1);
+        self.jobs_in_turn.set(ready);
+        self.sends_in_turn.set(0);
         for _ in 0..ready {
             budget::refill();
             let job = self.scheduler.borrow_mut().pop().expect("only this loop takes jobs");

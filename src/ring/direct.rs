@@ -7,7 +7,7 @@ impl Ring {
     /// Makes `call`, which must not block.
     #[inline]
     pub(crate) fn direct<T>(&self, kind: OpKind, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        self.other_calls.update(|calls| calls + 1);
+        self.counters.direct_calls.update(|calls| calls + 1);
         // A false EAGAIN would make the caller wait for an event that has already come.
         #[cfg(feature = "testing")]
         if let Some(errno) = self.injector.as_ref().and_then(|injector| injector.error(kind))

@@ -7,6 +7,7 @@
 
 mod buf;
 mod complete;
+mod counters;
 mod direct;
 #[cfg(feature = "testing")]
 mod faults;
@@ -28,6 +29,7 @@ pub(crate) use operation::{Operation, Transfers, Watcher};
 pub(crate) use setup::RingConfig;
 pub(crate) use table::OpId;
 
+use counters::Counters;
 use io_uring::{opcode, types::CancelBuilder};
 use operation::{WithCallback, Work};
 use pool::BufRing;
@@ -69,18 +71,9 @@ pub(crate) struct Ring {
     buffer_size: usize,
     /// Set once a close has begun; nothing may be submitted after that.
     closed: Cell<bool>,
-    /// The system calls that `queues` does not count: direct ones, and its own once it is gone.
-    other_calls: Cell<u64>,
+    counters: Counters,
     #[cfg(feature = "testing")]
     injector: Option<Rc<faults::Injector>>,
-}
-
-/// A snapshot of the ring's counters.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct RingCounts {
-    pub(crate) system_calls: u64,
-    pub(crate) in_flight: usize,
-    pub(crate) free_buffers: usize,
 }
 
 impl Ring {
@@ -106,7 +99,7 @@ impl Ring {
             capped_multishot,
             buffer_size: config.buffer_size,
             closed: false.into(),
-            other_calls: 0.into(),
+            counters: Counters::default(),
         })
     }
 
@@ -126,15 +119,6 @@ impl Ring {
         self.buffer_size
     }
 
-    pub(crate) fn counts(&self) -> RingCounts {
-        let closed = RingCounts { system_calls: self.other_calls.get(), ..RingCounts::default() };
-        self.open.borrow().as_ref().map_or(closed, |open| RingCounts {
-            system_calls: self.other_calls.get() + open.queues.enters,
-            in_flight: open.table.len(),
-            free_buffers: open.buffers.free(),
-        })
-    }
-
     /// Whether an operation is in flight that ends without help from a peer, such as a file read.
     pub(crate) fn has_brief_operations(&self) -> bool {
         self.open().table.brief > 0
@@ -143,6 +127,7 @@ impl Ring {
     #[inline]
     fn start(&self, work: Work) -> OpId {
         assert!(!self.is_closed(), "callers check that the ring is open");
+        self.counters.operations.update(|count| count + 1);
         let mut open = self.open();
         let (id, slot) = open.table.insert(work);
         slot.polling = matches!(&slot.work, Work::Once(operation) if operation.polls_first());
@@ -284,7 +269,7 @@ impl Ring {
                 reap();
             }
         }
-        self.other_calls.set(self.counts().system_calls);
+        self.counters.enters_at_close.set(self.counts().enters);
         drop(self.open.take());
         Ok(())
     }
