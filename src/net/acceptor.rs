@@ -7,7 +7,7 @@
 use crate::io_loop::{Handle, Home, Scheduled, WakerSlot, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
 use crate::ring::{OpId, OpKind};
-use crate::sync::{Dispenser, Ticket};
+use crate::sync::{Handoff, Ticket};
 use crate::sys::{self, socket, socket::RawAddr};
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -28,7 +28,7 @@ pub(super) struct Acceptor(Rc<State>);
 struct State {
     fd: Rc<OwnedFd>,
     home: Home,
-    results: Dispenser<io::Result<Connection>>,
+    results: Handoff<io::Result<Connection>>,
     accept: Cell<Option<OpId>>,
     /// The kernel has said that more connections are waiting.
     backlog: Cell<bool>,
@@ -45,7 +45,7 @@ impl Acceptor {
         Acceptor(Rc::new(State {
             fd: Rc::new(fd),
             home: Home::default(),
-            results: Dispenser::default(),
+            results: Handoff::default(),
             accept: Cell::new(None),
             backlog: Cell::new(false),
             not_before: Cell::new(None),
@@ -83,7 +83,7 @@ impl Acceptor {
     /// Returns the socket, and the connections that were accepted but never returned.
     pub(super) fn into_fd(self) -> io::Result<(OwnedFd, Vec<Connection>)> {
         self.0.stop();
-        let connections = self.0.results.take_stock().into_iter().flatten().collect();
+        let connections = self.0.results.take_unclaimed().into_iter().flatten().collect();
         let fd = self.0.fd.clone();
         drop(self);
         Ok((Rc::try_unwrap(fd).or_else(|shared| shared.try_clone())?, connections))

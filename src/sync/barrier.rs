@@ -1,6 +1,6 @@
 //! A meeting point for a fixed number of tasks.
 
-use super::line::{Line, Visit};
+use super::wait_queue::{WaitGuard, WaitQueue};
 use crate::io_loop::budget;
 use std::fmt;
 use std::future::poll_fn;
@@ -22,7 +22,7 @@ use std::task::{Poll, ready};
 /// ```
 pub struct Barrier {
     parties: usize,
-    line: Line,
+    queue: WaitQueue,
 }
 
 impl Barrier {
@@ -34,7 +34,7 @@ impl Barrier {
     #[track_caller]
     pub fn new(parties: usize) -> Barrier {
         assert!(parties > 0, "a barrier for nobody could never open: pass the number of tasks that meet, at least 1");
-        Barrier { parties, line: Line::default() }
+        Barrier { parties, queue: WaitQueue::default() }
     }
 
     /// Waits until enough tasks are waiting. The last to arrive is the round's leader.
@@ -43,14 +43,14 @@ impl Barrier {
     ///
     /// Cancel safe. A call that is dropped before the barrier opens no longer counts as having arrived.
     pub async fn wait(&self) -> BarrierWaitResult {
-        let mut visit = Visit::new(&self.line, |_| {});
+        let mut wait = WaitGuard::new(&self.queue, |_| {});
         poll_fn(|cx| {
-            let is_leader = !visit.place.has_joined() && self.line.waiting() + 1 == self.parties;
+            let is_leader = !wait.slot.has_joined() && self.queue.waiting() + 1 == self.parties;
             if is_leader {
                 ready!(budget::poll_spend(cx));
-                self.line.release_all();
+                self.queue.release_all();
             } else {
-                ready!(visit.poll_called(cx, "a barrier"));
+                ready!(wait.poll_woken(cx, "a barrier"));
             }
             Poll::Ready(BarrierWaitResult { is_leader })
         })
@@ -60,7 +60,7 @@ impl Barrier {
 
 impl fmt::Debug for Barrier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Barrier").field("parties", &self.parties).field("waiting", &self.line.waiting()).finish()
+        f.debug_struct("Barrier").field("parties", &self.parties).field("waiting", &self.queue.waiting()).finish()
     }
 }
 

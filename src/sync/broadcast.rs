@@ -14,9 +14,9 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-pub use super::ends::SendError;
+pub use super::endpoints::SendError;
 
-use super::ends::Ends;
+use super::endpoints::Endpoints;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::error::Error;
@@ -35,7 +35,7 @@ struct Shared<T> {
     /// The number of the oldest message kept.
     oldest: Cell<u64>,
     capacity: usize,
-    ends: Ends,
+    endpoints: Endpoints,
 }
 
 impl<T> Shared<T> {
@@ -50,7 +50,7 @@ impl<T> Shared<T> {
     }
 
     fn subscribe(self: &Rc<Self>) -> Receiver<T> {
-        self.ends.add_receiver();
+        self.endpoints.add_receiver();
         Receiver { shared: self.clone(), next: self.end() }
     }
 }
@@ -63,7 +63,8 @@ impl<T> Shared<T> {
 #[track_caller]
 pub fn channel<T: Clone>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity > 0, "a broadcast channel of capacity zero could never deliver a message: pass at least 1");
-    let shared = Rc::new(Shared { messages: RefCell::default(), oldest: Cell::new(0), capacity, ends: Ends::new() });
+    let shared =
+        Rc::new(Shared { messages: RefCell::default(), oldest: Cell::new(0), capacity, endpoints: Endpoints::new() });
     let receiver = shared.subscribe();
     (Sender { shared }, receiver)
 }
@@ -84,7 +85,7 @@ impl<T> Sender<T> {
         let _displaced = if messages.len() == shared.capacity { shared.remove_oldest(&mut messages) } else { None };
         messages.push_back(Message { value: Rc::new(value), readers });
         drop(messages);
-        shared.ends.news.release_all();
+        shared.endpoints.waiting_receivers.release_all();
         Ok(readers)
     }
 
@@ -95,7 +96,7 @@ impl<T> Sender<T> {
 
     /// How many receivers there are.
     pub fn receiver_count(&self) -> usize {
-        self.shared.ends.receivers()
+        self.shared.endpoints.receivers()
     }
 
     /// Waits until there is no receiver.
@@ -104,20 +105,20 @@ impl<T> Sender<T> {
     ///
     /// Cancel safe. Waiting takes nothing from the channel.
     pub async fn closed(&self) {
-        self.shared.ends.deserted().await;
+        self.shared.endpoints.receivers_gone().await;
     }
 }
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Sender<T> {
-        self.shared.ends.add_sender();
+        self.shared.endpoints.add_sender();
         Sender { shared: self.shared.clone() }
     }
 }
 
 impl<T> Drop for Sender<T> {
     fn drop(&mut self) {
-        self.shared.ends.remove_sender();
+        self.shared.endpoints.remove_sender();
     }
 }
 
@@ -146,14 +147,14 @@ impl<T: Clone> Receiver<T> {
     ///
     /// Cancel safe. A message that arrives for a dropped call is returned by the next one.
     pub async fn recv(&mut self) -> Result<T, RecvError> {
-        let ends = &self.shared.ends;
-        ends.news.until("a broadcast message", || !self.is_empty() || !ends.has_senders()).await;
+        let endpoints = &self.shared.endpoints;
+        endpoints.waiting_receivers.until("a broadcast message", || !self.is_empty() || !endpoints.has_senders()).await;
         self.try_recv()
     }
 
     /// As [`recv`](Self::recv), but fails with [`is_empty`](RecvError::is_empty) instead of waiting.
     pub fn try_recv(&mut self) -> Result<T, RecvError> {
-        match (self.catch_up(), self.shared.ends.has_senders()) {
+        match (self.catch_up(), self.shared.endpoints.has_senders()) {
             (0, true) => self.advance().ok_or(RecvError(Cause::Empty)),
             (0, false) => self.advance().ok_or(RecvError(Cause::Closed)),
             (missed, _) => Err(RecvError(Cause::Lagged(missed))),
@@ -205,7 +206,7 @@ impl<T> Drop for Receiver<T> {
         // Dropped only at the end, as their destructors may use the channel.
         let _unread: Vec<_> =
             std::iter::from_fn(|| self.advance()).filter(|last| Rc::strong_count(last) == 1).collect();
-        self.shared.ends.remove_receiver();
+        self.shared.endpoints.remove_receiver();
     }
 }
 

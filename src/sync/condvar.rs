@@ -1,7 +1,7 @@
 //! Waiting, with a mutex let go, for another task to change its value.
 
 use super::MutexGuard;
-use super::line::{self, Line, PLENTY, Visit};
+use super::wait_queue::{self, UNLIMITED, WaitGuard, WaitQueue};
 use std::fmt;
 use std::future::poll_fn;
 
@@ -27,7 +27,7 @@ use std::future::poll_fn;
 /// ```
 #[derive(Default)]
 pub struct Condvar {
-    line: Line,
+    queue: WaitQueue,
 }
 
 impl Condvar {
@@ -46,20 +46,20 @@ impl Condvar {
     pub async fn wait<'a, T: ?Sized>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
         let mutex = guard.mutex;
         let mut guard = Some(guard);
-        let mut visit = Visit::new(&self.line, |notifications| {
+        let mut wait = WaitGuard::new(&self.queue, |notifications| {
             if notifications > 0 {
                 self.notify_one();
             }
         });
         poll_fn(|cx| {
-            let notified = visit.poll_called(cx, "a condition variable");
+            let notified = wait.poll_woken(cx, "a condition variable");
             // Only now that it is in line, so that it cannot miss the next holder's notification.
             guard = None;
             notified
         })
         .await;
         let guard = mutex.lock().await;
-        self.line.leave(&mut visit.place);
+        self.queue.leave(&mut wait.slot);
         guard
     }
 
@@ -81,19 +81,19 @@ impl Condvar {
 
     /// Wakes the task that has waited longest, if there is one.
     pub fn notify_one(&self) {
-        if let Some(waker) = self.line.choose(PLENTY) {
-            line::wake(waker);
+        if let Some(waker) = self.queue.choose(UNLIMITED) {
+            wait_queue::wake(waker);
         }
     }
 
     /// Wakes all who wait, in order.
     pub fn notify_all(&self) {
-        self.line.release_all();
+        self.queue.release_all();
     }
 }
 
 impl fmt::Debug for Condvar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Condvar").field("waiting", &self.line.waiting()).finish()
+        f.debug_struct("Condvar").field("waiting", &self.queue.waiting()).finish()
     }
 }

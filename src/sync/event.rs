@@ -1,6 +1,6 @@
 //! A flag that tasks can wait for.
 
-use super::line::{Line, PLENTY};
+use super::wait_queue::{UNLIMITED, WaitQueue};
 use std::cell::Cell;
 use std::fmt;
 
@@ -22,7 +22,7 @@ use std::fmt;
 #[derive(Default)]
 pub struct Event {
     is_set: Cell<bool>,
-    line: Line,
+    queue: WaitQueue,
 }
 
 impl Event {
@@ -41,7 +41,7 @@ impl Event {
     #[inline]
     pub fn set(&self) {
         self.is_set.set(true);
-        self.line.release_all();
+        self.queue.release_all();
     }
 
     /// Makes later calls of [`wait`](Self::wait) wait for the next [`set`](Self::set).
@@ -57,12 +57,12 @@ impl Event {
     /// Cancel safe. Waiting takes nothing from the event.
     #[inline]
     pub async fn wait(&self) {
-        self.line.turn(1, "an event", || if self.is_set() { PLENTY } else { 0 }).await;
+        self.queue.claim(1, "an event", || if self.is_set() { UNLIMITED } else { 0 }).await;
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event").field("is_set", &self.is_set()).field("waiting", &self.line.waiting()).finish()
+        f.debug_struct("Event").field("is_set", &self.is_set()).field("waiting", &self.queue.waiting()).finish()
     }
 }

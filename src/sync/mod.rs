@@ -14,18 +14,18 @@
 mod barrier;
 pub mod broadcast;
 mod condvar;
-mod dispenser;
-mod ends;
+mod endpoints;
 mod event;
 mod fifo;
 mod guard;
-mod line;
+mod handoff;
 mod mutex;
 mod permits;
 mod queue;
 mod rw_lock;
 mod semaphore;
 mod token;
+mod wait_queue;
 pub mod watch;
 
 pub use barrier::{Barrier, BarrierWaitResult};
@@ -38,4 +38,4 @@ pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, TryAcquireError};
 pub use token::CancellationToken;
 
-pub(crate) use dispenser::{Dispenser, Ticket};
+pub(crate) use handoff::{Handoff, Ticket};

@@ -1,6 +1,6 @@
-//! A count of permits and the line for them: what the semaphore and the locks are made of.
+//! A count of permits and the wait queue for them: what the semaphore and the locks are made of.
 
-use super::line::Line;
+use super::wait_queue::WaitQueue;
 use std::cell::Cell;
 use std::error::Error;
 use std::fmt;
@@ -8,32 +8,32 @@ use std::fmt;
 pub(super) struct Permits {
     /// Those that nobody holds, including those set aside for chosen waiters.
     free: Cell<usize>,
-    line: Line,
+    queue: WaitQueue,
 }
 
 impl Permits {
     pub(super) fn new(count: usize) -> Permits {
-        Permits { free: Cell::new(count), line: Line::default() }
+        Permits { free: Cell::new(count), queue: WaitQueue::default() }
     }
 
     /// How many are neither held nor set aside.
     pub(super) fn available(&self) -> usize {
-        self.free.get() - self.line.set_aside()
+        self.free.get() - self.queue.set_aside()
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.line.waiting()
+        self.queue.waiting()
     }
 
     #[inline]
     pub(super) async fn acquire(&self, count: usize, what: &'static str) -> Held<'_> {
-        self.line.turn(count, what, || self.free.get()).await;
+        self.queue.claim(count, what, || self.free.get()).await;
         self.take(count)
     }
 
     #[inline]
     pub(super) fn try_acquire(&self, count: usize) -> Option<Held<'_>> {
-        (count <= self.line.spare(self.free.get())).then(|| self.take(count))
+        (count <= self.queue.unclaimed(self.free.get())).then(|| self.take(count))
     }
 
     /// Takes permits that are known to be free.
@@ -46,7 +46,7 @@ impl Permits {
     #[inline]
     pub(super) fn release(&self, count: usize) {
         self.free.set(self.free.get() + count);
-        self.line.serve(|| self.free.get());
+        self.queue.serve(|| self.free.get());
     }
 }
 

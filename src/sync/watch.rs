@@ -12,9 +12,9 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-pub use super::ends::SendError;
+pub use super::endpoints::SendError;
 
-use super::ends::Ends;
+use super::endpoints::Endpoints;
 use super::guard::guard_traits;
 use std::cell::{self, Cell, RefCell};
 use std::error::Error;
@@ -25,7 +25,7 @@ struct Shared<T> {
     value: RefCell<T>,
     /// How many times the value has changed.
     version: Cell<u64>,
-    ends: Ends,
+    endpoints: Endpoints,
 }
 
 impl<T> Shared<T> {
@@ -38,14 +38,14 @@ impl<T> Shared<T> {
     }
 
     fn subscribe(self: &Rc<Self>, seen: u64) -> Receiver<T> {
-        self.ends.add_receiver();
+        self.endpoints.add_receiver();
         Receiver { shared: self.clone(), seen }
     }
 }
 
 /// A channel that holds `initial`, which the receiver counts as seen.
 pub fn channel<T>(initial: T) -> (Sender<T>, Receiver<T>) {
-    let shared = Rc::new(Shared { value: RefCell::new(initial), version: Cell::new(0), ends: Ends::new() });
+    let shared = Rc::new(Shared { value: RefCell::new(initial), version: Cell::new(0), endpoints: Endpoints::new() });
     let receiver = shared.subscribe(0);
     (Sender { shared }, receiver)
 }
@@ -106,7 +106,7 @@ impl<T> Sender<T> {
         drop(value);
         if modified {
             self.shared.version.update(|version| version + 1);
-            self.shared.ends.news.release_all();
+            self.shared.endpoints.waiting_receivers.release_all();
         }
         modified
     }
@@ -124,7 +124,7 @@ impl<T> Sender<T> {
 
     /// How many receivers there are.
     pub fn receiver_count(&self) -> usize {
-        self.shared.ends.receivers()
+        self.shared.endpoints.receivers()
     }
 
     /// Whether there is no receiver.
@@ -138,20 +138,20 @@ impl<T> Sender<T> {
     ///
     /// Cancel safe. Waiting changes nothing.
     pub async fn closed(&self) {
-        self.shared.ends.deserted().await;
+        self.shared.endpoints.receivers_gone().await;
     }
 }
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Sender<T> {
-        self.shared.ends.add_sender();
+        self.shared.endpoints.add_sender();
         Sender { shared: self.shared.clone() }
     }
 }
 
 impl<T> Drop for Sender<T> {
     fn drop(&mut self) {
-        self.shared.ends.remove_sender();
+        self.shared.endpoints.remove_sender();
     }
 }
 
@@ -184,7 +184,7 @@ impl<T> Receiver<T> {
     /// Whether there is a value that it has not seen. Fails if there is none and every sender is gone.
     pub fn has_changed(&self) -> Result<bool, RecvError> {
         let changed = self.seen != self.shared.version.get();
-        if changed || self.shared.ends.has_senders() { Ok(changed) } else { Err(RecvError(())) }
+        if changed || self.shared.endpoints.has_senders() { Ok(changed) } else { Err(RecvError(())) }
     }
 
     /// Makes the current value count as not seen.
@@ -198,7 +198,11 @@ impl<T> Receiver<T> {
     ///
     /// Cancel safe. A dropped call marks nothing as seen.
     pub async fn changed(&mut self) -> Result<(), RecvError> {
-        self.shared.ends.news.until("a watched value to change", || self.has_changed() != Ok(false)).await;
+        self.shared
+            .endpoints
+            .waiting_receivers
+            .until("a watched value to change", || self.has_changed() != Ok(false))
+            .await;
         self.has_changed()?;
         self.seen = self.shared.version.get();
         Ok(())
@@ -227,7 +231,7 @@ impl<T> Clone for Receiver<T> {
 
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
-        self.shared.ends.remove_receiver();
+        self.shared.endpoints.remove_receiver();
     }
 }
 

@@ -5,7 +5,7 @@
 //! 2. A client is in the table from its accept until its task is dropped, however that comes about.
 
 use crate::io_loop::{Handle, LoopError, WakerSlot, waiting_for};
-use crate::sync::Dispenser;
+use crate::sync::Handoff;
 use crate::task::CancelHandle;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
@@ -34,7 +34,7 @@ pub(super) struct State {
     closed: Cell<bool>,
     limit: Cell<usize>,
     clients: RefCell<Slab<Option<CancelHandle>>>,
-    end_waiters: Dispenser<()>,
+    end_waiters: Handoff<()>,
 }
 
 /// Closes the server when its task is dropped with the loop.
@@ -79,7 +79,7 @@ impl State {
             closed: Cell::new(false),
             limit: Cell::new(usize::MAX),
             clients: RefCell::default(),
-            end_waiters: Dispenser::default(),
+            end_waiters: Handoff::default(),
         });
         let (server, handler) = (state.clone(), Rc::new(handler));
         state.accept_loop.set(Some(Box::pin(async move {

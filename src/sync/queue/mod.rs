@@ -1,19 +1,19 @@
 //! A queue for any number of producers and consumers.
 //!
 //! 1. An item enters or leaves only in the poll that returns, so a dropped call changes nothing.
-//! 2. Closing ends a `get` only once the stock is empty, since a getter that is dropped leaves its item behind.
+//! 2. Closing ends a `get` only once the queue is empty, since a getter that is dropped leaves its item behind.
 
 mod errors;
-mod stock;
+mod items;
 
 pub use errors::{PutError, TryGetError};
 
 use super::fifo::Fifo;
-use super::line::{Line, PLENTY, Place};
+use super::wait_queue::{UNLIMITED, WaitQueue, WaitSlot};
+use items::Items;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
-use stock::Stock;
 
 /// Passes items from any number of producers to any number of consumers. Each item goes to one of them.
 ///
@@ -43,25 +43,25 @@ use stock::Stock;
 pub struct Queue<T> {
     shared: Rc<Shared<T>>,
     /// This handle's place among `streams`.
-    place: Place,
+    slot: WaitSlot,
 }
 
 struct Shared<T> {
-    stock: RefCell<Stock<T>>,
+    items: RefCell<Items<T>>,
     capacity: Option<usize>,
     closed: Cell<bool>,
     /// Items put, less calls of `task_done`.
     unfinished: Cell<u64>,
-    getters: Line,
-    putters: Line,
-    joiners: Line,
+    getters: WaitQueue,
+    putters: WaitQueue,
+    joiners: WaitQueue,
     /// Handles polled as streams. Nothing is set aside for them, as nothing tells when one has stopped polling.
-    streams: Line,
+    streams: WaitQueue,
 }
 
 impl<T> Shared<T> {
     fn len(&self) -> usize {
-        self.stock.borrow().len()
+        self.items.borrow().len()
     }
 
     fn is_drained(&self) -> bool {
@@ -69,21 +69,21 @@ impl<T> Shared<T> {
     }
 
     /// The getters' supply.
-    fn items(&self) -> usize {
-        if self.is_drained() { PLENTY } else { self.len() }
+    fn gettable(&self) -> usize {
+        if self.is_drained() { UNLIMITED } else { self.len() }
     }
 
     /// The putters' supply.
     fn room(&self) -> usize {
-        self.capacity.filter(|_| !self.closed.get()).map_or(PLENTY, |capacity| capacity - self.len())
+        self.capacity.filter(|_| !self.closed.get()).map_or(UNLIMITED, |capacity| capacity - self.len())
     }
 
     fn can_get(&self) -> bool {
-        self.getters.spare(self.items()) > 0
+        self.getters.unclaimed(self.gettable()) > 0
     }
 
     fn serve_getters(&self) {
-        self.getters.serve(|| self.items());
+        self.getters.serve(|| self.gettable());
         self.tell_streams();
     }
 
@@ -98,13 +98,13 @@ impl<T> Shared<T> {
             return Err(PutError { item, closed: true });
         }
         self.unfinished.set(self.unfinished.get() + 1);
-        self.stock.borrow_mut().push(item);
+        self.items.borrow_mut().push(item);
         self.serve_getters();
         Ok(())
     }
 
     fn pop(&self, owed: usize) -> Option<T> {
-        let item = self.stock.borrow_mut().pop(owed)?;
+        let item = self.items.borrow_mut().pop(owed)?;
         self.putters.serve(|| self.room());
         if self.closed.get() {
             self.serve_getters();
@@ -125,7 +125,7 @@ impl<T> Drop for TellStreams<'_, T> {
 impl<T> Queue<T> {
     /// A first-in, first-out queue with no limit.
     pub fn unbounded() -> Queue<T> {
-        Queue::with_stock(Stock::Fifo(Fifo::default()), None)
+        Queue::with_items(Items::Fifo(Fifo::default()), None)
     }
 
     /// A first-in, first-out queue that holds at most `capacity` items. Memory is taken only as it fills.
@@ -135,7 +135,7 @@ impl<T> Queue<T> {
     /// If `capacity` is zero.
     #[track_caller]
     pub fn bounded(capacity: usize) -> Queue<T> {
-        Queue::with_stock(Stock::Fifo(Fifo::default()), Some(capacity))
+        Queue::with_items(Items::Fifo(Fifo::default()), Some(capacity))
     }
 
     /// A queue that gives its newest item first, with no limit if `capacity` is `None`.
@@ -145,7 +145,7 @@ impl<T> Queue<T> {
     /// If `capacity` is `Some(0)`.
     #[track_caller]
     pub fn lifo(capacity: Option<usize>) -> Queue<T> {
-        Queue::with_stock(Stock::Lifo(Vec::new()), capacity)
+        Queue::with_items(Items::Lifo(Vec::new()), capacity)
     }
 
     /// A queue that gives its smallest item first, and equal ones in order of arrival, with no limit if `capacity` is
@@ -159,27 +159,27 @@ impl<T> Queue<T> {
     where
         T: Ord,
     {
-        Queue::with_stock(Stock::priority(), capacity)
+        Queue::with_items(Items::priority(), capacity)
     }
 
     #[track_caller]
-    fn with_stock(stock: Stock<T>, capacity: Option<usize>) -> Queue<T> {
+    fn with_items(items: Items<T>, capacity: Option<usize>) -> Queue<T> {
         assert!(
             capacity != Some(0),
             "a queue of capacity zero could never take an item: pass at least 1, or for no limit use \
              `Queue::unbounded` or `None`"
         );
         let shared = Shared {
-            stock: RefCell::new(stock),
+            items: RefCell::new(items),
             capacity,
             closed: Cell::new(false),
             unfinished: Cell::new(0),
-            getters: Line::default(),
-            putters: Line::default(),
-            joiners: Line::default(),
-            streams: Line::default(),
+            getters: WaitQueue::default(),
+            putters: WaitQueue::default(),
+            joiners: WaitQueue::default(),
+            streams: WaitQueue::default(),
         };
-        Queue { shared: Rc::new(shared), place: Place::default() }
+        Queue { shared: Rc::new(shared), slot: WaitSlot::default() }
     }
 
     /// Waits for room and adds `item`. Gives it back in the error if the queue is closed first.
@@ -189,7 +189,7 @@ impl<T> Queue<T> {
     /// A dropped call adds nothing and drops its own item. Room that was set aside for it goes to the next waiter.
     pub async fn put(&self, item: T) -> Result<(), PutError<T>> {
         let shared = &*self.shared;
-        shared.putters.turn(1, "room in a queue", || shared.room()).await;
+        shared.putters.claim(1, "room in a queue", || shared.room()).await;
         shared.push(item)
     }
 
@@ -209,7 +209,7 @@ impl<T> Queue<T> {
     pub async fn get(&self) -> Option<T> {
         let shared = &*self.shared;
         let _tell_streams = TellStreams(shared);
-        let owed = shared.getters.turn(1, "an item in a queue", || shared.items()).await;
+        let owed = shared.getters.claim(1, "an item in a queue", || shared.gettable()).await;
         shared.pop(owed)
     }
 
@@ -224,7 +224,7 @@ impl<T> Queue<T> {
     #[cfg(feature = "futures-io")]
     pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<Option<T>> {
         let shared = &*self.shared;
-        let polled = shared.streams.poll_until(&mut self.place, cx, "an item in a queue", shared.can_get());
+        let polled = shared.streams.poll_until(&mut self.slot, cx, "an item in a queue", shared.can_get());
         polled.map(|()| self.try_get().ok())
     }
 
@@ -253,7 +253,7 @@ impl<T> Queue<T> {
     /// Cancel safe. Waiting takes nothing from the queue.
     pub async fn join(&self) {
         let Shared { unfinished, joiners, .. } = &*self.shared;
-        joiners.turn(1, "a queue's work to be done", || if unfinished.get() == 0 { PLENTY } else { 0 }).await;
+        joiners.claim(1, "a queue's work to be done", || if unfinished.get() == 0 { UNLIMITED } else { 0 }).await;
     }
 
     /// Makes every `put` fail, waiting ones too. The items already in the queue can still be taken, and
@@ -281,7 +281,7 @@ impl<T> Queue<T> {
 
     /// Whether it has no room, counting the room set aside for calls of `put` that have yet to run.
     pub fn is_full(&self) -> bool {
-        self.capacity().is_some_and(|capacity| self.shared.putters.spare(capacity - self.len()) == 0)
+        self.capacity().is_some_and(|capacity| self.shared.putters.unclaimed(capacity - self.len()) == 0)
     }
 
     /// The most items that it can hold, if there is a limit.
@@ -292,13 +292,13 @@ impl<T> Queue<T> {
 
 impl<T> Clone for Queue<T> {
     fn clone(&self) -> Queue<T> {
-        Queue { shared: self.shared.clone(), place: Place::default() }
+        Queue { shared: self.shared.clone(), slot: WaitSlot::default() }
     }
 }
 
 impl<T> Drop for Queue<T> {
     fn drop(&mut self) {
-        self.shared.streams.leave(&mut self.place);
+        self.shared.streams.leave(&mut self.slot);
     }
 }
 

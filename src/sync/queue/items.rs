@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 /// Smallest first, and among equals the first to arrive.
 type Heap<T> = BinaryHeap<Reverse<(T, u64)>>;
 
-pub(super) enum Stock<T> {
+pub(super) enum Items<T> {
     Fifo(Fifo<T>),
     Lifo(Vec<T>),
     /// The functions carry `T: Ord`, so that the other orders need no such bound.
@@ -19,12 +19,12 @@ pub(super) enum Stock<T> {
     },
 }
 
-impl<T> Stock<T> {
-    pub(super) fn priority() -> Stock<T>
+impl<T> Items<T> {
+    pub(super) fn priority() -> Items<T>
     where
         T: Ord,
     {
-        Stock::Priority {
+        Items::Priority {
             heap: Heap::new(),
             arrivals: 0,
             push: |heap, item, arrival| heap.push(Reverse((item, arrival))),
@@ -34,17 +34,17 @@ impl<T> Stock<T> {
 
     pub(super) fn len(&self) -> usize {
         match self {
-            Stock::Fifo(items) => items.len(),
-            Stock::Lifo(items) => items.len(),
-            Stock::Priority { heap, .. } => heap.len(),
+            Items::Fifo(items) => items.len(),
+            Items::Lifo(items) => items.len(),
+            Items::Priority { heap, .. } => heap.len(),
         }
     }
 
     pub(super) fn push(&mut self, item: T) {
         match self {
-            Stock::Fifo(items) => items.push(item),
-            Stock::Lifo(items) => items.push(item),
-            Stock::Priority { heap, arrivals, push, .. } => {
+            Items::Fifo(items) => items.push(item),
+            Items::Lifo(items) => items.push(item),
+            Items::Priority { heap, arrivals, push, .. } => {
                 *arrivals += 1;
                 push(heap, item, *arrivals);
             }
@@ -54,10 +54,10 @@ impl<T> Stock<T> {
     /// The next item. Where that is the oldest, the `owed` oldest stay for getters who came earlier.
     pub(super) fn pop(&mut self, owed: usize) -> Option<T> {
         match self {
-            Stock::Fifo(items) if owed == 0 => items.pop(),
-            Stock::Fifo(items) => items.after(owed).pop_front(),
-            Stock::Lifo(items) => items.pop(),
-            Stock::Priority { heap, pop, .. } => pop(heap),
+            Items::Fifo(items) if owed == 0 => items.pop(),
+            Items::Fifo(items) => items.after(owed).pop_front(),
+            Items::Lifo(items) => items.pop(),
+            Items::Priority { heap, pop, .. } => pop(heap),
         }
     }
 }

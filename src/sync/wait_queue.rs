@@ -1,9 +1,9 @@
-//! The line in which tasks wait: first come, first served, and constant time to join or leave.
+//! The queue in which tasks wait: first come, first served, and constant time to join or leave.
 //!
-//! 1. What is waited for stays with its owner, who tells the line how much there is: the *supply*. Choosing a waiter
+//! 1. What is waited for stays with its owner, who tells the queue how much there is: the *supply*. Choosing a waiter
 //!    only sets part of the supply aside, so a waiter that is dropped has taken nothing.
-//! 2. A newcomer gets nothing while anyone is in line, and never what is set aside.
-//! 3. Wakers may call back in or panic, so none runs while the line is borrowed, and a panic is only reported.
+//! 2. A newcomer gets nothing while anyone waits, and never what is set aside.
+//! 3. Wakers may call back in or panic, so none runs while the queue is borrowed, and a panic is only reported.
 
 use crate::io_loop::{Reporter, budget, waiting_for};
 use slab::Slab;
@@ -15,7 +15,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 /// A supply that lets everyone through.
-pub(super) const PLENTY: usize = usize::MAX;
+pub(super) const UNLIMITED: usize = usize::MAX;
 
 struct Waiter {
     /// `None` once it has been chosen or released, and is no longer linked.
@@ -41,11 +41,11 @@ impl Links {
     }
 }
 
-/// One waiter's place in one line. Its owner must [`leave`](Line::leave) when dropped.
+/// One waiter's place in one queue. Its owner must [`leave`](WaitQueue::leave) when dropped.
 #[derive(Default)]
-pub(super) struct Place(Option<usize>);
+pub(super) struct WaitSlot(Option<usize>);
 
-impl Place {
+impl WaitSlot {
     #[inline]
     pub(super) fn has_joined(&self) -> bool {
         self.0.is_some()
@@ -53,7 +53,7 @@ impl Place {
 }
 
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct WaitQueue {
     links: RefCell<Links>,
     waiting: Cell<usize>,
     set_aside: Cell<usize>,
@@ -62,7 +62,7 @@ pub(super) struct Line {
     not_send: PhantomData<*const ()>,
 }
 
-impl Line {
+impl WaitQueue {
     /// How many wait who have been neither chosen nor released.
     #[inline]
     pub(super) fn waiting(&self) -> usize {
@@ -77,26 +77,26 @@ impl Line {
 
     /// How much of `supply` a newcomer may take.
     #[inline]
-    pub(super) fn spare(&self, supply: usize) -> usize {
+    pub(super) fn unclaimed(&self, supply: usize) -> usize {
         if self.waiting() == 0 { supply.saturating_sub(self.set_aside()) } else { 0 }
     }
 
     /// Whether the waiter has been chosen or released.
     #[inline]
-    pub(super) fn is_called(&self, place: &Place) -> bool {
-        place.0.is_some_and(|key| self.links.borrow().waiters[key].waker.is_none())
+    pub(super) fn is_woken(&self, slot: &WaitSlot) -> bool {
+        slot.0.is_some_and(|key| self.links.borrow().waiters[key].waker.is_none())
     }
 
-    /// Joins the end of the line, or keeps its place with a new waker.
+    /// Joins the end of the queue, or keeps its place with a new waker.
     #[inline]
-    pub(super) fn stand(&self, place: &mut Place, want: usize, waker: &Waker) {
+    pub(super) fn enqueue(&self, slot: &mut WaitSlot, want: usize, waker: &Waker) {
         let mut waker = waker.clone();
         let mut links = self.links.borrow_mut();
-        let Some(key) = place.0 else {
+        let Some(key) = slot.0 else {
             let before = links.last;
-            place.0 = Some(links.waiters.insert(Waiter { waker: Some(waker), want, before, after: None }));
-            links.link(before, place.0);
-            links.last = place.0;
+            slot.0 = Some(links.waiters.insert(Waiter { waker: Some(waker), want, before, after: None }));
+            links.link(before, slot.0);
+            links.last = slot.0;
             return self.waiting.set(self.waiting() + 1);
         };
         if let Some(stored) = &mut links.waiters[key].waker {
@@ -106,8 +106,8 @@ impl Line {
 
     /// Gives up the place. Returns how much was set aside for it, which the caller must take or offer to the others.
     #[inline]
-    pub(super) fn leave(&self, place: &mut Place) -> usize {
-        let Some(key) = place.0.take() else { return 0 };
+    pub(super) fn leave(&self, slot: &mut WaitSlot) -> usize {
+        let Some(key) = slot.0.take() else { return 0 };
         let waiter = self.links.borrow_mut().waiters.remove(key);
         if waiter.waker.is_none() {
             self.set_aside.set(self.set_aside() - waiter.want);
@@ -170,24 +170,30 @@ impl Line {
     /// Waits until `want` of the supply is the caller's, who must take it before running any other code. Gives how
     /// much is set aside for others who are ahead of the caller.
     #[inline]
-    pub(super) fn turn<S: Fn() -> usize>(&self, want: usize, what: &'static str, supply: S) -> Turn<'_, S> {
-        Turn { line: self, place: Place::default(), want, what, supply }
+    pub(super) fn claim<S: Fn() -> usize>(&self, want: usize, what: &'static str, supply: S) -> Claim<'_, S> {
+        Claim { queue: self, slot: WaitSlot::default(), want, what, supply }
     }
 
     /// Waits until `is_ready`, which is asked again after each [`release_all`](Self::release_all).
     pub(super) async fn until(&self, what: &'static str, is_ready: impl Fn() -> bool) {
-        let mut visit = Visit::new(self, |_| {});
-        poll_fn(|cx| self.poll_until(&mut visit.place, cx, what, is_ready())).await;
+        let mut wait = WaitGuard::new(self, |_| {});
+        poll_fn(|cx| self.poll_until(&mut wait.slot, cx, what, is_ready())).await;
     }
 
-    pub(super) fn poll_until(&self, place: &mut Place, cx: &Context<'_>, what: &'static str, ready: bool) -> Poll<()> {
-        if ready || self.is_called(place) {
-            self.leave(place);
+    pub(super) fn poll_until(
+        &self,
+        slot: &mut WaitSlot,
+        cx: &Context<'_>,
+        what: &'static str,
+        ready: bool,
+    ) -> Poll<()> {
+        if ready || self.is_woken(slot) {
+            self.leave(slot);
         }
         if ready {
             return budget::poll_spend(cx);
         }
-        self.stand(place, 1, cx.waker());
+        self.enqueue(slot, 1, cx.waker());
         waiting_for(what)
     }
 }
@@ -198,77 +204,77 @@ pub(super) fn wake(waker: Waker) {
 }
 
 /// A place that is given up when dropped, after which `left` is told how much had been set aside for it.
-pub(super) struct Visit<'a, F: Fn(usize)> {
-    line: &'a Line,
-    pub(super) place: Place,
+pub(super) struct WaitGuard<'a, F: Fn(usize)> {
+    queue: &'a WaitQueue,
+    pub(super) slot: WaitSlot,
     left: F,
 }
 
-impl<'a, F: Fn(usize)> Visit<'a, F> {
-    pub(super) fn new(line: &'a Line, left: F) -> Visit<'a, F> {
-        Visit { line, place: Place::default(), left }
+impl<'a, F: Fn(usize)> WaitGuard<'a, F> {
+    pub(super) fn new(queue: &'a WaitQueue, left: F) -> WaitGuard<'a, F> {
+        WaitGuard { queue, slot: WaitSlot::default(), left }
     }
 
-    /// Stands in line until chosen or released, and keeps the place.
-    pub(super) fn poll_called(&mut self, cx: &Context<'_>, what: &'static str) -> Poll<()> {
-        if self.line.is_called(&self.place) {
+    /// Waits until chosen or released, and keeps the place.
+    pub(super) fn poll_woken(&mut self, cx: &Context<'_>, what: &'static str) -> Poll<()> {
+        if self.queue.is_woken(&self.slot) {
             return budget::poll_spend(cx);
         }
-        self.line.stand(&mut self.place, 1, cx.waker());
+        self.queue.enqueue(&mut self.slot, 1, cx.waker());
         waiting_for(what)
     }
 }
 
-impl<F: Fn(usize)> Drop for Visit<'_, F> {
+impl<F: Fn(usize)> Drop for WaitGuard<'_, F> {
     fn drop(&mut self) {
-        if self.place.has_joined() {
-            (self.left)(self.line.leave(&mut self.place));
+        if self.slot.has_joined() {
+            (self.left)(self.queue.leave(&mut self.slot));
         }
     }
 }
 
-/// The future of [`Line::turn`].
-pub(super) struct Turn<'a, S: Fn() -> usize> {
-    line: &'a Line,
-    place: Place,
+/// The future of [`WaitQueue::claim`].
+pub(super) struct Claim<'a, S: Fn() -> usize> {
+    queue: &'a WaitQueue,
+    slot: WaitSlot,
     want: usize,
     what: &'static str,
     supply: S,
 }
 
-impl<S: Fn() -> usize + Unpin> Future for Turn<'_, S> {
+impl<S: Fn() -> usize + Unpin> Future for Claim<'_, S> {
     type Output = usize;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<usize> {
-        let Turn { line, place, want, what, supply } = self.get_mut();
-        if line.is_called(place) {
+        let Claim { queue, slot, want, what, supply } = self.get_mut();
+        if queue.is_woken(slot) {
             ready!(budget::poll_spend(cx));
-            line.leave(place);
+            queue.leave(slot);
             return Poll::Ready(0);
         }
-        let is_free = !place.has_joined() && *want <= line.spare(supply());
+        let is_free = !slot.has_joined() && *want <= queue.unclaimed(supply());
         if is_free && !budget::is_spent() {
             budget::charge(1);
-            return Poll::Ready(line.set_aside());
+            return Poll::Ready(queue.set_aside());
         }
-        line.stand(place, *want, cx.waker());
+        queue.enqueue(slot, *want, cx.waker());
         if !is_free {
             return waiting_for(what);
         }
         // It yields as a chosen waiter, so that nobody overtakes it meanwhile.
-        line.serve(&*supply);
+        queue.serve(&*supply);
         waiting_for("its next turn")
     }
 }
 
-impl<S: Fn() -> usize> Drop for Turn<'_, S> {
+impl<S: Fn() -> usize> Drop for Claim<'_, S> {
     #[inline]
     fn drop(&mut self) {
-        if self.place.has_joined() {
+        if self.slot.has_joined() {
             // Even one that was not chosen may have held up others who want less.
-            self.line.leave(&mut self.place);
-            self.line.serve(&self.supply);
+            self.queue.leave(&mut self.slot);
+            self.queue.serve(&self.supply);
         }
     }
 }

@@ -1,23 +1,28 @@
 //! What the broadcast and watch channels share: counting senders and receivers, and telling each when the others go.
 
-use super::line::Line;
+use super::wait_queue::WaitQueue;
 use std::cell::Cell;
 use std::error::Error;
 use std::fmt;
 
-pub(super) struct Ends {
+pub(super) struct Endpoints {
     senders: Cell<usize>,
     receivers: Cell<usize>,
     /// Receivers that wait for something to be sent, or for the last sender to go.
-    pub(super) news: Line,
+    pub(super) waiting_receivers: WaitQueue,
     /// Senders that wait for the last receiver to go.
-    desertion: Line,
+    waiting_senders: WaitQueue,
 }
 
-impl Ends {
+impl Endpoints {
     /// One sender, and no receiver.
-    pub(super) fn new() -> Ends {
-        Ends { senders: Cell::new(1), receivers: Cell::new(0), news: Line::default(), desertion: Line::default() }
+    pub(super) fn new() -> Endpoints {
+        Endpoints {
+            senders: Cell::new(1),
+            receivers: Cell::new(0),
+            waiting_receivers: WaitQueue::default(),
+            waiting_senders: WaitQueue::default(),
+        }
     }
 
     pub(super) fn has_senders(&self) -> bool {
@@ -37,19 +42,19 @@ impl Ends {
     }
 
     pub(super) fn remove_sender(&self) {
-        count_down(&self.senders, &self.news);
+        count_down(&self.senders, &self.waiting_receivers);
     }
 
     pub(super) fn remove_receiver(&self) {
-        count_down(&self.receivers, &self.desertion);
+        count_down(&self.receivers, &self.waiting_senders);
     }
 
-    pub(super) async fn deserted(&self) {
-        self.desertion.until("a channel's receivers to go", || self.receivers() == 0).await;
+    pub(super) async fn receivers_gone(&self) {
+        self.waiting_senders.until("a channel's receivers to go", || self.receivers() == 0).await;
     }
 }
 
-fn count_down(count: &Cell<usize>, other_side: &Line) {
+fn count_down(count: &Cell<usize>, other_side: &WaitQueue) {
     if count.replace(count.get() - 1) == 1 {
         other_side.release_all();
     }
