@@ -1,11 +1,15 @@
 //! A running child. The ring only says that it has exited; the poll that returns its status is the one that reaps it.
 
 use super::orphans;
-use crate::io::{AsyncFd, Reader, Writer};
+use crate::io::{AsyncFd, Reader, Writer, retry_while};
 use crate::sys::fd::pidfd;
+use crate::sys::process::send_signal;
 use std::os::fd::OwnedFd;
 use std::process::{self, ExitStatus, Output};
 use std::{fmt, io};
+
+/// Input is committed in pieces of this size, so that a large one is never copied whole.
+const INPUT_PIECE: usize = 64 * 1024;
 
 /// The pipe to a child's standard input.
 pub type ChildStdin = Writer;
@@ -16,6 +20,21 @@ pub type ChildStderr = Reader;
 
 /// A child process. Dropping it lets the process run on, unless
 /// [`kill_on_drop`](super::Command::kill_on_drop) was set.
+///
+/// ```
+/// use ringloop::process::Command;
+/// use std::process::Stdio;
+///
+/// # ringloop::run(async {
+/// let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+/// child.stdin.as_mut().unwrap().write_all(b"ping\n").await?;
+/// let mut line = String::new();
+/// child.stdout.as_mut().unwrap().read_line(&mut line).await?;
+/// assert_eq!(line, "ping\n");
+/// assert!(child.wait().await?.success());
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub struct Child {
     /// The child's standard input, if it is piped. Drop it or shut it down to let the child read the end.
     pub stdin: Option<ChildStdin>,
@@ -47,11 +66,33 @@ impl Child {
     }
 
     /// The process id, until the exit status has been returned, after which another process may have it.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    ///
+    /// # ringloop::run(async {
+    /// let mut child = Command::new("true").spawn()?;
+    /// println!("started as {}", child.id().unwrap());
+    /// child.wait().await?;
+    /// assert_eq!(child.id(), None);
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn id(&self) -> Option<u32> {
         if let State::Running(process) = &self.state { Some(process.id()) } else { None }
     }
 
     /// The exit status, or `None` while the child runs.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    ///
+    /// # ringloop::run(async {
+    /// let mut worker = Command::new("sleep").arg("60").kill_on_drop(true).spawn()?;
+    /// assert_eq!(worker.try_wait()?, None, "it should still be running");
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
         let status = match &mut self.state {
             State::Running(process) => process.try_wait()?,
@@ -65,22 +106,52 @@ impl Child {
 
     /// Drops [`stdin`](Self::stdin), so that a child that reads to the end can finish, and waits for its exit.
     ///
+    /// Waiting takes a descriptor. While the process has none to spare, this checks at intervals of up to 50 ms instead.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    ///
+    /// # ringloop::run(async {
+    /// let mut child = Command::new("sh").args(["-c", "exit 3"]).spawn()?;
+    /// assert_eq!(child.wait().await?.code(), Some(3));
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// Cancel safe. The next call gets the status.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.stdin = None;
-        std::future::poll_fn(|cx| crate::io_loop::budget::poll_spend(cx)).await;
-        loop {
-            match (self.try_wait()?, &self.exit, self.id()) {
-                (Some(status), _, _) => return Ok(status),
-                (None, Some(exit), _) => exit.readable_as("a child process").await?,
-                (None, None, id) => self.exit = id.map(pidfd).transpose()?.map(AsyncFd::new),
+        retry_while(libc::EAGAIN, async || {
+            loop {
+                if let Some(status) = self.try_wait()? {
+                    return Ok(status);
+                }
+                if self.exit.is_none() {
+                    self.exit = self.id().and_then(|id| pidfd(id).ok()).map(AsyncFd::new);
+                }
+                match &self.exit {
+                    Some(exit) => exit.readable_as("a child process").await?,
+                    None => return Err(io::Error::from_raw_os_error(libc::EAGAIN)),
+                }
             }
-        }
+        })
+        .await
     }
 
     /// Waits for the exit, and meanwhile reads the piped streams to their ends.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    /// use std::process::Stdio;
+    ///
+    /// # ringloop::run(async {
+    /// let child = Command::new("echo").arg("done").stdout(Stdio::piped()).spawn()?;
+    /// assert_eq!(child.wait_with_output().await?.stdout, b"done\n");
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Cancel safety
     ///
@@ -98,12 +169,104 @@ impl Child {
         Ok(Output { status, stdout, stderr })
     }
 
+    /// Writes `input` to the child and closes its input, while it collects the output as
+    /// [`wait_with_output`](Self::wait_with_output) does. Doing one after the other would deadlock once a pipe is full.
+    ///
+    /// A child may exit without reading all of its input. That is no error: its status tells how it went.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    /// use std::process::Stdio;
+    ///
+    /// # ringloop::run(async {
+    /// let sort = Command::new("sort").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    /// assert_eq!(sort.communicate(b"pear\napple\n").await?.stdout, b"apple\npear\n");
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if there is input but no [`stdin`](Self::stdin) to write it to.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the call drops the child, the output so far and the input that the child has not been given.
+    pub async fn communicate(mut self, input: &[u8]) -> io::Result<Output> {
+        if self.stdin.is_none() && !input.is_empty() {
+            let why = "the child's input is not a pipe of ours: start it with `stdin(Stdio::piped())`";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
+        let stdin = InputPipe(self.stdin.take());
+        Ok(crate::try_join!(stdin.feed(input), self.wait_with_output())?.1)
+    }
+
+    /// Sends a signal, given as a number or a [`SignalKind`](crate::signal::unix::SignalKind), without waiting. Does
+    /// nothing if the child has exited, so it never hits another process that has the same id.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    /// use ringloop::signal::unix::SignalKind;
+    /// use std::os::unix::process::ExitStatusExt;
+    ///
+    /// # ringloop::run(async {
+    /// let mut child = Command::new("sleep").arg("60").spawn()?;
+    /// child.send_signal(SignalKind::alarm())?;
+    /// assert_eq!(child.wait().await?.signal(), Some(SignalKind::alarm().into()));
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn send_signal(&self, signal: impl Into<i32>) -> io::Result<()> {
+        self.id().map_or(Ok(()), |id| send_signal(id, signal.into()))
+    }
+
+    /// Asks the child to exit, with SIGTERM, without waiting. Does nothing if the child has exited.
+    ///
+    /// ```
+    /// use ringloop::{process::Command, time::timeout};
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let mut child = Command::new("sleep").arg("60").spawn()?;
+    /// child.terminate()?;
+    /// if timeout(Duration::from_secs(5), child.wait()).await.is_err() {
+    ///     child.kill().await?;
+    /// }
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn terminate(&self) -> io::Result<()> {
+        self.send_signal(libc::SIGTERM)
+    }
+
     /// Sends SIGKILL, without waiting. Does nothing if the child has exited.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    ///
+    /// # ringloop::run(async {
+    /// let mut child = Command::new("sleep").arg("60").spawn()?;
+    /// child.start_kill()?;
+    /// assert_eq!(child.wait().await?.code(), None);
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn start_kill(&mut self) -> io::Result<()> {
-        if let State::Running(process) = &mut self.state { process.kill() } else { Ok(()) }
+        self.send_signal(libc::SIGKILL)
     }
 
     /// Sends SIGKILL, and waits for the exit.
+    ///
+    /// ```
+    /// use ringloop::process::Command;
+    ///
+    /// # ringloop::run(async {
+    /// let mut child = Command::new("sleep").arg("60").spawn()?;
+    /// child.kill().await?;
+    /// assert!(child.try_wait()?.is_some());
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Cancel safety
     ///
@@ -111,6 +274,28 @@ impl Child {
     pub async fn kill(&mut self) -> io::Result<()> {
         self.start_kill()?;
         self.wait().await.map(drop)
+    }
+}
+
+/// A child's input. Dropping it discards what is unsent, for which no child may ever come.
+struct InputPipe(Option<Writer>);
+
+impl InputPipe {
+    async fn feed(mut self, input: &[u8]) -> io::Result<()> {
+        let Some(pipe) = &mut self.0 else { return Ok(()) };
+        let written = async {
+            for piece in input.chunks(INPUT_PIECE) {
+                pipe.write_all(piece).await?;
+            }
+            pipe.flush().await
+        };
+        written.await.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Drop for InputPipe {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Writer::abort);
     }
 }
 

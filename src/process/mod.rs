@@ -1,7 +1,7 @@
 //! Child processes, with std's names.
 //!
 //! A child inherits no descriptor of this crate's, and none is left a zombie: one whose [`Child`] is dropped is reaped
-//! when it exits.
+//! when it exits, by one thread that runs while there are such children.
 //!
 //! ```
 //! # ringloop::run(async {

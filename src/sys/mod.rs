@@ -2,6 +2,7 @@
 
 pub(crate) mod fd;
 pub(crate) mod message;
+pub(crate) mod process;
 pub(crate) mod random;
 pub(crate) mod sched;
 pub(crate) mod signal;

@@ -4,4 +4,5 @@
 mod support;
 
 mod children;
+mod controlling;
 mod signals;
