@@ -7,8 +7,7 @@ use io_uring::{IoUring, opcode, types::Fd};
 use std::io;
 use std::time::Duration;
 
-/// The most kernel worker threads of each kind (disk, other) that one loop's thread may have.
-const MAX_KERNEL_WORKERS: u32 = 16;
+const MAX_KERNEL_WORKERS: u32 = 1024;
 const MAX_ENTRIES: u32 = 32_768;
 const MAX_BUFFERS: usize = 32_768;
 const MAX_BUFFER_SIZE: usize = 1 << 30;
@@ -18,6 +17,8 @@ pub(crate) struct RingConfig {
     pub(crate) entries: u32,
     pub(crate) buffer_count: usize,
     pub(crate) buffer_size: usize,
+    /// The most kernel worker threads of each kind (disk, other) that the loop's thread may have.
+    pub(crate) kernel_workers: u32,
     /// With the seed that they are drawn from.
     #[cfg(feature = "testing")]
     pub(crate) faults: Option<(super::Faults, u64)>,
@@ -29,6 +30,7 @@ impl Default for RingConfig {
             entries: 256,
             buffer_count: 512,
             buffer_size: 32 * 1024,
+            kernel_workers: 16,
             #[cfg(feature = "testing")]
             faults: None,
         }
@@ -43,6 +45,8 @@ impl RingConfig {
             format!("the receive buffer count must be from 1 to {MAX_BUFFERS}, not {}", self.buffer_count)
         } else if !(1..=MAX_BUFFER_SIZE).contains(&self.buffer_size) {
             format!("the receive buffer size must be from 1 byte to 1 GiB, not {}", self.buffer_size)
+        } else if !(1..=MAX_KERNEL_WORKERS).contains(&self.kernel_workers) {
+            format!("max_kernel_workers must be from 1 to {MAX_KERNEL_WORKERS}, not {}", self.kernel_workers)
         } else {
             return Ok(());
         };
@@ -78,7 +82,7 @@ fn try_open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
         Err(error) if error.raw_os_error() == Some(libc::EINVAL) => builder.build(entries)?,
         result => result?,
     };
-    uring.submitter().register_iowq_max_workers(&mut [MAX_KERNEL_WORKERS; 2])?;
+    uring.submitter().register_iowq_max_workers(&mut [config.kernel_workers; 2])?;
     let buffers = BufRing::register(&uring, config.buffer_count, config.buffer_size)?;
     Ok((Queues::new(uring), buffers))
 }
