@@ -3,24 +3,68 @@
 //! The ring only waits. A datagram goes straight between the kernel and the caller's slice, in the poll that returns,
 //! so none is cut to a buffer's size, held for an idle socket, or lost with a dropped call.
 
+mod byte_queue;
+mod failures;
+mod methods;
+mod send_queue;
+mod unsent;
+
+pub(super) use methods::datagram_methods;
+
 use crate::io::Readiness;
+use crate::io_loop::{Handle, budget};
 use crate::ring::OpKind;
 use crate::sys::impl_as_fd;
+use crate::sys::message::recv_from;
+use crate::sys::socket::RawAddr;
+use send_queue::SendQueue;
+use std::cell::{Cell, OnceCell};
+use std::future::poll_fn;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 const TO_RECEIVE: &str = "a datagram";
 const TO_SEND: &str = "room to send a datagram";
 
+/// A direct call that receives one datagram. It returns how many bytes it took from the socket, and its result.
+pub(super) trait Receive<T>: FnMut(BorrowedFd<'_>) -> io::Result<(usize, T)> {}
+impl<T, F: FnMut(BorrowedFd<'_>) -> io::Result<(usize, T)>> Receive<T> for F {}
+
+#[inline]
+pub(super) fn recv_into(buf: &mut [u8]) -> impl Receive<(usize, RawAddr)> {
+    |fd: BorrowedFd<'_>| recv_from(fd, buf, 0).map(|received| (received.0, received))
+}
+
+pub(super) fn peek_into(buf: &mut [u8]) -> impl Receive<(usize, RawAddr)> {
+    |fd: BorrowedFd<'_>| recv_from(fd, buf, libc::MSG_PEEK).map(|seen| (0, seen))
+}
+
+/// A direct call that sends, and returns how many bytes.
+pub(super) trait Transmit: FnMut(BorrowedFd<'_>) -> io::Result<usize> {}
+impl<F: FnMut(BorrowedFd<'_>) -> io::Result<usize>> Transmit for F {}
+
 pub(super) struct Datagrams {
     readiness: Readiness,
-    fd: OwnedFd,
+    /// Made when the first datagram is queued.
+    send_queue: OnceCell<Rc<SendQueue>>,
+    pub(super) high_water: Cell<usize>,
+    pub(super) queue_limit: Cell<usize>,
+    /// Operations in the ring share it, and are finished before this is dropped.
+    fd: Rc<OwnedFd>,
 }
 
 impl Datagrams {
     pub(super) fn new(fd: OwnedFd) -> Datagrams {
-        Datagrams { readiness: Readiness::new(fd.as_fd()), fd }
+        Datagrams {
+            readiness: Readiness::new(fd.as_fd()),
+            send_queue: OnceCell::new(),
+            high_water: Cell::new(64 * 1024),
+            queue_limit: Cell::new(8 << 20),
+            fd: Rc::new(fd),
+        }
     }
 
     /// Makes the current loop the socket's, if it has none yet.
@@ -30,158 +74,137 @@ impl Datagrams {
 
     /// The socket, in blocking mode.
     pub(super) fn into_fd(self) -> io::Result<OwnedFd> {
-        crate::sys::fd::set_nonblocking(self.as_fd(), false).map(|()| self.fd)
+        let fd = self.fd.clone();
+        drop(self);
+        crate::sys::fd::set_nonblocking(fd.as_fd(), false)?;
+        Rc::try_unwrap(fd).or_else(|shared| shared.try_clone())
+    }
+
+    /// The loop that counts a `try_` call, which needs none and binds to none.
+    fn counting_loop(&self) -> Option<Handle> {
+        self.readiness.home.get().cloned().or_else(Handle::try_current)
     }
 
     #[inline]
-    pub(super) async fn recv<T>(&self, mut call: impl FnMut(BorrowedFd<'_>) -> io::Result<T>) -> io::Result<T> {
-        self.readiness
-            .reading(TO_RECEIVE)
-            .attempt(|handle| handle.ring().direct(OpKind::Recv, || call(self.as_fd())))
-            .await
+    fn recv_on<T>(&self, handle: &Handle, call: &mut impl Receive<T>) -> io::Result<T> {
+        let (len, received) = handle.ring().direct(OpKind::Recv, || call(self.as_fd()))?;
+        handle.ring().count_bytes_in(len);
+        Ok(received)
     }
 
     #[inline]
-    pub(super) async fn send<T>(&self, mut call: impl FnMut(BorrowedFd<'_>) -> io::Result<T>) -> io::Result<T> {
-        self.readiness
-            .writing(TO_SEND)
-            .attempt(|handle| handle.ring().direct(OpKind::Send, || call(self.as_fd())))
-            .await
+    pub(super) async fn recv<T>(&self, mut call: impl Receive<T>) -> io::Result<T> {
+        self.readiness.reading(TO_RECEIVE).attempt(|handle| self.recv_on(handle, &mut call)).await
     }
 
-    pub(super) fn poll_recv<T>(
-        &self,
-        cx: &Context<'_>,
-        mut call: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
-    ) -> Poll<io::Result<T>> {
-        self.readiness
-            .reading(TO_RECEIVE)
-            .poll_attempt(cx, |handle| handle.ring().direct(OpKind::Recv, || call(self.as_fd())))
+    pub(super) fn poll_recv<T>(&self, cx: &Context<'_>, mut call: impl Receive<T>) -> Poll<io::Result<T>> {
+        self.readiness.reading(TO_RECEIVE).poll_attempt(cx, |handle| self.recv_on(handle, &mut call))
     }
 
-    pub(super) fn poll_send<T>(
-        &self,
-        cx: &Context<'_>,
-        mut call: impl FnMut(BorrowedFd<'_>) -> io::Result<T>,
-    ) -> Poll<io::Result<T>> {
-        self.readiness
-            .writing(TO_SEND)
-            .poll_attempt(cx, |handle| handle.ring().direct(OpKind::Send, || call(self.as_fd())))
+    pub(super) fn try_recv<T>(&self, mut call: impl Receive<T>) -> io::Result<T> {
+        match self.counting_loop() {
+            Some(handle) => self.recv_on(&handle, &mut call),
+            None => Ok(call(self.as_fd())?.1),
+        }
     }
 
     pub(super) async fn readable(&self) -> io::Result<()> {
         self.readiness.reading(TO_RECEIVE).wait().await
     }
 
+    #[inline]
+    fn send_on(&self, handle: &Handle, call: &mut impl Transmit) -> io::Result<usize> {
+        handle.ring().direct(OpKind::Send, || call(self.as_fd())).inspect(|&len| handle.ring().count_bytes_out(len))
+    }
+
+    #[inline]
+    pub(super) async fn send(&self, mut call: impl Transmit) -> io::Result<usize> {
+        if self.busy_queue().is_some() {
+            self.send_queued_first().await?;
+        }
+        self.readiness.writing(TO_SEND).attempt(|handle| self.send_on(handle, &mut call)).await
+    }
+
+    pub(super) fn poll_send(&self, cx: &Context<'_>, mut call: impl Transmit) -> Poll<io::Result<usize>> {
+        let send = |handle: &Handle| self.try_send_queued().and_then(|()| self.send_on(handle, &mut call));
+        self.readiness.writing(TO_SEND).poll_attempt(cx, send)
+    }
+
+    pub(super) fn try_send(&self, mut call: impl Transmit) -> io::Result<usize> {
+        self.try_send_queued()?;
+        match self.counting_loop() {
+            Some(handle) => self.send_on(&handle, &mut call),
+            None => call(self.as_fd()),
+        }
+    }
+
     pub(super) async fn writable(&self) -> io::Result<()> {
+        self.send_queued_first().await?;
         self.readiness.writing(TO_SEND).wait().await
+    }
+
+    #[inline]
+    fn busy_queue(&self) -> Option<&Rc<SendQueue>> {
+        self.send_queue.get().filter(|queue| !queue.is_empty())
+    }
+
+    /// Fails with `WouldBlock` unless all that is queued leaves now.
+    fn try_send_queued(&self) -> io::Result<()> {
+        self.busy_queue().inspect(|queue| queue.send_early());
+        self.busy_queue().map_or(Ok(()), |_| Err(io::ErrorKind::WouldBlock.into()))
+    }
+
+    /// Lets what is queued leave before what the caller does next.
+    pub(super) async fn send_queued_first(&self) -> io::Result<()> {
+        if let Some(queue) = self.busy_queue() {
+            poll_fn(|cx| self.readiness.home.poll_check(cx)).await?;
+            queue.send_early();
+            queue.wait_until_at_most(0).await;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn queue(&self, bytes: &[u8], to: Option<SocketAddr>) -> io::Result<()> {
+        let handle = self.readiness.home.check()?;
+        let queue = self.send_queue.get_or_init(|| SendQueue::new(&self.fd, handle));
+        if queue.weight() > self.queue_limit.get() {
+            let why = "the socket's queue of datagrams is over its limit: call `drain` between them";
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, why));
+        }
+        queue.push(bytes, to);
+        Ok(())
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.send_queue.get().map_or(0, |queue| queue.bytes())
+    }
+
+    #[inline]
+    async fn wait_for_queue(&self, weight: usize) -> io::Result<()> {
+        poll_fn(|cx| budget::poll_spend(cx)).await;
+        self.readiness.home.check()?;
+        if let Some(queue) = self.send_queue.get().filter(|queue| queue.weight() > weight) {
+            queue.wait_until_at_most(weight).await;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn drain(&self) -> impl Future<Output = io::Result<()>> {
+        self.wait_for_queue(self.high_water.get().min(self.queue_limit.get()))
+    }
+
+    pub(super) async fn flush(&self) -> io::Result<()> {
+        self.wait_for_queue(0).await?;
+        self.send_queue.get().map_or(Ok(()), |queue| queue.take_failure())
+    }
+}
+
+impl Drop for Datagrams {
+    fn drop(&mut self) {
+        self.send_queue.get().inspect(|queue| queue.close());
     }
 }
 
 impl_as_fd!(Datagrams, fd);
-
-/// The methods that both kinds have, for a type with a field `datagrams`. `$parse` turns a `RawAddr` into an `$addr`.
-macro_rules! datagram_methods {
-    ($type:ty, $std:ty, $addr:ty, $parse:ident) => {
-        const _: () = {
-            use std::task::{Context, Poll};
-            use std::{io, os::fd::AsFd};
-            use $crate::sys::message::{recv_from, send_to};
-
-            impl $type {
-                /// Waits for a datagram, copies it to `buf`, and returns its length and its sender. What does not fit
-                /// in `buf` is discarded. Waiting tasks are served in order.
-                ///
-                /// # Cancel safety
-                ///
-                /// Cancel safe. A datagram that arrives for a dropped call goes to the next one.
-                pub async fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.recv(|fd| recv_from(fd, buf, 0)).await?;
-                    Ok((len, source.$parse()?))
-                }
-
-                /// As [`recv_from`](Self::recv_from), without the sender.
-                ///
-                /// # Cancel safety
-                ///
-                /// Cancel safe.
-                pub async fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
-                    Ok(self.datagrams.recv(|fd| recv_from(fd, buf, 0)).await?.0)
-                }
-
-                /// As [`recv_from`](Self::recv_from), but leaves the datagram for the next call.
-                ///
-                /// # Cancel safety
-                ///
-                /// Cancel safe.
-                pub async fn peek_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.recv(|fd| recv_from(fd, buf, libc::MSG_PEEK)).await?;
-                    Ok((len, source.$parse()?))
-                }
-
-                /// As [`recv_from`](Self::recv_from), but fails with `WouldBlock` instead of waiting.
-                pub fn try_recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = recv_from(self.as_fd(), buf, 0)?;
-                    Ok((len, source.$parse()?))
-                }
-
-                /// As [`recv_from`](Self::recv_from), for one hand-written future at a time.
-                pub fn poll_recv_from(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<(usize, $addr)>> {
-                    let received = self.datagrams.poll_recv(cx, |fd| recv_from(fd, buf, 0))?;
-                    received.map(|(len, source)| Ok((len, source.$parse()?)))
-                }
-
-                /// Sends `bytes` as one datagram to the connected peer, and returns their number.
-                ///
-                /// # Cancel safety
-                ///
-                /// Cancel safe. A dropped call has sent nothing.
-                pub async fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-                    self.datagrams.send(|fd| send_to(fd, bytes, None)).await
-                }
-
-                /// As [`send`](Self::send), but fails with `WouldBlock` instead of waiting.
-                pub fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
-                    send_to(self.as_fd(), bytes, None)
-                }
-
-                /// Waits until there is a datagram or an error to receive, unless something else takes it first.
-                ///
-                /// # Cancel safety
-                ///
-                /// Cancel safe.
-                pub async fn readable(&self) -> io::Result<()> {
-                    self.datagrams.readable().await
-                }
-
-                /// Waits until there is room to send.
-                ///
-                /// # Cancel safety
-                ///
-                /// Cancel safe.
-                pub async fn writable(&self) -> io::Result<()> {
-                    self.datagrams.writable().await
-                }
-
-                /// The address that the socket is connected to.
-                pub fn peer_addr(&self) -> io::Result<$addr> {
-                    $crate::sys::socket::peer_addr(self.as_fd())?.$parse()
-                }
-
-                /// Adopts a socket, blocking or not. It belongs to the loop on which it first waits.
-                pub fn from_std(socket: $std) -> io::Result<$type> {
-                    Ok(Self { datagrams: $crate::net::datagram::Datagrams::new(socket.into()) })
-                }
-
-                /// Returns the socket, in blocking mode. Datagrams that were not received are still in it.
-                pub fn into_std(self) -> io::Result<$std> {
-                    Ok(self.datagrams.into_fd()?.into())
-                }
-            }
-        };
-
-        $crate::sys::impl_as_fd!($type, datagrams);
-    };
-}
-
-pub(super) use datagram_methods;

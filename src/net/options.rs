@@ -25,9 +25,18 @@ pub(super) fn is_v6(fd: BorrowedFd<'_>) -> io::Result<bool> {
     Ok(option(fd, SOL_SOCKET, libc::SO_DOMAIN)? == libc::AF_INET6)
 }
 
-/// The level and name of the option that limits hops, which differ by family.
-pub(super) fn ttl_option(fd: BorrowedFd<'_>) -> io::Result<(c_int, c_int)> {
-    Ok(if is_v6(fd)? { (IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS) } else { (IPPROTO_IP, libc::IP_TTL) })
+pub(super) fn set_ttl(fd: BorrowedFd<'_>, hops: u32) -> io::Result<()> {
+    if !is_v6(fd)? {
+        return set_option(fd, IPPROTO_IP, libc::IP_TTL, hops);
+    }
+    set_option(fd, IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS, hops)?;
+    // An IPv6 socket may carry IPv4 too, which has a limit of its own, and allows no zero.
+    set_option(fd, IPPROTO_IP, libc::IP_TTL, hops.max(1))
+}
+
+pub(super) fn ttl(fd: BorrowedFd<'_>) -> io::Result<u32> {
+    let (level, name) = if is_v6(fd)? { (IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS) } else { (IPPROTO_IP, libc::IP_TTL) };
+    Ok(option(fd, level, name)?.cast_unsigned())
 }
 
 /// A setter and a getter for each option whose value is a `bool` or a `u32`.
@@ -81,18 +90,14 @@ macro_rules! ip_options {
                 $crate::sys::socket::local_addr(std::os::fd::AsFd::as_fd(self))?.to_inet()
             }
 
-            /// Sets how many hops outgoing packets may make.
+            /// Sets how many hops outgoing packets may make, over IPv4 and IPv6 alike.
             pub fn set_ttl(&self, hops: u32) -> std::io::Result<()> {
-                let fd = std::os::fd::AsFd::as_fd(self);
-                let (level, name) = $crate::net::options::ttl_option(fd)?;
-                $crate::sys::socket::set_option(fd, level, name, hops)
+                $crate::net::options::set_ttl(std::os::fd::AsFd::as_fd(self), hops)
             }
 
             /// How many hops outgoing packets may make.
             pub fn ttl(&self) -> std::io::Result<u32> {
-                let fd = std::os::fd::AsFd::as_fd(self);
-                let (level, name) = $crate::net::options::ttl_option(fd)?;
-                Ok($crate::sys::socket::option(fd, level, name)?.cast_unsigned())
+                $crate::net::options::ttl(std::os::fd::AsFd::as_fd(self))
             }
         }
     };

@@ -1,5 +1,6 @@
 //! Thin, safe wrappers over system calls. Nothing here knows about the loop.
 
+pub(crate) mod batch;
 pub(crate) mod fd;
 pub(crate) mod message;
 pub(crate) mod process;

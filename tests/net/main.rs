@@ -6,4 +6,6 @@ mod support;
 mod datagrams;
 mod protocols;
 mod servers;
+mod udp_options;
+mod udp_queue;
 mod unix;

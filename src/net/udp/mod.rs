@@ -1,6 +1,7 @@
 //! UDP over IPv4 and IPv6.
 
 mod packet;
+mod queue;
 
 pub use packet::{RecvMeta, SendMeta};
 
@@ -50,6 +51,7 @@ impl UdpSocket {
     ///
     /// Cancel safe. It waits only to look up a name.
     pub async fn connect(&self, addr: impl ToSocketAddrs) -> io::Result<()> {
+        self.datagrams.send_queued_first().await?;
         first_working(addr, |addr| socket::connect(self.as_fd(), &addr.into())).await
     }
 
@@ -66,7 +68,7 @@ impl UdpSocket {
 
     /// As [`send_to`](Self::send_to), but fails with `WouldBlock` instead of waiting.
     pub fn try_send_to(&self, bytes: &[u8], addr: SocketAddr) -> io::Result<usize> {
-        send_to(self.as_fd(), bytes, Some(&addr.into()))
+        self.datagrams.try_send(|fd| send_to(fd, bytes, Some(&addr.into())))
     }
 
     /// As [`send_to`](Self::send_to), for one hand-written future at a time.

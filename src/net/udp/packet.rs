@@ -3,12 +3,12 @@
 use super::UdpSocket;
 use crate::net::options::{is_v6, plain_options};
 use crate::sys::message::{self, Control};
-use crate::sys::socket::{RawAddr, set_option};
+use crate::sys::socket::{self, RawAddr, option, set_option};
 use crate::sys::transfer::Target;
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_UDP, c_int};
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 const ECN_BITS: u8 = 0b11;
 
@@ -28,7 +28,8 @@ impl SendMeta {
         SendMeta { destination: Some(destination), ..SendMeta::default() }
     }
 
-    /// Sends from this one of the host's addresses, such as a request's [`destination`](RecvMeta::destination).
+    /// Sends from this one of the host's addresses, such as a request's [`destination`](RecvMeta::destination). For
+    /// a broadcast or multicast address, from which nothing can be sent, the kernel chooses one.
     pub fn source(self, source: IpAddr) -> SendMeta {
         SendMeta { source: Some(source), ..self }
     }
@@ -38,22 +39,30 @@ impl SendMeta {
         SendMeta { segment_size: Some(bytes), ..self }
     }
 
-    /// Sets the congestion notification field to the low two bits of `bits`.
+    /// Sets the congestion notification field to the low two bits of `bits`. The rest of the traffic class (the DSCP)
+    /// stays the socket's.
     pub fn ecn(self, bits: u8) -> SendMeta {
         SendMeta { ecn: Some(bits & ECN_BITS), ..self }
     }
 
-    fn control(&self) -> Control {
+    fn control(&self, socket: BorrowedFd<'_>) -> Control {
         let mut control = Control::default();
         if let Some(size) = self.segment_size {
             control.push(SOL_UDP, libc::UDP_SEGMENT, &size.to_ne_bytes());
         }
-        // Each family skips the other's messages.
-        if let Some(bits) = self.ecn.map(c_int::from) {
-            control.push(IPPROTO_IP, libc::IP_TOS, &bits.to_ne_bytes());
-            control.push(IPPROTO_IPV6, libc::IPV6_TCLASS, &bits.to_ne_bytes());
+        if let Some(bits) = self.ecn {
+            // The connected peer may be of either family. Each skips the other's messages.
+            let is_v4 = self.destination.map(|to| to.ip().to_canonical().is_ipv4());
+            for (for_v4, level, name) in [(true, IPPROTO_IP, libc::IP_TOS), (false, IPPROTO_IPV6, libc::IPV6_TCLASS)] {
+                // The message replaces the whole byte.
+                if is_v4.is_none_or(|is_v4| is_v4 == for_v4)
+                    && let Ok(class) = option(socket, level, name)
+                {
+                    control.push(level, name, &c_int::from(class as u8 & !ECN_BITS | bits).to_ne_bytes());
+                }
+            }
         }
-        match self.source.map(|source| source.to_canonical()) {
+        match self.source.map(|source| source.to_canonical()).filter(|source| !source.is_multicast()) {
             Some(IpAddr::V4(v4)) => {
                 control.push(IPPROTO_IP, libc::IP_PKTINFO, [[0; 4], v4.octets(), [0; 4]].as_flattened())
             }
@@ -64,6 +73,26 @@ impl SendMeta {
         }
         control
     }
+}
+
+/// Only the routing table knows a network's broadcast address. It refuses to connect a plain socket to one.
+fn is_broadcast(ip: IpAddr) -> bool {
+    let IpAddr::V4(ip) = ip.to_canonical() else { return false };
+    let connect = |probe: OwnedFd| socket::connect(probe.as_fd(), &SocketAddr::from((ip, 9)).into());
+    let refusal = || socket::open(libc::AF_INET, libc::SOCK_DGRAM).and_then(connect).err()?.raw_os_error();
+    ip.is_broadcast() || refusal() == Some(libc::EACCES)
+}
+
+fn send(socket: BorrowedFd<'_>, bytes: &[u8], meta: SendMeta) -> io::Result<usize> {
+    let to = meta.destination.map(RawAddr::from);
+    message::send(socket, &[IoSlice::new(bytes)], to.as_ref(), &meta.control(socket)).or_else(|error| {
+        let may_be_the_source = matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENETUNREACH));
+        if may_be_the_source && meta.source.is_some_and(is_broadcast) {
+            send(socket, bytes, SendMeta { source: None, ..meta })
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// What [`UdpSocket::recv_msg`] received.
@@ -160,7 +189,7 @@ impl UdpSocket {
     ///
     /// Cancel safe.
     pub async fn recv_msg(&self, buf: &mut [u8]) -> io::Result<RecvMeta> {
-        self.datagrams.recv(|fd| recv(fd, buf)).await
+        self.datagrams.recv(|fd| recv(fd, buf).map(|meta| (meta.len, meta))).await
     }
 
     /// As [`send_to`](Self::send_to), in the way that `meta` describes.
@@ -169,8 +198,7 @@ impl UdpSocket {
     ///
     /// Cancel safe. A dropped call has sent nothing.
     pub async fn send_msg(&self, bytes: &[u8], meta: SendMeta) -> io::Result<usize> {
-        let (to, control) = (meta.destination.map(RawAddr::from), meta.control());
-        self.datagrams.send(|fd| message::send(fd, &[IoSlice::new(bytes)], to.as_ref(), &control)).await
+        self.datagrams.send(|fd| send(fd, bytes, meta)).await
     }
 
     plain_options! {

@@ -74,8 +74,11 @@ impl UnixDatagram {
     /// Cancel safe. A dropped call has sent nothing.
     pub async fn send_to_addr(&self, bytes: &[u8], addr: &SocketAddr) -> io::Result<usize> {
         let to = addr.into();
-        retry_while(libc::EAGAIN, async || self.datagrams.send(|fd| Ok(message::send_to(fd, bytes, Some(&to)))).await?)
-            .await
+        retry_while(libc::EAGAIN, async || {
+            self.datagrams.bind_to_loop()?;
+            self.datagrams.try_send(|fd| message::send_to(fd, bytes, Some(&to)))
+        })
+        .await
     }
 
     /// As [`send`](Self::send), with up to 253 descriptors, of which the peer gets duplicates.
@@ -99,7 +102,10 @@ impl UnixDatagram {
     ///
     /// Cancel safe.
     pub async fn recv_with_fds(&self, buf: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-        let message = self.datagrams.recv(|fd| message::recv(fd, Target::Slice(buf), |_, _, _| {})).await?;
+        let message = self
+            .datagrams
+            .recv(|fd| message::recv(fd, Target::Slice(buf), |_, _, _| {}).map(|message| (message.len, message)))
+            .await?;
         if message.fds_lost { Err(fds_lost()) } else { Ok((message.len, message.fds)) }
     }
 }

@@ -1,0 +1,192 @@
+//! A UDP socket's queue of datagrams to send: all that a turn queues leaves at its end, in order.
+//!
+//! It sends with `sendmmsg`. In the ring, a send that finds no room can be overtaken by the next one, and linking them
+//! would let one failure cancel the rest.
+//!
+//! | From | On | To |
+//! | --- | --- | --- |
+//! | `Idle` | A datagram is queued | `AtEndOfTurn` |
+//! | `AtEndOfTurn` | Everything was sent | `Idle` |
+//! | `AtEndOfTurn` | The kernel is full, or a turn's share was sent | `WhenWritable` |
+//! | `WhenWritable` | There is room | `AtEndOfTurn` |
+
+use super::failures::Failures;
+use super::unsent::Unsent;
+use crate::io_loop::{BeforeWait, Handle, LoopError, LoopErrorKind};
+use crate::ring::{OpId, OpKind, ops};
+use crate::sync::Event;
+use crate::sys::batch::{MAX_MESSAGES, send_many};
+use crate::sys::socket::option;
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::{Rc, Weak};
+
+/// A long queue is worked off in steps of about this many datagrams, with a turn of the loop in between.
+const DATAGRAMS_PER_TURN: u64 = 1024;
+
+#[derive(Clone, Copy)]
+enum Sending {
+    Idle,
+    AtEndOfTurn,
+    WhenWritable(OpId),
+}
+
+pub(super) struct SendQueue {
+    /// Weak, so that dropping the socket closes it although the loop still holds the queue.
+    socket: Weak<OwnedFd>,
+    handle: Handle,
+    unsent: RefCell<Unsent>,
+    state: Cell<Sending>,
+    failures: Rc<Failures>,
+    /// Raised for a moment whenever datagrams have left.
+    progress: Event,
+    /// The kernel can cut a message into datagrams, and the socket has no segment size of its own.
+    can_segment: bool,
+}
+
+impl SendQueue {
+    pub(super) fn new(socket: &Rc<OwnedFd>, handle: &Handle) -> Rc<SendQueue> {
+        Rc::new(SendQueue {
+            socket: Rc::downgrade(socket),
+            handle: handle.clone(),
+            unsent: RefCell::default(),
+            state: Sending::Idle.into(),
+            failures: Rc::default(),
+            progress: Event::new(),
+            can_segment: matches!(option(socket.as_fd(), libc::SOL_UDP, libc::UDP_SEGMENT), Ok(0)),
+        })
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.unsent.borrow().count() == 0
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.unsent.borrow().bytes()
+    }
+
+    #[inline]
+    pub(super) fn weight(&self) -> usize {
+        self.unsent.borrow().weight()
+    }
+
+    /// The loop must be open.
+    #[inline]
+    pub(super) fn push(self: &Rc<Self>, bytes: &[u8], to: Option<SocketAddr>) {
+        self.unsent.borrow_mut().push(bytes, to);
+        if let Sending::Idle = self.state.get() {
+            self.send_at_end_of_turn();
+        }
+    }
+
+    fn send_at_end_of_turn(self: &Rc<Self>) {
+        self.state.set(Sending::AtEndOfTurn);
+        self.handle.defer(self.clone());
+    }
+
+    /// Waits until no more than `weight` is queued, or until what is queued now has left, whatever others add.
+    pub(super) async fn wait_until_at_most(&self, weight: usize) {
+        let removed = || self.unsent.borrow().removed();
+        let goal = removed() + self.unsent.borrow().count() as u64;
+        while self.weight() > weight && removed() < goal {
+            self.progress.wait().await;
+        }
+    }
+
+    /// The first failure since the last call.
+    pub(super) fn take_failure(&self) -> io::Result<()> {
+        self.failures.take()
+    }
+
+    /// Sends a turn's share without waiting for the end of the turn.
+    pub(super) fn send_early(&self) {
+        self.send(DATAGRAMS_PER_TURN);
+    }
+
+    /// Sends all that the kernel takes at once, and reports the rest and any failure that nobody has heard of.
+    pub(super) fn close(&self) {
+        if let Sending::WhenWritable(poll) = self.state.replace(Sending::Idle) {
+            self.handle.ring().finish(poll);
+        }
+        self.send(u64::MAX);
+        self.failures.report(&self.handle);
+        let left = self.unsent.take().count();
+        if left > 0 {
+            let what = format!("a socket was dropped with no room to send its queue: {left} of its datagrams are lost");
+            self.handle.report(LoopError::new(LoopErrorKind::Unsent, what, None));
+        }
+    }
+
+    /// Sends a turn's share, and arranges to go on if more is left.
+    fn advance(self: Rc<Self>) {
+        self.send(DATAGRAMS_PER_TURN);
+        self.state.set(Sending::Idle);
+        let Some(fd) = self.socket.upgrade().filter(|_| !self.is_empty() && !self.handle.ring().is_closed()) else {
+            return;
+        };
+        self.handle.writer_became_busy();
+        let queue = self.clone();
+        let poll = self.handle.ring().submit(ops::Poll { fd, events: libc::POLLOUT }, move |_| {
+            queue.handle.writer_became_idle();
+            if let Sending::WhenWritable(_) = queue.state.get() {
+                queue.send_at_end_of_turn();
+            }
+        });
+        self.state.set(Sending::WhenWritable(poll));
+    }
+
+    /// Sends until about `most` datagrams have left, the queue is empty or the kernel is full.
+    fn send(&self, most: u64) {
+        let Some(socket) = self.socket.upgrade() else { return };
+        let mut unsent = self.unsent.borrow_mut();
+        let (start, mut may_join, mut is_retry) = (unsent.removed(), self.can_segment, false);
+        while unsent.count() > 0 && unsent.removed() - start < most {
+            let Err(error) = self.send_batch(socket.as_fd(), &mut unsent, may_join) else {
+                is_retry = false;
+                continue;
+            };
+            let was_joined = unsent.messages(may_join).next().is_some_and(|(_, count)| count > 1);
+            match error.raw_os_error() {
+                Some(libc::EAGAIN | libc::EINTR) => break,
+                // The segments are too large for the path, or its device cannot take them. Singly they may pass.
+                Some(libc::EINVAL | libc::EMSGSIZE | libc::EIO) if was_joined => may_join = false,
+                // The error may be the news of an earlier datagram's fate, which is no reason to lose this one.
+                _ if !is_retry => {
+                    self.failures.add(&self.handle, &error);
+                    is_retry = true;
+                }
+                _ => {
+                    unsent.remove(1);
+                    is_retry = false;
+                }
+            }
+        }
+        if unsent.removed() > start {
+            drop(unsent);
+            self.progress.set();
+            self.progress.clear();
+        }
+    }
+
+    /// Makes one system call, and removes what it sent.
+    fn send_batch(&self, socket: BorrowedFd<'_>, unsent: &mut Unsent, may_join: bool) -> io::Result<()> {
+        let (ring, mut counts) = (self.handle.ring(), [0; MAX_MESSAGES]);
+        let mut total = 0;
+        let messages = counts.iter_mut().zip(unsent.messages(may_join)).map_while(|(slot, (message, count))| {
+            (*slot, total) = (count, total + count as u64);
+            (total <= DATAGRAMS_PER_TURN).then_some(message)
+        });
+        let sent = ring.direct(OpKind::Send, || send_many(socket, messages))?;
+        ring.count_bytes_out(unsent.remove(counts[..sent].iter().sum()));
+        Ok(())
+    }
+}
+
+impl BeforeWait for SendQueue {
+    fn before_wait(self: Rc<Self>) {
+        self.advance();
+    }
+}
