@@ -5,7 +5,7 @@ use crate::fs::{DirEntry, ReadDir};
 use crate::future::AsCompleted;
 use crate::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use crate::signal::unix::Signal;
-use crate::sync::Queue;
+use crate::sync::{Queue, mpsc};
 use crate::time::Interval;
 use futures_core::Stream;
 use std::io;
@@ -33,6 +33,8 @@ streams! {
     [] Signal => (), |signal, cx| signal.poll_recv(cx);
     [] ReadDir => io::Result<DirEntry>, |dir, cx| dir.poll_next_entry(cx).map(Result::transpose);
     [T] Queue<T> => T, |queue, cx| Queue::poll_next(queue, cx);
+    [T] mpsc::Receiver<T> => T, |receiver, cx| receiver.poll_recv(cx);
+    [T] mpsc::UnboundedReceiver<T> => T, |receiver, cx| receiver.poll_recv(cx);
     [F: IntoFuture] AsCompleted<F> => (usize, F::Output), |futures, cx| AsCompleted::poll_next(futures, cx);
     [S: Stream] SendWrapper<S> => S::Item, |wrapper, cx| wrapper.as_pin_mut().poll_next(cx);
 }

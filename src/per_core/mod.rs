@@ -1,4 +1,5 @@
-//! One loop for each core. The loops share nothing, and the kernel spreads connections over them.
+//! One loop for each core. The kernel spreads connections over the loops, which share nothing but the
+//! [channels](Worker::channels) that they ask for.
 //!
 //! ```no_run
 //! use ringloop::per_core::{self, PerCore};
@@ -15,6 +16,7 @@
 //! ```
 
 mod listeners;
+mod team;
 mod workers;
 
 pub use listeners::Listeners;

@@ -1,12 +1,14 @@
 //! Starting the loops' threads, stopping them together, and bringing back what became of them.
 
+use super::team::Team;
 use crate::io_loop::{Builder, Remote};
+use crate::sync::mpsc::{Receiver, Sender};
 use crate::sys::sched;
 use std::future::poll_fn;
 use std::num::NonZeroUsize;
 use std::pin::pin;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::task::{Poll, Waker};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Poll;
 use std::{fmt, io, panic, thread};
 
 /// Runs one async function on several loops at once, each on a thread of its own. The first is the caller's.
@@ -121,57 +123,11 @@ impl PerCore {
             .await
         });
         let value = result.and_then(|result| result.map_err(fail).ok());
+        if value.is_some() {
+            self.team.leave(index);
+        }
         io_loop.close().unwrap_or_else(|error| fail(error.into()));
         value
-    }
-}
-
-/// What the loops of one [`PerCore`] share. None of it is written while they run.
-#[derive(Debug, Default)]
-struct Team {
-    stopped: std::sync::atomic::AtomicBool,
-    members: Mutex<Members>,
-    changed: Condvar,
-}
-
-#[derive(Debug, Default)]
-struct Members {
-    remotes: std::collections::BTreeMap<usize, Remote>,
-    mains: Vec<Waker>,
-}
-
-impl Team {
-    fn lock(&self) -> MutexGuard<'_, Members> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn is_stopped(&self) -> bool {
-        self.stopped.load(std::sync::atomic::Ordering::SeqCst)
-    }
-
-    /// Waits until all `count` loops exist, and returns their remotes; `None` if they were stopped first.
-    fn meet(&self, index: usize, remote: Remote, count: usize) -> Option<Vec<Remote>> {
-        let mut members = self.lock();
-        members.remotes.insert(index, remote);
-        if members.remotes.len() == count {
-            self.changed.notify_all();
-        }
-        let members = self.changed.wait_while(members, |members| members.remotes.len() < count && !self.is_stopped());
-        let members = members.unwrap_or_else(PoisonError::into_inner);
-        (members.remotes.len() == count).then(|| members.remotes.values().cloned().collect())
-    }
-
-    /// Has a stop wake `main`, and returns whether one has already come.
-    fn enrol(&self, main: &Waker) -> bool {
-        self.lock().mains.push(main.clone());
-        self.is_stopped()
-    }
-
-    fn stop(&self) {
-        self.stopped.store(true, std::sync::atomic::Ordering::SeqCst);
-        let mains = std::mem::take(&mut self.lock().mains);
-        mains.into_iter().for_each(Waker::wake);
-        self.changed.notify_all();
     }
 }
 
@@ -211,6 +167,54 @@ impl Worker {
     /// Every loop's [`Remote`], this one's included, by index.
     pub fn remotes(&self) -> &[Remote] {
         &self.remotes
+    }
+
+    /// Says that this worker is ready, and waits until every other one has said so too, or has returned `Ok`. If one
+    /// fails first, all are stopped, and the call never returns. Later calls return at once.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. The worker counts as ready from the first poll, even if the call is dropped.
+    ///
+    /// ```
+    /// ringloop::per_core::PerCore::new(2).run(async |worker| {
+    ///     let _settings = ringloop::fs::read("/proc/self/cmdline").await?;
+    ///     worker.ready().await;
+    ///     if worker.index() == 0 {
+    ///         println!("every worker has started");
+    ///     }
+    ///     Ok::<_, std::io::Error>(())
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub async fn ready(&self) {
+        // The team holds the sender, and this worker holds the team.
+        _ = self.stopper.team.set_ready(self.index).await;
+    }
+
+    /// Gives every worker a channel that holds `capacity` items. Returns a sender to each, this one included, by index,
+    /// and this one's receiver. They work at once, even if the others have yet to call this.
+    ///
+    /// Every worker makes the same calls in the same order, and the nth calls belong together. The receiver ends once
+    /// every worker has dropped its sender to it, this one too. A worker that returns without calling has dropped all.
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is zero, another worker's call was for another type, or this worker's `main` has returned.
+    ///
+    /// ```
+    /// let heard = ringloop::per_core::PerCore::new(3).run(async |worker| {
+    ///     let (workers, mut inbox) = worker.channels(16);
+    ///     let next = &workers[(worker.index() + 1) % workers.len()];
+    ///     next.send(worker.index()).await.map_err(std::io::Error::other)?;
+    ///     Ok::<_, std::io::Error>(inbox.recv().await.unwrap())
+    /// })?;
+    /// assert_eq!(heard, [Some(2), Some(0), Some(1)]);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn channels<T: Send + 'static>(&self, capacity: usize) -> (Vec<Sender<T>>, Receiver<T>) {
+        self.stopper.team.channels(self.index, capacity)
     }
 
     /// As [`Stopper::stop_all`].

@@ -2,8 +2,8 @@
 
 /// Makes a guard with a `value` field deref to it and print as it; with `mut`, mutably too.
 macro_rules! guard_traits {
-    ($guard:ident) => {
-        impl<T: ?Sized> std::ops::Deref for $guard<'_, T> {
+    ($guard:ty) => {
+        impl<T: ?Sized> std::ops::Deref for $guard {
             type Target = T;
 
             fn deref(&self) -> &T {
@@ -11,22 +11,22 @@ macro_rules! guard_traits {
             }
         }
 
-        impl<T: ?Sized + std::fmt::Debug> std::fmt::Debug for $guard<'_, T> {
+        impl<T: ?Sized + std::fmt::Debug> std::fmt::Debug for $guard {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 T::fmt(self, f)
             }
         }
 
-        impl<T: ?Sized + std::fmt::Display> std::fmt::Display for $guard<'_, T> {
+        impl<T: ?Sized + std::fmt::Display> std::fmt::Display for $guard {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 T::fmt(self, f)
             }
         }
     };
-    (mut $guard:ident) => {
+    ($guard:ty, mut) => {
         guard_traits!($guard);
 
-        impl<T: ?Sized> std::ops::DerefMut for $guard<'_, T> {
+        impl<T: ?Sized> std::ops::DerefMut for $guard {
             fn deref_mut(&mut self) -> &mut T {
                 &mut self.value
             }

@@ -1,10 +1,13 @@
-//! Locks, events and queues for the tasks of one loop.
+//! Locks, events, queues and channels.
 //!
-//! All of them are `!Send`, use no atomics, and can be made before any loop runs. Share one through an
-//! [`Rc`](std::rc::Rc) or a reference; a [`Queue`] and the ends of a channel are handles already. Between threads, use
-//! a [`Remote`](crate::Remote) or any runtime-neutral channel.
+//! | For | Use |
+//! | --- | --- |
+//! | Other loops and plain threads, and one loop too | [`mpsc`], [`oneshot`] |
+//! | The tasks of one loop | Everything else |
 //!
-//! Every call that waits follows the same rules:
+//! Those for one loop are `!Send`, use no atomics, and can be made before any loop runs. Share one through an
+//! [`Rc`](std::rc::Rc) or a reference; a [`Queue`] and the ends of a channel are handles already. Every call of theirs
+//! that waits follows the same rules:
 //!
 //! - Waiters are served in the order of their first poll, and neither a new call nor a `try_` method overtakes them.
 //! - Dropping a call takes constant time. If its turn had come, the turn passes to the next waiter. A call that is kept
@@ -14,12 +17,15 @@
 mod barrier;
 pub mod broadcast;
 mod condvar;
+mod cross_thread;
 mod endpoints;
 mod event;
 mod fifo;
 mod guard;
 mod handoff;
+pub mod mpsc;
 mod mutex;
+pub mod oneshot;
 mod permits;
 mod queue;
 mod rw_lock;
@@ -31,7 +37,7 @@ pub mod watch;
 pub use barrier::{Barrier, BarrierWaitResult};
 pub use condvar::Condvar;
 pub use event::Event;
-pub use mutex::{Mutex, MutexGuard};
+pub use mutex::{Mutex, MutexGuard, OwnedMutexGuard};
 pub use permits::TryLockError;
 pub use queue::{PutError, Queue, TryGetError};
 pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};

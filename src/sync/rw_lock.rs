@@ -92,7 +92,7 @@ pub struct RwLockReadGuard<'a, T: ?Sized> {
     _held: Held<'a>,
 }
 
-guard_traits!(RwLockReadGuard);
+guard_traits!(RwLockReadGuard<'_, T>);
 
 /// The value of an [`RwLock`] that is locked for writing. Dropping it unlocks.
 #[must_use = "the lock is released at once unless the guard is kept in a variable"]
@@ -113,4 +113,4 @@ impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
     }
 }
 
-guard_traits!(mut RwLockWriteGuard);
+guard_traits!(RwLockWriteGuard<'_, T>, mut);

@@ -55,7 +55,7 @@ pub struct Ref<'a, T: ?Sized> {
     value: cell::Ref<'a, T>,
 }
 
-guard_traits!(Ref);
+guard_traits!(Ref<'_, T>);
 
 /// The sending side of a [`channel`]. The channel closes when the last clone is dropped.
 ///

@@ -3,6 +3,7 @@
 pub(crate) mod batch;
 pub(crate) mod fd;
 pub(crate) mod message;
+pub(crate) mod owned_borrow;
 pub(crate) mod process;
 pub(crate) mod random;
 pub(crate) mod sched;

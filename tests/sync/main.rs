@@ -4,6 +4,9 @@
 mod support;
 
 mod channels;
+mod cross_thread;
 mod locks;
 mod model;
+mod owned_lock;
 mod queues;
+mod workers;
