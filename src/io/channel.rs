@@ -96,6 +96,10 @@ impl Transfers for Channel {
         self.on_received(result, last);
     }
 
+    fn received_fds(&self, passed: crate::sys::message::Passed) {
+        self.keep_fds(passed);
+    }
+
     fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>) {
         self.on_sent(buf, result);
     }

@@ -10,7 +10,7 @@ use super::Descriptor;
 use super::channel::{BULK, BULK_COST, Channel, errno};
 use crate::io_loop::{Handle, WakerSlot, budget, waiting_for};
 use crate::ring::ops::{Place, Read};
-use crate::ring::{Buf, OpId, OpKind, Watcher, spare};
+use crate::ring::{Buf, OpId, OpKind, Trigger, Watch, Watcher, spare};
 use crate::sys::transfer::{self, Target};
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -232,7 +232,11 @@ impl Channel {
                 if let Some(poll) = inbound.poll.take() {
                     ring.cancel(poll);
                 }
-                inbound.receive.set(Some(ring.recv(self.clone(), true)));
+                inbound.receive.set(Some(if self.fd.is_socket() {
+                    ring.recv(self.clone())
+                } else {
+                    ring.recv_with_fds(self.clone())
+                }));
             }
             Descriptor::Standard(fd) => {
                 let (channel, read) = (
@@ -246,7 +250,13 @@ impl Channel {
             }
             _ if inbound.poll.get().is_none() => {
                 let events = libc::POLLIN | SHORT_READS_MISLEAD;
-                inbound.poll.set(Some(ring.watch(self.clone(), self.as_fd().as_raw_fd(), events, true)));
+                inbound.poll.set(Some(ring.watch(Watch {
+                    owner: self.clone(),
+                    fd: self.as_fd().as_raw_fd(),
+                    events,
+                    trigger: Trigger::Edge,
+                    _holder: None,
+                })));
             }
             _ => {}
         }
@@ -269,7 +279,7 @@ impl Channel {
                 append(&mut inbound.arrived.borrow_mut(), buf);
             }
             Err(error) => match errno(&error) {
-                libc::ENOBUFS if self.fd.is_socket() => {
+                libc::ENOBUFS | libc::EAGAIN if self.fd.is_socket() => {
                     inbound.direct_reads_left.set(inbound.direct_reads_left.get().max(1));
                     inbound.readable.set(true);
                 }

@@ -12,6 +12,7 @@ mod methods;
 mod outbound;
 mod passed_fds;
 mod pipe;
+pub(crate) mod policy;
 mod reader;
 mod readiness;
 mod retry;

@@ -240,8 +240,7 @@ impl Channel {
             return self.fail(handle, libc::ECANCELED);
         } else if count < buf.len() {
             buf.advance(count);
-            buf.leave_pool();
-            self.submit(handle, buf);
+            outbound.send.set(Some(self.submit_write(handle, buf)));
         } else {
             self.start_sending(handle);
         }

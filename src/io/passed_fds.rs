@@ -26,17 +26,21 @@ pub(crate) fn fds_lost() -> io::Error {
 }
 
 impl Channel {
+    pub(super) fn keep_fds(&self, passed: message::Passed) {
+        let PassedFds { held, lost } = &mut *self.extras().fds.borrow_mut();
+        *lost |= passed.lost || held.len() >= MAX_HELD;
+        if held.len() < MAX_HELD {
+            held.extend(passed.fds);
+        }
+    }
+
     /// Reads directly and keeps the descriptors. Also tells whether there were any, as the kernel stops after those.
     pub(super) fn recv_keeping_fds(&self, into: Target<'_>) -> io::Result<(usize, bool)> {
         let mut any_control = false;
         let message = message::recv(self.fd.as_fd(), into, |_, _, _| any_control = true)?;
         let any_fds = !message.fds.is_empty() || message.fds_lost;
         if any_fds {
-            let PassedFds { held, lost } = &mut *self.extras().fds.borrow_mut();
-            *lost |= message.fds_lost || held.len() >= MAX_HELD;
-            if held.len() < MAX_HELD {
-                held.extend(message.fds);
-            }
+            self.keep_fds(message::Passed { fds: message.fds, lost: message.fds_lost });
         }
         Ok((message.len, any_fds || any_control))
     }

@@ -1,41 +1,64 @@
 //! Waiting until a direct call on a descriptor can succeed, for any number of tasks.
 //!
 //! 1. Whatever is waited for stays in the kernel until the poll that returns it, so a dropped call loses nothing.
-//! 2. Calls take turns in each direction. The poll in the ring belongs to the descriptor, and outlives any of them.
+//! 2. Calls go one at a time in each direction. The watch belongs to the descriptor, and outlives any of them.
+//! 3. A descriptor can stay ready for a reason that the call cannot use, such as an unread error queue. After one
+//!    wake in vain, only new events count, until a call gets through.
 
-use crate::io_loop::{Handle, Home, Interest, WakerSlot, budget, waiting_for};
-use crate::ring::{OpId, Watcher};
+use super::policy::READS_THAT_WAIT_FIRST;
+use crate::io_loop::{FdWatch, Handle, Home, Interest, WakerSlot, budget, waiting_for};
+use crate::ring::Trigger;
 use crate::sync::Mutex;
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-/// After reads have twice in a row found nothing there already, this many wait before they try.
-const READS_THAT_WAIT_FIRST: u8 = 16;
+/// What became of the watch's last answer.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum LastWake {
+    #[default]
+    Used,
+    /// No call has been made since.
+    Untried,
+    InVain,
+}
 
 #[derive(Default)]
-struct Gate {
-    poll: Cell<Option<OpId>>,
-    /// The answer of the last poll, until a call takes it.
-    answer: Cell<Option<io::Result<()>>>,
-    /// For the call whose turn it is.
-    waker: WakerSlot,
-    /// For a hand-written future, which takes no turn.
-    poller: WakerSlot,
-    turn: Mutex<()>,
+struct Direction {
+    watch: OnceCell<FdWatch>,
+    /// A hand-written future, which does not queue for `lock`. The watch itself wakes the call that holds that.
+    poller: Rc<WakerSlot>,
+    lock: Mutex<()>,
+    last_wake: Cell<LastWake>,
     missed_last_time: Cell<bool>,
     waits_first: Cell<u8>,
 }
 
-impl Watcher for Gate {
-    fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, _last: bool) {
-        self.poll.set(None);
-        self.answer.set(Some(events.map(drop)));
-        self.waker.wake();
-        self.poller.wake();
+impl Direction {
+    /// Whether the watch has answered since the last call.
+    #[inline]
+    fn take_wake(&self) -> io::Result<bool> {
+        let is_woken = self.watch.get().and_then(FdWatch::take_answer).transpose()?.is_some();
+        if is_woken {
+            self.last_wake.set(LastWake::Untried);
+        }
+        Ok(is_woken)
+    }
+
+    /// Notes how a call went, and returns whether it has to wait.
+    #[inline]
+    fn note<T>(&self, result: &io::Result<T>) -> bool {
+        let kind = result.as_ref().err().map(io::Error::kind);
+        let missed = matches!(kind, Some(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted));
+        if self.last_wake.get() != LastWake::Used {
+            let is_in_vain = kind == Some(io::ErrorKind::WouldBlock);
+            self.last_wake.set(if is_in_vain { LastWake::InVain } else { LastWake::Used });
+            self.watch.get().filter(|_| !is_in_vain).inspect(|watch| watch.stop());
+        }
+        missed
     }
 }
 
@@ -43,7 +66,7 @@ impl Watcher for Gate {
 pub(crate) struct Readiness {
     fd: RawFd,
     pub(crate) home: Home,
-    gates: [Rc<Gate>; 2],
+    directions: Box<[Direction; 2]>,
 }
 
 /// One direction of a [`Readiness`].
@@ -56,7 +79,7 @@ pub(crate) struct Side<'a> {
 
 impl Readiness {
     pub(crate) fn new(fd: BorrowedFd<'_>) -> Readiness {
-        Readiness { fd: fd.as_raw_fd(), home: Home::default(), gates: Default::default() }
+        Readiness { fd: fd.as_raw_fd(), home: Home::default(), directions: Box::default() }
     }
 
     /// `what` names the wait in the task dump.
@@ -71,80 +94,85 @@ impl Readiness {
     }
 }
 
-impl Drop for Readiness {
-    fn drop(&mut self) {
-        for poll in self.gates.iter().filter_map(|gate| gate.poll.take()) {
-            self.home.get().iter().for_each(|handle| handle.ring().finish(poll));
-        }
-    }
-}
-
 impl<'a> Side<'a> {
     #[inline]
-    fn gate(self) -> &'a Rc<Gate> {
-        &self.readiness.gates[usize::from(self.interest.is_writable())]
+    fn direction(self) -> &'a Direction {
+        &self.readiness.directions[usize::from(self.interest.is_writable())]
     }
 
     /// Waits until the descriptor is ready, or was since the last call.
     pub(crate) async fn wait(self) -> io::Result<()> {
-        let gate = self.gate();
-        let _turn = gate.turn.lock().await;
+        let _lock = self.direction().lock.lock().await;
         poll_fn(|cx| {
             let handle = ready!(self.readiness.home.poll_check(cx))?;
-            gate.answer.take().map_or_else(|| self.wait_for_event(cx, handle, &gate.waker), Poll::Ready)
+            if self.direction().take_wake()? {
+                return Poll::Ready(Ok(()));
+            }
+            self.arm(handle).register(cx.waker());
+            waiting_for(self.what)
         })
         .await
+    }
+
+    /// Notes the result of a call that was made without waiting, so that a loop around [`wait`](Self::wait) cannot
+    /// spin either.
+    #[expect(dead_code, reason = "for the `try_` calls of datagram sockets")]
+    #[inline]
+    pub(crate) fn tried<T>(self, result: io::Result<T>) -> io::Result<T> {
+        self.direction().note(&result);
+        result
     }
 
     /// Repeats `call`, which must not block, until it gives something other than `WouldBlock`.
     #[inline]
     pub(crate) async fn attempt<T>(self, mut call: impl FnMut(&Handle) -> io::Result<T>) -> io::Result<T> {
-        // Taking the turn spends budget, so a call that always succeeds still yields.
-        let _turn = self.gate().turn.lock().await;
-        poll_fn(|cx| self.poll_call(cx, &self.gate().waker, &mut call)).await
+        // Taking the lock spends budget, so a call that always succeeds still yields.
+        let _lock = self.direction().lock.lock().await;
+        poll_fn(|cx| self.poll_call(cx, &mut call, |watch| watch.register(cx.waker()))).await
     }
 
-    /// As [`attempt`](Self::attempt), out of turn. Only the last waker given is woken.
+    /// As [`attempt`](Self::attempt), without queueing behind other calls. Only the last waker given is woken.
     pub(crate) fn poll_attempt<T>(
         self,
         cx: &Context<'_>,
         call: impl FnMut(&Handle) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         ready!(budget::poll_spend(cx));
-        self.poll_call(cx, &self.gate().poller, call)
+        self.poll_call(cx, call, |_| self.direction().poller.register(cx.waker()))
     }
 
     #[inline]
     fn poll_call<T>(
         self,
         cx: &Context<'_>,
-        waker: &WakerSlot,
         mut call: impl FnMut(&Handle) -> io::Result<T>,
+        register: impl FnOnce(&FdWatch),
     ) -> Poll<io::Result<T>> {
-        let (gate, handle) = (self.gate(), ready!(self.readiness.home.poll_check(cx))?);
-        let on_spec = gate.answer.take().transpose()?.is_none();
-        if on_spec {
-            let waits_first = gate.waits_first.replace(gate.waits_first.get().saturating_sub(1)) > 0;
-            if waits_first || gate.poll.get().is_some() {
-                return self.wait_for_event(cx, handle, waker);
+        let (direction, handle) = (self.direction(), ready!(self.readiness.home.poll_check(cx))?);
+        let is_guess = !direction.take_wake()?;
+        let waits_first = || direction.waits_first.replace(direction.waits_first.get().saturating_sub(1)) > 0;
+        let is_watching = || direction.watch.get().is_some_and(|watch| watch.trigger().is_some());
+        if !(is_guess && (waits_first() || is_watching())) {
+            let result = call(handle);
+            let missed = direction.note(&result);
+            if is_guess && direction.missed_last_time.replace(missed) && missed && self.interest.is_readable() {
+                direction.waits_first.set(READS_THAT_WAIT_FIRST);
+            }
+            if !missed {
+                return Poll::Ready(result);
             }
         }
-        let result = call(handle);
-        let kind = result.as_ref().err().map(io::Error::kind);
-        let missed = matches!(kind, Some(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted));
-        // A reply to a request is never there at once, and the poll costs no system call of its own.
-        if on_spec && gate.missed_last_time.replace(missed) && missed && self.interest.is_readable() {
-            gate.waits_first.set(READS_THAT_WAIT_FIRST);
-        }
-        if missed { self.wait_for_event(cx, handle, waker) } else { Poll::Ready(result) }
+        register(self.arm(handle));
+        waiting_for(self.what)
     }
 
-    fn wait_for_event<T>(self, cx: &Context<'_>, handle: &Handle, waker: &WakerSlot) -> Poll<T> {
-        let gate = self.gate();
-        if gate.poll.get().is_none() {
-            gate.poll.set(Some(handle.ring().watch(gate.clone(), self.readiness.fd, self.interest.0, false)));
-        }
-        waker.register(cx.waker());
-        waiting_for(self.what)
+    fn arm(self, handle: &Handle) -> &'a FdWatch {
+        let direction = self.direction();
+        let watch = direction.watch.get_or_init(|| {
+            let poller = direction.poller.clone();
+            FdWatch::with_callback(handle, self.readiness.fd, self.interest.0, move || poller.wake())
+        });
+        watch.arm(if direction.last_wake.get() == LastWake::InVain { Trigger::Edge } else { Trigger::Level });
+        watch
     }
 }

@@ -6,7 +6,7 @@
 use super::callback::Origin;
 use super::handle::Core;
 use super::{Closed, Handle, LoopError, Reporter};
-use crate::ring::{OpId, Watcher};
+use crate::ring::{OpId, Trigger, Watch, Watcher};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -123,7 +123,8 @@ impl<T, F> Registered for Handler<T, F> {
 
 impl<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static> Handler<T, F> {
     fn arm(self: Rc<Self>, handle: &Handle) {
-        self.poll.set(Some(handle.ring().watch(self.clone(), self.fd, self.interest.0, false)));
+        let (owner, fd, events) = (self.clone(), self.fd, self.interest.0);
+        self.poll.set(Some(handle.ring().watch(Watch { owner, fd, events, trigger: Trigger::Level, _holder: None })));
     }
 
     fn call(self: Rc<Self>, handle: &Handle, events: libc::c_short) {

@@ -3,7 +3,7 @@
 use super::handle::Core;
 use super::inbox::Inbox;
 use super::{Handle, LoopError, Reporter};
-use crate::ring::Watcher;
+use crate::ring::{Trigger, Watch, Watcher};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::rc::{Rc, Weak};
@@ -107,7 +107,7 @@ struct Bell {
 impl Bell {
     fn arm(self: Rc<Self>, handle: &Handle) {
         let fd = self.eventfd.as_raw_fd();
-        handle.ring().watch(self, fd, libc::POLLIN, true);
+        handle.ring().watch(Watch { owner: self, fd, events: libc::POLLIN, trigger: Trigger::Edge, _holder: None });
     }
 }
 

@@ -91,7 +91,7 @@ pub(super) struct Injector {
     lengths: Random,
     delays: Random,
     enters: Random,
-    errors: [Random; OpKind::Other as usize + 1],
+    errors: [Random; OpKind::Metadata as usize + 1],
 }
 
 fn strikes(random: &Random, probability: f64) -> bool {

@@ -6,44 +6,51 @@
 //! 4. If the kernel cannot be shown to have let go, memory is leaked rather than freed.
 
 mod buf;
+mod cancel;
 mod complete;
 mod counters;
+mod deliver;
 mod direct;
 #[cfg(feature = "testing")]
 mod faults;
+mod hook;
 #[cfg(feature = "testing")]
 mod inject;
 mod operation;
 pub(crate) mod ops;
 mod pool;
 mod queues;
+mod set_aside;
 mod setup;
 pub(crate) mod spare;
+mod stream;
 mod table;
+mod watch;
 
 pub use buf::Buf;
 #[cfg(feature = "testing")]
 pub use faults::Faults;
 pub use operation::OpKind;
-pub(crate) use operation::{Operation, Transfers, Watcher};
+pub(crate) use operation::Operation;
 pub(crate) use setup::RingConfig;
+pub(crate) use stream::Transfers;
 pub(crate) use table::OpId;
+pub(crate) use watch::{Trigger, Watch, Watcher};
 
+use crate::sys::message::Envelope;
 use counters::Counters;
-use io_uring::{opcode, types::CancelBuilder};
+use hook::Hook;
+use io_uring::opcode;
 use operation::{WithCallback, Work};
 use pool::BufRing;
-use queues::{Cqe, Queues};
+use queues::Queues;
+use set_aside::SetAside;
 use std::cell::{Cell, RefCell, RefMut};
-use std::collections::VecDeque;
-use std::os::fd::RawFd;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem};
-use table::{FENCE, Fence, Table};
-
-/// How long a close waits for the kernel to give up cancelled operations. Only disk I/O takes any time.
-const REAP_LIMIT: Duration = Duration::from_secs(5);
+use stream::{Mode, Receive, Send};
+use table::{Fence, Table, Tag};
 
 /// How long [`Ring::enter`] may sleep.
 #[derive(Clone, Copy)]
@@ -58,11 +65,13 @@ struct Open {
     queues: Queues,
     buffers: BufRing,
     table: Table,
-    /// Completions that [`Ring::finish`] passed over; they come before those still in the queue.
-    set_aside: VecDeque<Cqe>,
-    /// Completions that a test delays, each with the reaps that it has yet to sit out.
-    #[cfg(feature = "testing")]
-    held: Vec<(Cqe, u64)>,
+    set_aside: SetAside,
+    /// The operations to cancel with the next enter.
+    cancels: Vec<OpId>,
+    /// Kept for the next receives on Unix streams.
+    #[expect(clippy::vec_box, reason = "each goes to an operation, where it must not move")]
+    envelopes: Vec<Box<Envelope>>,
+    hook: Hook,
 }
 
 pub(crate) struct Ring {
@@ -72,29 +81,26 @@ pub(crate) struct Ring {
     /// Set once a close has begun; nothing may be submitted after that.
     closed: Cell<bool>,
     counters: Counters,
-    #[cfg(feature = "testing")]
-    injector: Option<Rc<faults::Injector>>,
+    hook: Hook,
 }
 
 impl Ring {
     pub(crate) fn new(config: &RingConfig) -> io::Result<Ring> {
         let (mut queues, buffers) = setup::open(config)?;
         let capped_multishot = setup::has_capped_multishot(&mut queues)?;
-        #[cfg(feature = "testing")]
-        let injector = config.faults.clone().map(|(faults, seed)| Rc::new(faults::Injector::new(faults, seed)));
-        #[cfg(feature = "testing")]
-        queues.injector.clone_from(&injector);
+        let hook = Hook::new(config);
+        queues.hook = hook.clone();
         let open = Open {
             queues,
             buffers,
             table: Table::default(),
-            set_aside: VecDeque::new(),
-            #[cfg(feature = "testing")]
-            held: Vec::new(),
+            set_aside: SetAside::default(),
+            cancels: Vec::new(),
+            envelopes: Vec::new(),
+            hook: hook.clone(),
         };
         Ok(Ring {
-            #[cfg(feature = "testing")]
-            injector,
+            hook,
             open: Some(open).into(),
             capped_multishot,
             buffer_size: config.buffer_size,
@@ -131,9 +137,8 @@ impl Ring {
         let mut open = self.open();
         let (id, slot) = open.table.insert(work);
         slot.polling = matches!(&slot.work, Work::Once(operation) if operation.polls_first());
-        #[cfg(feature = "testing")]
-        if let Some(entry) = self.injector.as_ref().and_then(|injector| injector.tamper(slot, self.buffer_size)) {
-            open.push(entry.user_data(id.user_data()));
+        if let Some(entry) = self.hook.tamper(id, slot, self.buffer_size) {
+            open.push(entry.user_data(Tag::Operation(id).user_data()));
             return id;
         }
         let entry = if slot.polling {
@@ -145,7 +150,7 @@ impl Ring {
             slot.fence = Fence::Pending;
             open.push_with_fence(entry, id);
         } else {
-            open.push(entry.user_data(id.user_data()));
+            open.push(entry.user_data(Tag::Operation(id).user_data()));
         }
         id
     }
@@ -155,53 +160,32 @@ impl Ring {
         self.start(Work::Once(Box::new(WithCallback { operation, done })))
     }
 
-    /// Receives from a stream socket into pool buffers: once, or up to a byte cap if `repeat` is set and the
-    /// kernel can enforce one.
+    /// Receives from a stream socket into pool buffers: up to a byte cap if the kernel can enforce one, or else once.
     #[inline]
-    pub(crate) fn recv(&self, owner: Rc<dyn Transfers>, repeat: bool) -> OpId {
-        self.start(Work::Recv { owner, multishot: repeat && self.capped_multishot })
+    pub(crate) fn recv(&self, owner: Rc<dyn Transfers>) -> OpId {
+        self.start(Work::Recv(Receive {
+            owner,
+            mode: if self.capped_multishot { Mode::Multishot } else { Mode::Once },
+        }))
     }
 
-    /// Sends some of `buf` on a stream socket. A pool buffer never waits for room: it comes back unsent.
+    /// Receives once from a Unix stream into a pool buffer, with the descriptors that come along.
+    #[inline]
+    pub(crate) fn recv_with_fds(&self, owner: Rc<dyn Transfers>) -> OpId {
+        let envelope = self.open().envelopes.pop().unwrap_or_else(Envelope::new);
+        self.start(Work::Recv(Receive { owner, mode: Mode::WithFds(envelope) }))
+    }
+
+    /// Sends as much of `buf` on a stream socket as there is room for.
     #[inline]
     pub(crate) fn send(&self, owner: Rc<dyn Transfers>, buf: Buf) -> OpId {
-        self.start(Work::Send { owner, buf })
+        self.start(Work::Send(Send { owner, buf }))
     }
 
-    /// Waits for `poll(2)` events on `fd`, which `owner` keeps open: once, or on every new event if `repeat` is set.
-    pub(crate) fn watch(&self, owner: Rc<dyn Watcher>, fd: RawFd, events: libc::c_short, repeat: bool) -> OpId {
-        self.start(Work::Watch { owner, fd, events, multishot: repeat })
-    }
-
-    /// Asks the kernel to end the operation, if it has not ended yet. It may still succeed.
-    pub(crate) fn cancel(&self, id: OpId) {
-        if let Some(open) = &mut *self.open.borrow_mut()
-            && let Some(slot) = open.table.get(id)
-            && !mem::replace(&mut slot.cancelled, true)
-        {
-            open.push(opcode::AsyncCancel::new(id.user_data()).build());
-        }
-    }
-
-    /// Cancels an operation that waits on a peer, and completes it, and no other, before returning.
-    pub(crate) fn finish(&self, id: OpId) {
-        self.cancel(id);
-        if self.is_closed()
-            && let Some(open) = &mut *self.open.borrow_mut()
-        {
-            // A close marks every operation as cancelled before it tells the kernel.
-            open.push(opcode::AsyncCancel::new(id.user_data()).build());
-        }
-        let is_live = || self.open.borrow_mut().as_mut().is_some_and(|open| open.table.get(id).is_some());
-        while is_live() {
-            let cqe = self.open().take_completion_of(id);
-            match cqe {
-                Some(cqe) => self.complete(cqe),
-                // The next turn meets the same error, and says so.
-                None if self.open().enter(Wait::Forever).is_err() => return,
-                None => {}
-            }
-        }
+    /// Starts a poll. Upper layers use `FdWatch`.
+    #[inline]
+    pub(crate) fn watch(&self, watch: Watch) -> OpId {
+        self.start(Work::Watch(watch))
     }
 
     /// Whether a turn may have anything to submit or to reap. Costs no system call.
@@ -211,13 +195,13 @@ impl Ring {
     #[inline]
     pub(crate) fn may_have_work(&self) -> bool {
         let mut open = self.open();
-        open.queues.needs_enter() || open.has_completions()
+        open.needs_enter() || open.has_completions()
     }
 
     /// Whether an entry is yet to be submitted, or a posted completion yet to be reaped.
     pub(crate) fn has_work(&self) -> bool {
         let mut open = self.open();
-        open.queues.has_entries() || open.has_completions()
+        open.queues.has_entries() || !open.cancels.is_empty() || open.has_completions()
     }
 
     /// Submits everything and waits for a completion. An error means that the ring is broken.
@@ -225,53 +209,19 @@ impl Ring {
     pub(crate) fn enter(&self, wait: Wait) -> io::Result<()> {
         let mut open = self.open();
         let wait = if open.has_completions() { Wait::No } else { wait };
-        if matches!(wait, Wait::No) && !open.queues.needs_enter() { Ok(()) } else { open.enter(wait) }
+        if matches!(wait, Wait::No) && !open.needs_enter() { Ok(()) } else { open.enter(wait) }
     }
 
     /// Hands every completion to its owner, and returns whether there was one. May be resumed after a panic.
     #[inline]
     pub(crate) fn reap(&self) -> bool {
         let mut any = false;
-        #[cfg(feature = "testing")]
-        self.open().release_held(1);
+        self.hook.count_reap();
         while let Some(cqe) = { self.open().next_completion() } {
             self.complete(cqe);
             any = true;
         }
         any
-    }
-
-    /// Cancels everything and reaps, through `reap`, until the kernel holds nothing.
-    pub(crate) fn close(&self, reap: impl Fn()) -> io::Result<()> {
-        self.closed.set(true);
-        #[cfg(feature = "testing")]
-        self.open().queues.injector.take();
-        #[cfg(feature = "testing")]
-        self.open().release_held(u64::MAX);
-        self.open().table.mark_all_cancelled();
-        let deadline = Instant::now() + REAP_LIMIT;
-        let mut left_before = 0;
-        while self.open().table.len() > 0 {
-            let left = self.open().table.len();
-            let is_draining = left < mem::replace(&mut left_before, left) && self.may_have_work();
-            if Instant::now() >= deadline {
-                let why = format!("the kernel has not finished {left} cancelled operations; their memory is leaked");
-                return Err(io::Error::new(io::ErrorKind::TimedOut, why));
-            }
-            // Each cancel walks all that is left, so one for each batch of completions would be quadratic.
-            if !is_draining {
-                self.open().push(opcode::AsyncCancel2::new(CancelBuilder::any()).build());
-                self.enter(Wait::No)?;
-                reap();
-            }
-            if self.open().table.len() > 0 {
-                self.enter(Wait::AtMost(Duration::from_millis(50)))?;
-                reap();
-            }
-        }
-        self.counters.enters_at_close.set(self.counts().enters);
-        drop(self.open.take());
-        Ok(())
     }
 }
 
@@ -290,52 +240,46 @@ impl Open {
         // SAFETY: entries come from `Work`, which the table keeps until the final completion, or name no memory.
         if !unsafe { self.queues.push(entry) } {
             // The entry waits in the backlog. If the ring is broken, the turn's own enter says so.
-            _ = self.enter(Wait::No);
+            _ = self.submit(Wait::No);
         }
     }
 
     fn push_with_fence(&mut self, entry: io_uring::squeue::Entry, id: OpId) {
         // A link holds only within one submission.
         if !self.queues.has_room_for(2) {
-            _ = self.enter(Wait::No);
+            _ = self.submit(Wait::No);
         }
-        self.push(entry.flags(io_uring::squeue::Flags::IO_HARDLINK).user_data(id.user_data()));
-        self.push(opcode::Nop::new().build().user_data(id.user_data() | FENCE));
+        self.push(entry.flags(io_uring::squeue::Flags::IO_HARDLINK).user_data(Tag::Operation(id).user_data()));
+        self.push(opcode::Nop::new().build().user_data(Tag::Fence(id).user_data()));
+    }
+
+    #[inline]
+    fn needs_enter(&mut self) -> bool {
+        self.queues.needs_enter() || !self.cancels.is_empty()
     }
 
     #[inline]
     fn enter(&mut self, wait: Wait) -> io::Result<()> {
+        let has_news = !self.cancels.is_empty() && self.push_cancels()?;
+        self.start_trim_timer();
+        self.submit(if has_news { Wait::No } else { wait })
+    }
+
+    /// Enters with the entries that are already queued.
+    #[inline]
+    fn submit(&mut self, wait: Wait) -> io::Result<()> {
         self.buffers.refill();
         self.queues.enter(wait)
     }
 
     #[inline]
-    fn has_completions(&mut self) -> bool {
-        #[cfg(feature = "testing")]
-        if !self.held.is_empty() {
-            return true;
+    fn start_trim_timer(&mut self) {
+        if self.buffers.begin_trim_period() {
+            self.push(opcode::Timeout::new(&raw const pool::TRIM_PERIOD).build().user_data(Tag::Trim.user_data()));
         }
-        !self.set_aside.is_empty() || self.queues.has_completions()
     }
 
-    #[inline]
-    fn next_completion(&mut self) -> Option<Cqe> {
-        #[cfg(feature = "testing")]
-        while self.queues.injector.is_some() {
-            let next = self.set_aside.pop_front().or_else(|| self.queues.pop())?;
-            if let Some(cqe) = self.delay(next) {
-                return Some(cqe);
-            }
-        }
-        self.set_aside.pop_front().or_else(|| self.queues.pop())
-    }
-
-    fn take_completion_of(&mut self, id: OpId) -> Option<Cqe> {
-        #[cfg(feature = "testing")]
-        self.release_held(u64::MAX);
-        // Those without an id answer cancels, and would pile up while the loop is not running.
-        self.set_aside.extend(std::iter::from_fn(|| self.queues.pop()).filter(|cqe| cqe.user_data != 0));
-        let position = self.set_aside.iter().position(|cqe| cqe.user_data == id.user_data())?;
-        self.set_aside.remove(position)
+    fn on_trim_due(&mut self) {
+        self.buffers.end_trim_period();
     }
 }

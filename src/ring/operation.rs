@@ -1,16 +1,11 @@
-//! What can be in flight: the contract with the kernel for one-shot operations, and the three kinds that streams
-//! repeat so often that they go without an allocation.
+//! What can be in flight, and the contract with the kernel for one-shot operations.
+#![cfg_attr(not(feature = "testing"), allow(dead_code, reason = "kinds and shortening serve the fault hook"))]
 
-use super::Buf;
-use super::pool::GROUP;
-use io_uring::{opcode, squeue, types::Fd};
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::rc::Rc;
-use std::{io, ptr};
-
-/// A multishot receive ends after this many bytes, which bounds what a stream holds unread.
-const MULTISHOT_CAP: u32 = 128 * 1024;
-const RECVSEND_POLL_FIRST: u16 = 1;
+use super::stream::{Receive, Send};
+use super::watch::{Trigger, Watch, poll};
+use io_uring::squeue;
+use std::io;
+use std::os::fd::RawFd;
 
 /// What an operation does, for choosing which ones a test makes fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +35,8 @@ pub enum OpKind {
     /// The loop's own waits and closes, which never fail on request.
     #[doc(hidden)]
     Other,
+    /// Reading or changing metadata, or listing a directory.
+    Metadata,
 }
 
 /// A request that the kernel answers with exactly one completion.
@@ -52,7 +49,6 @@ pub enum OpKind {
 pub(crate) unsafe trait Operation: 'static {
     type Output;
 
-    #[cfg_attr(not(feature = "testing"), allow(dead_code))]
     const KIND: OpKind;
 
     /// Called again if the operation has to be retried.
@@ -75,7 +71,6 @@ pub(crate) unsafe trait Operation: 'static {
     }
 
     /// Lets a test make it move fewer bytes.
-    #[cfg_attr(not(feature = "testing"), allow(dead_code))]
     fn shorten(&mut self, _to: impl FnOnce(usize) -> usize) {}
 
     /// The error to report if nobody takes `output`. An operation that changes nothing has none.
@@ -94,20 +89,6 @@ pub(crate) unsafe trait Operation: 'static {
     unsafe fn complete(self, result: io::Result<usize>, flags: u32) -> Self::Output;
 }
 
-/// The owner of a stream socket's receives and sends. It keeps the descriptor open.
-pub(crate) trait Transfers: AsFd {
-    /// An empty buffer is the end of the stream. After `last`, the operation is over.
-    fn received(&self, result: io::Result<Buf>, last: bool);
-
-    /// Gives `buf` back with the number of its bytes that the kernel took, which may be zero.
-    fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>);
-}
-
-/// The owner of a wait for readiness. It keeps the descriptor open, and hears nothing after a cancel.
-pub(crate) trait Watcher {
-    fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, last: bool);
-}
-
 /// An [`Operation`] with its type erased.
 pub(super) trait Once {
     fn entry(&mut self) -> squeue::Entry;
@@ -115,9 +96,7 @@ pub(super) trait Once {
     fn is_brief(&self) -> bool;
     fn polls_first(&self) -> bool;
     fn needs_fence(&self) -> bool;
-    #[cfg(feature = "testing")]
     fn kind(&self) -> OpKind;
-    #[cfg(feature = "testing")]
     fn shorten(&mut self, to: &dyn Fn(usize) -> usize);
 
     /// # Safety
@@ -152,12 +131,10 @@ impl<T: Operation, F: FnOnce(T::Output)> Once for WithCallback<T, F> {
         self.operation.needs_fence()
     }
 
-    #[cfg(feature = "testing")]
     fn kind(&self) -> OpKind {
         T::KIND
     }
 
-    #[cfg(feature = "testing")]
     fn shorten(&mut self, to: &dyn Fn(usize) -> usize) {
         self.operation.shorten(to);
     }
@@ -170,9 +147,9 @@ impl<T: Operation, F: FnOnce(T::Output)> Once for WithCallback<T, F> {
 
 /// Owns all that its entry names. None of that moves when the `Work` does.
 pub(super) enum Work {
-    Recv { owner: Rc<dyn Transfers>, multishot: bool },
-    Send { owner: Rc<dyn Transfers>, buf: Buf },
-    Watch { owner: Rc<dyn Watcher>, fd: RawFd, events: libc::c_short, multishot: bool },
+    Recv(Receive),
+    Send(Send),
+    Watch(Watch),
     Once(Box<dyn Once>),
 }
 
@@ -180,53 +157,27 @@ impl Work {
     #[inline]
     pub(super) fn entry(&mut self) -> squeue::Entry {
         match self {
-            Work::Recv { owner, multishot: true } => {
-                opcode::RecvMulti::new(Fd(owner.as_fd().as_raw_fd()), GROUP).total_len(MULTISHOT_CAP).build()
-            }
-            Work::Recv { owner, multishot: false } => Work::recv_once(&**owner, 0),
-            Work::Send { owner, buf } => Work::send(&**owner, buf, buf.len()),
-            Work::Watch { fd, events, multishot, .. } => poll(*fd, *events).multi(*multishot).build(),
+            Work::Recv(receive) => receive.entry(),
+            Work::Send(send) => send.first(usize::MAX),
+            Work::Watch(watch) => watch.entry(watch.trigger == Trigger::Edge),
             Work::Once(operation) => operation.entry(),
         }
     }
 
-    /// Receives at most `len` bytes, where zero means a whole buffer.
-    #[inline]
-    pub(super) fn recv_once(owner: &dyn Transfers, len: usize) -> squeue::Entry {
-        // Polling first keeps an idle socket from failing while the pool is empty.
-        opcode::Recv::new(Fd(owner.as_fd().as_raw_fd()), ptr::null_mut(), clamp_len(len))
-            .ioprio(RECVSEND_POLL_FIRST)
-            .buf_group(GROUP)
-            .build()
-            .flags(squeue::Flags::BUFFER_SELECT)
-    }
-
-    /// Sends at most the first `len` bytes.
-    #[inline]
-    pub(super) fn send(owner: &dyn Transfers, buf: &Buf, len: usize) -> squeue::Entry {
-        let flags = libc::MSG_NOSIGNAL | if buf.is_pooled() { libc::MSG_DONTWAIT } else { 0 };
-        opcode::Send::new(Fd(owner.as_fd().as_raw_fd()), buf.as_ptr(), clamp_len(buf.len().min(len)))
-            .flags(flags)
-            .build()
-    }
-
-    #[cfg(feature = "testing")]
     pub(super) fn kind(&self) -> OpKind {
         match self {
-            Work::Recv { .. } => OpKind::Recv,
-            Work::Send { .. } => OpKind::Send,
-            Work::Watch { .. } => OpKind::Other,
+            Work::Recv(_) => OpKind::Recv,
+            Work::Send(_) => OpKind::Send,
+            Work::Watch(_) => OpKind::Other,
             Work::Once(operation) => operation.kind(),
         }
     }
 
-    /// The poll to put in the operation's place after EAGAIN or EINTR, if it should be retried.
+    /// The poll to put in the operation's place after EAGAIN or EINTR, if the ring should retry it.
     pub(super) fn entry_before_retry(&self) -> Option<squeue::Entry> {
         let (fd, events) = match self {
-            Work::Recv { owner, .. } => (owner.as_fd().as_raw_fd(), libc::POLLIN),
-            Work::Send { owner, buf } if !buf.is_pooled() => (owner.as_fd().as_raw_fd(), libc::POLLOUT),
-            Work::Send { .. } => return None,
-            Work::Watch { fd, events, .. } => (*fd, *events),
+            Work::Recv(_) | Work::Send(_) => return None,
+            Work::Watch(watch) => (watch.fd, watch.events),
             Work::Once(operation) => operation.retry_when()?,
         };
         Some(poll(fd, events).build())
@@ -236,10 +187,6 @@ impl Work {
     pub(super) fn is_brief(&self) -> bool {
         matches!(self, Work::Once(operation) if operation.is_brief())
     }
-}
-
-pub(super) fn poll(fd: RawFd, events: libc::c_short) -> opcode::PollAdd {
-    opcode::PollAdd::new(Fd(fd), events.cast_unsigned().into())
 }
 
 /// Lengths are `u32` and results `i32`, and 4 GiB would wrap to 0. A whole number of pages keeps O_DIRECT aligned.

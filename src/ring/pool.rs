@@ -3,9 +3,10 @@
 //! 1. A buffer is in one place at a time: on the free stack, offered to the kernel, or lent to one [`Buf`].
 //! 2. Only a few are offered at once, the most recently used, so that they stay in cache. Shortages raise the number.
 //! 3. At most three quarters are lent. Past that, bytes are copied out, so no holder can starve other sockets.
+//! 4. After a burst, the memory of free buffers that go unused for a while returns to the system.
 
 use super::Buf;
-use io_uring::{IoUring, cqueue, types::BufRingEntry};
+use io_uring::{IoUring, cqueue, types::BufRingEntry, types::Timespec};
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ptr::{self, NonNull};
@@ -17,15 +18,21 @@ const FIRST_DEPTH: usize = 32;
 /// The depth is halved after this many refills in a row that used little of it.
 const CALM_REFILLS: u32 = 4096;
 const CACHE_LINE: usize = 64;
+/// No more buffers are offered once they hold this much touched memory, as an offered one cannot be trimmed.
+const MOST_OFFERED_BYTES: usize = 2 << 20;
+/// The pool trims itself while more memory than this has been touched.
+const RESIDENT_BYTES: usize = 3 << 20;
+/// A free buffer that goes unused for one whole period is trimmed.
+pub(super) static TRIM_PERIOD: Timespec = Timespec::new().nsec(250_000_000);
 
 /// Zeroed, page-aligned memory that takes no room until it is touched.
-struct Mapping {
-    start: NonNull<u8>,
+pub(super) struct Mapping {
+    pub(super) start: NonNull<u8>,
     len: usize,
 }
 
 impl Mapping {
-    fn new(len: usize) -> io::Result<Mapping> {
+    pub(super) fn new(len: usize) -> io::Result<Mapping> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: the kernel chooses an unused range.
         let start = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
@@ -79,6 +86,12 @@ pub(super) struct BufRing {
     depth: usize,
     ran_short: bool,
     calm_refills: u32,
+    /// The most that each buffer has held since it was last trimmed.
+    touched: Box<[u32]>,
+    touched_total: usize,
+    touched_on_offer: usize,
+    /// During a trim period, the lowest that the free stack has been.
+    unused: Option<usize>,
 }
 
 impl BufRing {
@@ -103,6 +116,10 @@ impl BufRing {
             depth,
             ran_short: false,
             calm_refills: 0,
+            touched: vec![0; count].into(),
+            touched_total: 0,
+            touched_on_offer: 0,
+            unused: None,
         })
     }
 
@@ -128,6 +145,7 @@ impl BufRing {
         let (entries, mask) = (self.entries.start.cast::<BufRingEntry>(), self.count.next_power_of_two() - 1);
         let mut free = self.pool.free.borrow_mut();
         while self.offered < self.depth
+            && (self.touched_on_offer < MOST_OFFERED_BYTES || self.offered < FIRST_DEPTH)
             && let Some(id) = free.pop()
         {
             // SAFETY: the index is masked into the ring. Fewer buffers are offered than it has entries, so the kernel
@@ -138,7 +156,9 @@ impl BufRing {
             entry.set_bid(id);
             self.tail = self.tail.wrapping_add(1);
             self.offered += 1;
+            self.touched_on_offer += self.touched[usize::from(id)] as usize;
         }
+        self.unused = self.unused.map(|unused| unused.min(free.len()));
         // SAFETY: the ring is registered, and every entry before the tail was written above or earlier.
         unsafe { BufRingEntry::publish_tail(entries.as_ptr(), self.tail) };
     }
@@ -156,10 +176,53 @@ impl BufRing {
         }
     }
 
+    /// Returns true if [`end_trim_period`](Self::end_trim_period) should be called after [`TRIM_PERIOD`].
+    #[inline]
+    pub(super) fn begin_trim_period(&mut self) -> bool {
+        if self.touched_total <= RESIDENT_BYTES || self.unused.is_some() {
+            return false;
+        }
+        // Without touched buffers on the free stack, the timer would wake an idle loop for nothing.
+        let free = self.pool.free.borrow();
+        let lent_at_most = self.pool.lent.get() * self.size;
+        let is_worthwhile = self.touched_total > self.touched_on_offer + lent_at_most + MOST_OFFERED_BYTES / 2;
+        self.unused = is_worthwhile.then_some(free.len());
+        is_worthwhile
+    }
+
+    /// Gives back the memory of the buffers that stayed at the bottom of the free stack throughout the period.
+    pub(super) fn end_trim_period(&mut self) {
+        let unused = self.unused.take().unwrap_or(0);
+        for &id in &self.pool.free.borrow()[..unused] {
+            let touched = std::mem::take(&mut self.touched[usize::from(id)]) as usize;
+            self.touched_total -= touched;
+            let (start, page) = (self.start_of(id).as_ptr(), crate::sys::page_size());
+            // The pages at either end are shared with the neighbours.
+            let skipped = start.align_offset(page);
+            let len = self.size.saturating_sub(skipped) / page * page;
+            if touched > skipped && len > 0 {
+                // SAFETY: the pages lie inside a free buffer, which neither the kernel nor any `Buf` can see.
+                unsafe { libc::madvise(start.add(skipped).cast(), len, libc::MADV_DONTNEED) };
+            }
+        }
+    }
+
+    /// Notes that the kernel has let go of the buffer, after putting `len` bytes in it.
+    #[inline]
+    fn withdraw(&mut self, id: u16, len: usize) {
+        let touched = &mut self.touched[usize::from(id)];
+        self.offered -= 1;
+        self.touched_on_offer -= *touched as usize;
+        if len > *touched as usize {
+            self.touched_total += len - *touched as usize;
+            *touched = len as u32;
+        }
+    }
+
     /// Frees the buffer that a completion names, if it names one.
-    pub(super) fn give_back(&mut self, flags: u32) {
+    fn give_back(&mut self, flags: u32) {
         if let Some(id) = cqueue::buffer_select(flags) {
-            self.offered -= 1;
+            self.withdraw(id, 0);
             self.pool.free.borrow_mut().push(id);
         }
     }
@@ -177,7 +240,7 @@ impl BufRing {
             return result.map(|_| Buf::new());
         };
         assert!(len <= self.size);
-        self.offered -= 1;
+        self.withdraw(id, len);
         let lent = self.pool.lent.get() + 1;
         self.pool.lent.set(lent);
         // SAFETY: the kernel wrote `len` bytes there and has let go; the lease keeps them mapped and unchanged.

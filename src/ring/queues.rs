@@ -1,6 +1,7 @@
 //! The submission and completion queues, and the one place that calls `io_uring_enter`.
 
 use super::Wait;
+use super::hook::Hook;
 use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, squeue};
 use std::collections::VecDeque;
@@ -16,8 +17,6 @@ pub(super) struct Cqe {
     pub(super) user_data: u64,
     pub(super) result: i32,
     pub(super) flags: u32,
-    #[cfg(feature = "testing")]
-    pub(super) was_held: bool,
 }
 
 pub(super) struct Queues {
@@ -26,8 +25,7 @@ pub(super) struct Queues {
     backlog: VecDeque<squeue::Entry>,
     wait_flags: EnterFlags,
     pub(super) enters: u64,
-    #[cfg(feature = "testing")]
-    pub(super) injector: Option<std::rc::Rc<super::faults::Injector>>,
+    pub(super) hook: Hook,
 }
 
 impl Queues {
@@ -35,14 +33,7 @@ impl Queues {
         // Without the flag, an idle loop shows as iowait in system monitors.
         let wait_flags =
             if uring.params().is_feature_no_iowait() { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
-        Queues {
-            uring,
-            backlog: VecDeque::new(),
-            wait_flags,
-            enters: 0,
-            #[cfg(feature = "testing")]
-            injector: None,
-        }
+        Queues { uring, backlog: VecDeque::new(), wait_flags, enters: 0, hook: Hook::default() }
     }
 
     /// Queues `entry`, and returns false if it had to go to the backlog.
@@ -84,13 +75,7 @@ impl Queues {
     #[inline]
     pub(super) fn pop(&mut self) -> Option<Cqe> {
         let cqe = self.uring.completion().next()?;
-        Some(Cqe {
-            user_data: cqe.user_data(),
-            result: cqe.result(),
-            flags: cqe.flags(),
-            #[cfg(feature = "testing")]
-            was_held: false,
-        })
+        Some(Cqe { user_data: cqe.user_data(), result: cqe.result(), flags: cqe.flags() })
     }
 
     /// Submits what it can and waits. Passing errors count as success: the caller looks at the queue and the clock.
@@ -117,8 +102,7 @@ impl Queues {
     #[inline]
     fn enter_once(&mut self, wait: Wait) -> io::Result<usize> {
         self.enters += 1;
-        #[cfg(feature = "testing")]
-        if let Some(errno) = self.injector.as_ref().and_then(|injector| injector.enter_error()) {
+        if let Some(errno) = self.hook.enter_error() {
             return self.ride_out(io::Error::from_raw_os_error(errno), wait);
         }
         let queued = self.uring.submission().len() as u32;

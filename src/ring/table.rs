@@ -4,33 +4,63 @@ use super::operation::Work;
 use slab::Slab;
 use std::num::NonZeroU64;
 
-/// Marks the `user_data` of an operation's fence. Slot numbers stay below it.
-pub(super) const FENCE: u64 = 1 << 31;
+/// Bits of `user_data` that tell an operation's fence and its cancel from itself. Slot numbers stay below both.
+const FENCE: u64 = 1 << 31;
+const CANCEL: u64 = 1 << 30;
 
-/// Names one operation. The generation keeps a late cancel from hitting the slot's next user.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+/// Names one operation. The generation keeps a late cancel from hitting the slot's next user. Newer ones sort later.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub(crate) struct OpId(NonZeroU64);
 
 impl OpId {
-    /// Zero belongs to entries whose completion nobody needs.
     #[inline]
-    pub(super) fn from_user_data(user_data: u64) -> Option<OpId> {
-        NonZeroU64::new(user_data).map(OpId)
-    }
-
-    #[inline]
-    pub(super) fn user_data(self) -> u64 {
-        self.0.get()
+    fn new(generation: u32, index: usize) -> OpId {
+        OpId(NonZeroU64::new((u64::from(generation) << 32) + index as u64).expect("generations start at 1"))
     }
 
     #[inline]
     fn index(self) -> usize {
-        (self.0.get() % FENCE) as usize
+        (self.0.get() % CANCEL) as usize
     }
 
     #[inline]
     fn generation(self) -> u32 {
         (self.0.get() >> 32) as u32
+    }
+}
+
+/// What an entry's `user_data` says that the entry is.
+#[derive(Clone, Copy)]
+pub(super) enum Tag {
+    Operation(OpId),
+    Fence(OpId),
+    Cancel(OpId),
+    /// The timer after which the pool gives unused memory back.
+    Trim,
+    Ignored,
+}
+
+impl Tag {
+    #[inline]
+    pub(super) fn user_data(self) -> u64 {
+        match self {
+            Tag::Operation(id) => id.0.get(),
+            Tag::Fence(id) => id.0.get() | FENCE,
+            Tag::Cancel(id) => id.0.get() | CANCEL,
+            Tag::Trim => CANCEL,
+            Tag::Ignored => 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn of(user_data: u64) -> Tag {
+        match (NonZeroU64::new(user_data & !(FENCE | CANCEL)).map(OpId), user_data & (FENCE | CANCEL)) {
+            (Some(id), 0) => Tag::Operation(id),
+            (Some(id), FENCE) => Tag::Fence(id),
+            (Some(id), _) => Tag::Cancel(id),
+            (None, CANCEL) => Tag::Trim,
+            (None, _) => Tag::Ignored,
+        }
     }
 }
 
@@ -44,16 +74,29 @@ pub(super) enum Fence {
     Holds(i32),
 }
 
+impl Fence {
+    /// Takes a completion of the operation or its fence, and gives the operation's result once both have come.
+    #[inline]
+    pub(super) fn pass(&mut self, is_fence: bool, result: i32) -> Option<i32> {
+        let (next, released) = match *self {
+            Fence::None => return Some(result),
+            Fence::Pending if is_fence => (Fence::None, None),
+            Fence::Pending => (Fence::Holds(result), None),
+            Fence::Holds(held) => (Fence::None, Some(held)),
+        };
+        *self = next;
+        released
+    }
+}
+
 pub(super) struct Slot {
     pub(super) work: Work,
     generation: u32,
     pub(super) cancelled: bool,
+    pub(super) missed_cancels: u8,
     /// The operation got EAGAIN. The entry in flight is a poll, after which the operation is tried again.
     pub(super) polling: bool,
     pub(super) fence: Fence,
-    /// The entry in flight does nothing, and stands for this error.
-    #[cfg(feature = "testing")]
-    pub(super) injected: Option<i32>,
 }
 
 #[derive(Default)]
@@ -76,21 +119,9 @@ impl Table {
         self.last_generation = generation;
         self.brief += usize::from(work.is_brief());
         let vacant = self.slots.vacant_entry();
-        let index = vacant.key() as u64;
-        assert!(index < FENCE, "fewer than 2^31 operations are in flight");
-        let id = OpId::from_user_data((u64::from(generation) << 32) + index);
-        (
-            id.expect("generations start at 1"),
-            vacant.insert(Slot {
-                work,
-                generation,
-                cancelled: false,
-                polling: false,
-                fence: Fence::None,
-                #[cfg(feature = "testing")]
-                injected: None,
-            }),
-        )
+        assert!((vacant.key() as u64) < CANCEL, "fewer than 2^30 operations are in flight");
+        let slot = Slot { work, generation, cancelled: false, missed_cancels: 0, polling: false, fence: Fence::None };
+        (OpId::new(generation, vacant.key()), vacant.insert(slot))
     }
 
     #[inline]
@@ -106,7 +137,7 @@ impl Table {
         work
     }
 
-    pub(super) fn mark_all_cancelled(&mut self) {
-        self.slots.iter_mut().for_each(|(_, slot)| slot.cancelled = true);
+    pub(super) fn ids(&self) -> Vec<OpId> {
+        self.slots.iter().map(|(index, slot)| OpId::new(slot.generation, index)).collect()
     }
 }

@@ -1,10 +1,8 @@
 //! A listener for any signal that can be caught.
 
-use crate::io_loop::{Home, WakerSlot, budget, waiting_for};
-use crate::ring::{OpId, Watcher};
-use std::cell::Cell;
+use crate::io_loop::{FdWatch, Home, budget, waiting_for};
+use crate::ring::Trigger;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
@@ -68,7 +66,7 @@ impl From<SignalKind> for i32 {
 /// and SIGFPE.
 pub fn signal(kind: SignalKind) -> io::Result<Signal> {
     let (count, bell) = crate::sys::signal::catch(kind.0)?;
-    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell, home: Home::default(), watch: Rc::default() })
+    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell, home: Home::default(), watch: None })
 }
 
 /// A listener made by [`signal`].
@@ -78,24 +76,7 @@ pub struct Signal {
     seen: u64,
     bell: BorrowedFd<'static>,
     home: Home,
-    watch: Rc<Watch>,
-}
-
-#[derive(Default)]
-struct Watch {
-    poll: Cell<Option<OpId>>,
-    error: Cell<Option<io::Error>>,
-    waker: WakerSlot,
-}
-
-impl Watcher for Watch {
-    fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, last: bool) {
-        if last {
-            self.poll.set(None);
-            self.error.set(events.err());
-        }
-        self.waker.wake();
-    }
+    watch: Option<FdWatch>,
 }
 
 impl Signal {
@@ -124,24 +105,12 @@ impl Signal {
             self.seen = count;
             return Poll::Ready(Ok(()));
         }
-        if let Some(error) = self.watch.error.take() {
-            return Poll::Ready(Err(error));
-        }
+        let watch = self.watch.get_or_insert_with(|| FdWatch::new(handle, self.bell.as_raw_fd(), libc::POLLIN));
+        watch.take_answer().transpose()?;
         // A signal that comes before the kernel has this poll leaves the eventfd readable, so it is not missed.
-        if self.watch.poll.get().is_none() {
-            let poll = handle.ring().watch(self.watch.clone(), self.bell.as_raw_fd(), libc::POLLIN, true);
-            self.watch.poll.set(Some(poll));
-        }
-        self.watch.waker.register(cx.waker());
+        watch.arm(Trigger::Edge);
+        watch.register(cx.waker());
         waiting_for("a signal")
-    }
-}
-
-impl Drop for Signal {
-    fn drop(&mut self) {
-        if let Some(poll) = self.watch.poll.take() {
-            self.home.abandon(poll);
-        }
     }
 }
 

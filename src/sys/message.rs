@@ -55,6 +55,73 @@ fn parse(mut bytes: &[u8]) -> impl Iterator<Item = (c_int, c_int, &[u8])> {
     })
 }
 
+/// Returns the descriptors that a peer passed, and shows `other` the remaining control messages.
+///
+/// # Safety
+///
+/// `bytes` must be the control messages that the kernel wrote for one receive, passed here only once.
+unsafe fn adopt_fds(bytes: &[u8], mut other: impl FnMut(c_int, c_int, &[u8])) -> Vec<OwnedFd> {
+    let mut fds = Vec::new();
+    for (level, kind, data) in parse(bytes) {
+        let numbers = data.as_chunks().0.iter().map(|&bytes| c_int::from_ne_bytes(bytes)).filter(|&fd| fd >= 0);
+        // SAFETY: used only for the two kinds of message in which the kernel names descriptors that it has just made.
+        let owned = numbers.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+        match (level, kind) {
+            (libc::SOL_SOCKET, libc::SCM_RIGHTS) => fds.extend(owned),
+            (libc::SOL_SOCKET, SCM_PIDFD) => owned.for_each(drop),
+            _ => other(level, kind, data),
+        }
+    }
+    fds
+}
+
+/// The descriptors that came with some bytes.
+#[derive(Default)]
+pub(crate) struct Passed {
+    pub(crate) fds: Vec<OwnedFd>,
+    /// The kernel closed others, most likely because this process has no room for them.
+    pub(crate) lost: bool,
+}
+
+/// The header and the room for control messages of a `recvmsg` in the ring, whose bytes go to a provided buffer.
+#[repr(C)]
+pub(crate) struct Envelope {
+    header: libc::msghdr,
+    limit: libc::iovec,
+    room: [u8; CONTROL_ROOM],
+}
+
+impl Envelope {
+    pub(crate) fn new() -> Box<Envelope> {
+        // SAFETY: all zeroes is valid for every field.
+        Box::new(unsafe { mem::zeroed() })
+    }
+
+    /// The header for a receive of at most `len` bytes, where zero means a whole buffer. It points into `self`.
+    #[inline]
+    pub(crate) fn prepare(&mut self, len: usize) -> *mut libc::msghdr {
+        self.limit.iov_len = len;
+        (self.header.msg_iov, self.header.msg_iovlen) = (&raw mut self.limit, (len > 0).into());
+        (self.header.msg_control, self.header.msg_controllen) = (self.room.as_mut_ptr().cast(), CONTROL_ROOM as _);
+        self.header.msg_flags = 0;
+        &raw mut self.header
+    }
+
+    /// # Safety
+    ///
+    /// A receive with the header from [`prepare`](Self::prepare) must have succeeded since this was last called.
+    #[inline]
+    pub(crate) unsafe fn take_passed(&mut self) -> Option<Passed> {
+        let (len, lost) = (self.header.msg_controllen, self.header.msg_flags & libc::MSG_CTRUNC != 0);
+        if len == 0 && !lost {
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        let fds = unsafe { adopt_fds(&self.room[..len as _], |_, _, _| {}) };
+        (lost || !fds.is_empty()).then_some(Passed { fds, lost })
+    }
+}
+
 /// What came with the bytes of one receive.
 pub(crate) struct Message {
     pub(crate) len: usize,
@@ -69,7 +136,7 @@ pub(crate) struct Message {
 pub(crate) fn recv(
     socket: BorrowedFd<'_>,
     into: Target<'_>,
-    mut control: impl FnMut(c_int, c_int, &[u8]),
+    control: impl FnMut(c_int, c_int, &[u8]),
 ) -> io::Result<Message> {
     let (mut source, mut room) = (RawAddr::blank(), [0u8; CONTROL_ROOM]);
     // SAFETY: all zeroes is a valid, empty header.
@@ -84,17 +151,8 @@ pub(crate) fn recv(
         })
     }?;
     source.len = header.msg_namelen;
-    let mut fds = Vec::new();
-    for (level, kind, data) in parse(&room[..header.msg_controllen as _]) {
-        let numbers = data.as_chunks().0.iter().map(|&bytes| c_int::from_ne_bytes(bytes)).filter(|&fd| fd >= 0);
-        // SAFETY: used only for the two kinds of message in which the kernel names descriptors that it has just made.
-        let owned = numbers.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
-        match (level, kind) {
-            (libc::SOL_SOCKET, libc::SCM_RIGHTS) => fds.extend(owned),
-            (libc::SOL_SOCKET, SCM_PIDFD) => owned.for_each(drop),
-            _ => control(level, kind, data),
-        }
-    }
+    // SAFETY: the kernel has just written these control messages.
+    let fds = unsafe { adopt_fds(&room[..header.msg_controllen as _], control) };
     let has = |flag| header.msg_flags & flag != 0;
     Ok(Message { len, source, truncated: has(libc::MSG_TRUNC), fds, fds_lost: has(libc::MSG_CTRUNC) })
 }

@@ -1,6 +1,7 @@
 //! Reading and writing anything that is not a socket, and waiting for any descriptor.
 
-use crate::ring::operation::{clamp_len, poll};
+use crate::ring::operation::clamp_len;
+use crate::ring::watch::poll;
 use crate::ring::{OpKind, Operation};
 use io_uring::{opcode, squeue, types::Fd};
 use std::io;

@@ -1,0 +1,122 @@
+//! The one way to wait for a descriptor: it owns the poll in the ring, the answer, and whom to tell.
+//!
+//! A poll holds its socket open. So stopping one that has no holder waits until the kernel has let go, and the
+//! descriptor may be closed straight after. One with a holder is only cancelled, if a turn is about to reap it.
+
+use super::{Handle, WakerSlot};
+use crate::ring::{OpId, Trigger, Watch, Watcher};
+use libc::c_short;
+use std::any::Any;
+use std::cell::Cell;
+use std::io;
+use std::os::fd::RawFd;
+use std::rc::Rc;
+use std::task::Waker;
+
+#[derive(Clone, Copy)]
+struct Armed {
+    poll: OpId,
+    trigger: Trigger,
+    has_holder: bool,
+}
+
+struct Shared<F: ?Sized> {
+    armed: Cell<Option<Armed>>,
+    /// The events since the last [`FdWatch::take_answer`].
+    answer: Cell<Option<io::Result<c_short>>>,
+    waker: WakerSlot,
+    callback: F,
+}
+
+impl<F: Fn()> Watcher for Shared<F> {
+    fn ready(self: Rc<Self>, events: io::Result<c_short>, last: bool) {
+        if last {
+            self.armed.set(None);
+        }
+        let earlier = self.answer.take().unwrap_or(Ok(0));
+        self.answer.set(Some(earlier.and_then(|earlier| Ok(earlier | events?))));
+        (self.callback)();
+        self.waker.wake();
+    }
+}
+
+/// Waits for `poll(2)` events, errors and hang-ups on a descriptor. Drop it before that closes.
+pub(crate) struct FdWatch {
+    shared: Rc<Shared<dyn Fn()>>,
+    /// `shared`, as the ring knows it.
+    watcher: Rc<dyn Watcher>,
+    handle: Handle,
+    fd: RawFd,
+    events: c_short,
+}
+
+impl FdWatch {
+    /// A watch that wakes the [registered](Self::register) task.
+    pub(crate) fn new(handle: &Handle, fd: RawFd, events: c_short) -> FdWatch {
+        FdWatch::with_callback(handle, fd, events, || {})
+    }
+
+    /// A watch that also calls `callback` for each answer, during the reap. It may use or drop the watch.
+    pub(crate) fn with_callback(handle: &Handle, fd: RawFd, events: c_short, callback: impl Fn() + 'static) -> FdWatch {
+        let shared = Rc::new(Shared { armed: None.into(), answer: None.into(), waker: WakerSlot::default(), callback });
+        FdWatch { watcher: shared.clone(), shared, handle: handle.clone(), fd, events }
+    }
+
+    /// Starts a poll, unless one with this trigger is under way or the ring has closed.
+    #[inline]
+    pub(crate) fn arm(&self, trigger: Trigger) {
+        self.start(trigger, None);
+    }
+
+    /// As [`arm`](Self::arm). `holder` keeps the descriptor open, and lives until the poll has ended.
+    #[expect(dead_code, reason = "for streams")]
+    #[inline]
+    pub(crate) fn arm_holding(&self, trigger: Trigger, holder: Rc<dyn Any>) {
+        self.start(trigger, Some(holder));
+    }
+
+    fn start(&self, trigger: Trigger, holder: Option<Rc<dyn Any>>) {
+        if self.trigger() == Some(trigger) || self.handle.ring().is_closed() {
+            return;
+        }
+        self.stop();
+        let (owner, has_holder) = (self.watcher.clone(), holder.is_some());
+        let poll =
+            self.handle.ring().watch(Watch { owner, fd: self.fd, events: self.events, trigger, _holder: holder });
+        self.shared.armed.set(Some(Armed { poll, trigger, has_holder }));
+    }
+
+    /// The trigger of the poll that is under way, if one is.
+    #[inline]
+    pub(crate) fn trigger(&self) -> Option<Trigger> {
+        self.shared.armed.get().map(|armed| armed.trigger)
+    }
+
+    /// The task that the next answer wakes.
+    #[inline]
+    pub(crate) fn register(&self, waker: &Waker) {
+        self.shared.waker.register(waker);
+    }
+
+    /// The events that have come since the last call, or why the poll failed.
+    #[inline]
+    pub(crate) fn take_answer(&self) -> Option<io::Result<c_short>> {
+        self.shared.answer.take()
+    }
+
+    /// Ends the poll, if one is under way. It gives no answer after this.
+    #[inline]
+    pub(crate) fn stop(&self) {
+        match self.shared.armed.take() {
+            Some(armed) if armed.has_holder && self.handle.is_current() => self.handle.ring().cancel(armed.poll),
+            Some(armed) => self.handle.ring().finish(armed.poll),
+            None => {}
+        }
+    }
+}
+
+impl Drop for FdWatch {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

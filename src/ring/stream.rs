@@ -1,0 +1,80 @@
+//! Receives and sends on stream sockets. They repeat so often that they go without an allocation.
+
+use super::Buf;
+use super::operation::clamp_len;
+use super::pool::GROUP;
+use crate::sys::message::{Envelope, Passed};
+use io_uring::{opcode, squeue, types::Fd};
+use std::os::fd::{AsFd, AsRawFd};
+use std::rc::Rc;
+use std::{io, ptr};
+
+/// A multishot receive ends after this many bytes, which bounds what a stream holds unread.
+const MULTISHOT_CAP: u32 = 128 * 1024;
+const RECVSEND_POLL_FIRST: u16 = 1;
+
+/// The owner of a stream socket's receives and sends. It keeps the descriptor open.
+pub(crate) trait Transfers: AsFd {
+    /// An empty buffer is the end of the stream. After `last`, the operation is over.
+    fn received(&self, result: io::Result<Buf>, last: bool);
+
+    /// Descriptors came with the bytes that [`received`](Self::received) gets next.
+    fn received_fds(&self, passed: Passed);
+
+    /// Gives `buf` back with the number of its bytes that the kernel took, which may be zero.
+    fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>);
+}
+
+pub(super) enum Mode {
+    Once,
+    /// Up to [`MULTISHOT_CAP`].
+    Multishot,
+    /// Once, as the kernel has no byte cap for a multishot `recvmsg`.
+    WithFds(Box<Envelope>),
+}
+
+/// A receive into a buffer of the pool.
+pub(super) struct Receive {
+    pub(super) owner: Rc<dyn Transfers>,
+    pub(super) mode: Mode,
+}
+
+impl Receive {
+    #[inline]
+    pub(super) fn entry(&mut self) -> squeue::Entry {
+        if !matches!(self.mode, Mode::Multishot) {
+            return self.once(0);
+        }
+        opcode::RecvMulti::new(Fd(self.owner.as_fd().as_raw_fd()), GROUP).total_len(MULTISHOT_CAP).build()
+    }
+
+    /// Receives at most `len` bytes, where zero means a whole buffer.
+    #[inline]
+    pub(super) fn once(&mut self, len: usize) -> squeue::Entry {
+        let fd = Fd(self.owner.as_fd().as_raw_fd());
+        // Polling first keeps an idle socket from failing while the pool is empty.
+        let entry = if let Mode::WithFds(envelope) = &mut self.mode {
+            let receive = opcode::RecvMsg::new(fd, envelope.prepare(len)).flags(libc::MSG_CMSG_CLOEXEC as u32);
+            receive.ioprio(RECVSEND_POLL_FIRST).buf_group(GROUP).build()
+        } else {
+            opcode::Recv::new(fd, ptr::null_mut(), clamp_len(len)).ioprio(RECVSEND_POLL_FIRST).buf_group(GROUP).build()
+        };
+        entry.flags(squeue::Flags::BUFFER_SELECT)
+    }
+}
+
+/// A send that never waits for room. One that did would end up on a kernel worker if the peer half-closed.
+pub(super) struct Send {
+    pub(super) owner: Rc<dyn Transfers>,
+    pub(super) buf: Buf,
+}
+
+impl Send {
+    /// Sends at most the first `len` bytes.
+    #[inline]
+    pub(super) fn first(&self, len: usize) -> squeue::Entry {
+        opcode::Send::new(Fd(self.owner.as_fd().as_raw_fd()), self.buf.as_ptr(), clamp_len(self.buf.len().min(len)))
+            .flags(libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT)
+            .build()
+    }
+}

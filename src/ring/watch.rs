@@ -1,0 +1,50 @@
+//! Polls for readiness.
+//!
+//! The kernel ends a poll for events that nobody asked for, such as a peer's half-close during a wait for room, and
+//! would end the next at once. Such a poll goes on as a multishot one, which speaks only when something changes.
+
+use io_uring::{opcode, squeue, types::Fd};
+use libc::c_short;
+use std::any::Any;
+use std::io;
+use std::os::fd::RawFd;
+use std::rc::Rc;
+
+const ALWAYS_WANTED: c_short = libc::POLLERR | libc::POLLHUP | libc::POLLNVAL;
+
+/// When a poll answers. Either kind answers at once if the descriptor is ready when it starts.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(crate) enum Trigger {
+    /// Once, when the descriptor is ready.
+    Level,
+    /// For each new event, until it is cancelled. The kernel may end it too.
+    Edge,
+}
+
+/// The owner of a poll. It hears nothing after a cancel.
+pub(crate) trait Watcher {
+    fn ready(self: Rc<Self>, events: io::Result<c_short>, last: bool);
+}
+
+pub(crate) struct Watch {
+    pub(crate) owner: Rc<dyn Watcher>,
+    pub(crate) fd: RawFd,
+    pub(crate) events: c_short,
+    pub(crate) trigger: Trigger,
+    /// Keeps `fd` open, unless `owner` does, or finishes the poll before it closes.
+    pub(crate) _holder: Option<Rc<dyn Any>>,
+}
+
+impl Watch {
+    pub(super) fn entry(&self, multishot: bool) -> squeue::Entry {
+        poll(self.fd, self.events).multi(multishot).build()
+    }
+
+    pub(super) fn wants(&self, events: c_short) -> bool {
+        events & (self.events | ALWAYS_WANTED) != 0
+    }
+}
+
+pub(super) fn poll(fd: RawFd, events: c_short) -> opcode::PollAdd {
+    opcode::PollAdd::new(Fd(fd), events.cast_unsigned().into())
+}
