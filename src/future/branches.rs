@@ -1,6 +1,9 @@
 //! Joining and racing a few futures of different types: [`join!`], [`try_join!`] and [`select!`].
 //!
 //! Each macro pins its futures in place, wraps each in a closure, and leaves the polling to [`drive`].
+//!
+//! A macro first gives each branch variables of its own, in one step of recursion per branch: rustc allows 128 steps.
+//! Each future is bound by a plain `let` before it is pinned, which keeps the temporary in `&mut make()` alive.
 
 use crate::io_loop::{budget, next_rotation};
 use std::future::poll_fn;
@@ -47,6 +50,9 @@ pub async fn drive<const N: usize>(order: Order, branches: [Branch<'_>; N]) {
 
 /// Runs futures of different types at once, inside the current task, and gives a tuple of their outputs.
 ///
+/// They take turns to be polled first when one uses up the task's time. After `biased;`, they are always polled in
+/// order.
+///
 /// ```
 /// ringloop::run(async {
 ///     assert_eq!(ringloop::join!(async { 1 }, async { "two" }), (1, "two"));
@@ -59,20 +65,24 @@ pub async fn drive<const N: usize>(order: Order, branches: [Branch<'_>; N]) {
 /// Dropping the enclosing future drops the unfinished futures, and the outputs so far.
 #[macro_export]
 macro_rules! join {
-    (@named [$(($future:ident $output:ident $value:expr))*]) => {{
-        $(let (mut $future, mut $output) = (::core::pin::pin!(::core::future::IntoFuture::into_future($value)), None);)*
-        $crate::future::__drive($crate::future::__Order::Rotating, [$(&mut |cx| {
+    (@named $order:ident [$(($future:ident $output:ident $value:expr))*]) => {{
+        $(let $future = $value;
+        let (mut $future, mut $output) = (::core::pin::pin!(::core::future::IntoFuture::into_future($future)), None);)*
+        $crate::future::__drive($crate::future::__Order::$order, [$(&mut |cx| {
             $output = Some(::core::task::ready!(::core::future::Future::poll($future.as_mut(), cx)));
             ::core::task::Poll::Ready(false)
         }),*])
         .await;
         ($($output.expect("every future has ended"),)*)
     }};
-    (@named [$($named:tt)*] $value:expr, $($rest:tt)*) => {
-        $crate::join!(@named [$($named)* (future output $value)] $($rest)*)
+    (@named $order:ident [$($named:tt)*] $value:expr, $($rest:tt)*) => {
+        $crate::join!(@named $order [$($named)* (future output $value)] $($rest)*)
+    };
+    (biased; $($value:expr),* $(,)?) => {
+        $crate::join!(@named Biased [] $($value,)*)
     };
     ($($value:expr),* $(,)?) => {
-        $crate::join!(@named [] $($value,)*)
+        $crate::join!(@named Rotating [] $($value,)*)
     };
 }
 
@@ -91,10 +101,11 @@ macro_rules! join {
 /// As for [`join!`].
 #[macro_export]
 macro_rules! try_join {
-    (@named [$(($future:ident $output:ident $value:expr))*]) => {{
+    (@named $order:ident [$(($future:ident $output:ident $value:expr))*]) => {{
         let failure = ::core::cell::Cell::new(None);
-        $(let (mut $future, mut $output) = (::core::pin::pin!(::core::future::IntoFuture::into_future($value)), None);)*
-        $crate::future::__drive($crate::future::__Order::Rotating, [$(&mut |cx| {
+        $(let $future = $value;
+        let (mut $future, mut $output) = (::core::pin::pin!(::core::future::IntoFuture::into_future($future)), None);)*
+        $crate::future::__drive($crate::future::__Order::$order, [$(&mut |cx| {
             let result = ::core::task::ready!(::core::future::Future::poll($future.as_mut(), cx));
             $output = ::core::result::Result::map_err(result, |error| failure.set(Some(error))).ok();
             ::core::task::Poll::Ready($output.is_none())
@@ -105,11 +116,14 @@ macro_rules! try_join {
             None => ::core::result::Result::Ok(($($output.expect("every future has ended"),)*)),
         }
     }};
-    (@named [$($named:tt)*] $value:expr, $($rest:tt)*) => {
-        $crate::try_join!(@named [$($named)* (future output $value)] $($rest)*)
+    (@named $order:ident [$($named:tt)*] $value:expr, $($rest:tt)*) => {
+        $crate::try_join!(@named $order [$($named)* (future output $value)] $($rest)*)
+    };
+    (biased; $($value:expr),* $(,)?) => {
+        $crate::try_join!(@named Biased [] $($value,)*)
     };
     ($($value:expr),* $(,)?) => {
-        $crate::try_join!(@named [] $($value,)*)
+        $crate::try_join!(@named Rotating [] $($value,)*)
     };
 }
 
@@ -117,7 +131,8 @@ macro_rules! try_join {
 ///
 /// Each branch is `pattern = future => handler`, or `pattern = future, if condition => handler`. A branch whose
 /// condition is false is not polled, and one whose output does not match its pattern drops out. When none is left, a
-/// last branch `else => handler` runs. Branches are polled from a varying start, or top down after `biased;`.
+/// last branch `else => handler` runs. Branches are polled from a varying start, or top down after `biased;`. A
+/// branch may have `#[cfg]` attributes, and there may be about 100 branches.
 ///
 /// ```
 /// use ringloop::{select, sync::Queue, time::sleep};
@@ -145,19 +160,25 @@ macro_rules! try_join {
 #[macro_export]
 macro_rules! select {
     (@expand $order:ident
-        [$(($enabled:ident $future:ident $output:ident $pattern:pat, $value:expr, $condition:expr, $handler:expr))*]
+        [$(($enabled:ident $future:ident $output:ident ($($cfg:tt)*)
+            $pattern:pat, $value:expr, [$($condition:expr)?], $handler:expr))*]
         $otherwise:expr) => {{
-        $(let ($enabled, mut $output): (bool, _) = ($condition, None);)*
+        $($(#[cfg $cfg])*
+        let ($enabled, mut $output): (bool, _) = (true $(&& $condition)?, None);)*
         {
-            $(let mut $future = ::core::pin::pin!(::core::future::IntoFuture::into_future($value));)*
-            $crate::future::__drive($crate::future::__Order::$order, [$(&mut |cx| {
+            $($(#[cfg $cfg])*
+            let $future = $value;
+            $(#[cfg $cfg])*
+            let mut $future = ::core::pin::pin!(::core::future::IntoFuture::into_future($future));)*
+            $crate::future::__drive($crate::future::__Order::$order, [$($(#[cfg $cfg])* &mut |cx| {
                 if $enabled {
                     let mut output = Some(::core::task::ready!(::core::future::Future::poll($future.as_mut(), cx)));
                     let mut matches = false;
-                    // A guard that fails tests the pattern without moving out of the value.
+                    // A guard that fails tests the pattern without moving out of the value. It runs once for each
+                    // alternative that matches.
                     #[allow(unused, clippy::all)]
                     match output {
-                        Some($pattern) if ::core::mem::replace(&mut matches, true) => ::core::unreachable!(),
+                        Some($pattern) if { matches = true; false } => ::core::unreachable!(),
                         _ => {}
                     }
                     $output = output.take_if(|_| matches);
@@ -166,8 +187,13 @@ macro_rules! select {
             }),*])
             .await;
         }
-        match ($($output,)*) {
-            ($(mut $output,)*) => $(if let Some($pattern) = $output.take() { $handler } else)* { $otherwise }
+        match () {
+            $($(#[cfg $cfg])*
+            () if $output.is_some() => match $output {
+                Some($pattern) => $handler,
+                _ => ::core::unreachable!("the output has matched this pattern before"),
+            },)*
+            () => $otherwise,
         }
     }};
     (@parse $order:ident $branches:tt) => {
@@ -180,17 +206,21 @@ macro_rules! select {
     (@parse $order:ident $branches:tt , $($rest:tt)*) => {
         $crate::select!(@parse $order $branches $($rest)*)
     };
-    (@parse $order:ident [$($branch:tt)*]
-        $pattern:pat = $value:expr, if $condition:expr => $handler:block $($rest:tt)*) => {
+    (@parse $order:ident [$($branch:tt)*] $(#[cfg $cfg:tt])*
+        $pattern:pat = $value:expr $(, if $condition:expr)? => $handler:block, $($rest:tt)*) => {
         $crate::select!(@parse $order
-            [$($branch)* (enabled future output $pattern, $value, $condition, $handler)] $($rest)*)
+            [$($branch)* (enabled future output ($($cfg)*) $pattern, $value, [$($condition)?], $handler)] $($rest)*)
     };
-    (@parse $order:ident $branches:tt
-        $pattern:pat = $value:expr, if $condition:expr => $handler:expr $(, $($rest:tt)*)?) => {
-        $crate::select!(@parse $order $branches $pattern = $value, if $condition => { $handler } $($($rest)*)?)
+    (@parse $order:ident [$($branch:tt)*] $(#[cfg $cfg:tt])*
+        $pattern:pat = $value:expr $(, if $condition:expr)? => $handler:block $($rest:tt)*) => {
+        $crate::select!(@parse $order
+            [$($branch)* (enabled future output ($($cfg)*) $pattern, $value, [$($condition)?], $handler)] $($rest)*)
     };
-    (@parse $order:ident $branches:tt $pattern:pat = $value:expr => $($rest:tt)+) => {
-        $crate::select!(@parse $order $branches $pattern = $value, if true => $($rest)+)
+    (@parse $order:ident [$($branch:tt)*] $(#[cfg $cfg:tt])*
+        $pattern:pat = $value:expr $(, if $condition:expr)? => $handler:expr $(, $($rest:tt)*)?) => {
+        $crate::select!(@parse $order
+            [$($branch)* (enabled future output ($($cfg)*) $pattern, $value, [$($condition)?], $handler)]
+            $($($rest)*)?)
     };
     (@parse $($rest:tt)*) => {
         ::core::compile_error!("each branch of `select!` must read `pattern = future => handler,`")
