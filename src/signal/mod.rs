@@ -1,7 +1,8 @@
 //! Signals as futures.
 //!
 //! Listening for a signal replaces its default action for the rest of the process's life, and the first listener
-//! opens one eventfd that stays open as long.
+//! opens one eventfd that stays open as long. A handler that another library has installed, such as tokio's, goes on
+//! being called.
 
 pub mod unix;
 
