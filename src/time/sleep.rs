@@ -65,11 +65,15 @@ impl Sleep {
         self.deadline <= now()
     }
 
-    /// Moves the deadline, even of a sleep that has ended. A task that waits for it goes on waiting.
+    /// Moves the deadline, even of a sleep that has ended. A task that waits for it goes on waiting, unless the new
+    /// deadline has passed.
     pub fn reset(&mut self, deadline: Instant) {
         let waker = self.alarm.take().and_then(Alarm::into_waker);
         *self = sleep_until(deadline);
-        self.alarm = waker.map(|waker| Alarm::set(deadline, &waker));
+        match waker {
+            Some(waker) if self.is_elapsed() => waker.wake(),
+            waker => self.alarm = waker.map(|waker| Alarm::set(deadline, &waker)),
+        }
     }
 
     #[inline(never)]

@@ -4,6 +4,7 @@
 mod support;
 
 mod model;
+mod resetting;
 
 use ringloop::time::{MissedTickBehavior, interval, now, sleep, sleep_until, timeout, timeout_at};
 use ringloop::{IoLoop, spawn};
