@@ -2,6 +2,7 @@
 
 mod as_completed;
 mod branches;
+mod callback_chain;
 mod children;
 mod gather;
 mod join_error;
@@ -17,4 +18,4 @@ pub use promise::{LoopFuture, Promise, promise};
 #[doc(hidden)]
 pub use branches::{Order as __Order, drive as __drive};
 
-pub(crate) use outcome::Outcome;
+pub(crate) use outcome::{Outcome, discard};

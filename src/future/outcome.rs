@@ -2,7 +2,8 @@
 //!
 //! 1. Done callbacks see the result, in order, before anyone can take it.
 //! 2. A panic that is never taken is reported once, when the last chance to take it has gone.
-//! 3. The common life (one task awaits a value, or nobody does) allocates nothing.
+//! 3. A value that nobody takes is dropped without a panic in the code that let go of it.
+//! 4. The common life (one task awaits a value, or nobody does) allocates nothing.
 
 use super::JoinError;
 use crate::io_loop::{Reporter, WakeKey, budget, waiting_for};
@@ -27,7 +28,7 @@ enum State<T> {
 struct Full<T> {
     done: bool,
     detached: bool,
-    /// The result is out, being shown to callbacks.
+    /// Callbacks have yet to see the result, so nobody may take it.
     lent: bool,
     result: Option<Result<T, JoinError>>,
     waker: Option<Waker>,
@@ -104,19 +105,33 @@ impl<T> Outcome<T> {
                     waiter.wake();
                 }
             }
-            (State::Detached, Ok(value)) => drop(value),
+            (State::Detached, Ok(value)) => discard(value),
             (state, result) => {
                 self.0.set(state);
-                let reporter = matches!(&result, Err(error) if error.is_panic()).then(Reporter::current);
-                self.with_full(|full| (full.done, full.lent, full.reporter) = (true, true, reporter));
-                self.show_to_callbacks(Some(result));
+                self.lend(result);
+                self.run_callbacks();
             }
         }
     }
 
-    /// Runs the callbacks on a result that has been lent, and puts it back.
+    #[inline]
+    pub(super) fn has_callbacks(&self) -> bool {
+        self.with(|state| matches!(state, State::Full(full) if !full.callbacks.is_empty()))
+    }
+
+    /// The first half of [`finish`](Self::finish): sets the result, which nobody can take before `run_callbacks`.
     #[cold]
-    fn show_to_callbacks(&self, result: Option<Result<T, JoinError>>) {
+    pub(super) fn lend(&self, result: Result<T, JoinError>) {
+        let reporter = matches!(&result, Err(error) if error.is_panic()).then(Reporter::current);
+        self.with_full(|full| {
+            (full.done, full.lent, full.result, full.reporter) = (true, true, Some(result), reporter)
+        });
+    }
+
+    /// Shows the callbacks a result that has been lent, and then lets it be taken.
+    #[cold]
+    pub(super) fn run_callbacks(&self) {
+        let result = self.with_full(|full| full.result.take());
         while let Some(callback) = self.with_full(|full| full.callbacks.pop_front()) {
             Reporter::contain("a done callback", || callback(result.as_ref().unwrap_or(&Err(JoinError::taken()))));
         }
@@ -132,12 +147,12 @@ impl<T> Outcome<T> {
     }
 
     pub(crate) fn add_done_callback(&self, callback: DoneCallback<T>) {
-        let lent = self.with_full(|full| {
+        let runs_now = self.with_full(|full| {
             full.callbacks.push_back(callback);
-            (full.done && !std::mem::replace(&mut full.lent, true)).then(|| full.result.take())
+            full.done && !std::mem::replace(&mut full.lent, true)
         });
-        if let Some(result) = lent {
-            self.show_to_callbacks(result);
+        if runs_now {
+            self.run_callbacks();
         }
     }
 
@@ -191,7 +206,8 @@ impl<T> Outcome<T> {
     pub(crate) fn detach(&self) {
         match self.0.replace(State::Taken) {
             State::Pending(_) | State::Detached => std::mem::forget(self.0.replace(State::Detached)),
-            State::Ready(_) | State::Taken => {}
+            State::Ready(value) => discard(value),
+            State::Taken => {}
             full @ State::Full(_) => {
                 self.0.set(full);
                 self.detach_full();
@@ -201,15 +217,27 @@ impl<T> Outcome<T> {
 
     #[cold]
     fn detach_full(&self) {
-        let (result, reporter, _waker) = self.with_full(|full| {
+        let (unwanted, _waker) = self.with_full(|full| {
             full.detached = true;
-            let reporter = if full.lent { None } else { full.reporter.take() };
-            (full.result.take(), reporter, full.waker.take())
+            ((!full.lent).then(|| (full.result.take(), full.reporter.take())), full.waker.take())
         });
-        if let (Some(Err(error)), Some(reporter)) = (result, reporter)
-            && let Some(report) = error.into_report()
-        {
-            reporter.report(report);
+        match unwanted {
+            Some((Some(Ok(value)), _)) => discard(value),
+            Some((Some(Err(error)), Some(reporter))) => {
+                if let Some(report) = error.into_report() {
+                    reporter.report(report);
+                }
+            }
+            _ => {}
         }
+    }
+}
+
+/// Drops a result that nobody took. Whether that falls to the loop or to the owner of a handle is a matter of timing,
+/// so a panic in its destructor goes to the error handler either way.
+#[inline]
+pub(crate) fn discard<T>(value: T) {
+    if std::mem::needs_drop::<T>() {
+        Reporter::contain("the destructor of an unwanted result", || drop(value));
     }
 }

@@ -1,5 +1,6 @@
 //! A result that is set by hand: asyncio's `Future`, split into the side that sets and the side that waits.
 
+use super::callback_chain::{self, Completed};
 use super::{JoinError, Outcome};
 use crate::io_loop::{WakerSlot, budget, waiting_for};
 use std::fmt;
@@ -19,7 +20,7 @@ use std::task::{Context, Poll};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn promise<T: 'static>() -> (Promise<T>, LoopFuture<T>) {
-    let shared = Rc::new(Shared { outcome: Outcome::new(), setter: WakerSlot::default() });
+    let shared = Rc::new(Shared { outcome: Outcome::new(), setter: WakerSlot::default(), erase: |shared| shared });
     (Promise { shared: shared.clone() }, LoopFuture { shared })
 }
 
@@ -27,13 +28,31 @@ struct Shared<T> {
     outcome: Outcome<T>,
     /// The task that waits in [`Promise::closed`].
     setter: WakerSlot,
+    /// Made by [`promise`], the only place that knows `T: 'static`.
+    erase: fn(Rc<Shared<T>>) -> Rc<dyn Completed>,
+}
+
+impl<T> Completed for Shared<T> {
+    fn run_callbacks(&self) {
+        self.outcome.run_callbacks();
+    }
 }
 
 impl<T> Shared<T> {
-    fn cancel(&self) -> bool {
+    #[inline]
+    fn finish(self: &Rc<Self>, result: Result<T, JoinError>) {
+        if self.outcome.has_callbacks() {
+            self.outcome.lend(result);
+            callback_chain::run((self.erase)(self.clone()));
+        } else {
+            self.outcome.finish(result);
+        }
+    }
+
+    fn cancel(self: &Rc<Self>) -> bool {
         let pending = !self.outcome.is_done();
         if pending {
-            self.outcome.finish(Err(JoinError::cancelled()));
+            self.finish(Err(JoinError::cancelled()));
             self.setter.wake();
         }
         pending
@@ -48,9 +67,12 @@ pub struct Promise<T> {
 
 impl<T> Promise<T> {
     /// Completes the future, runs its done callbacks and wakes its task. Does nothing if it was cancelled.
+    ///
+    /// Callbacks may complete further promises, in a chain of any length. From 32 links deep, a link's callbacks run
+    /// just after the callback that completed it, instead of inside it.
     pub fn set_result(self, value: T) {
         if !self.shared.outcome.is_done() {
-            self.shared.outcome.finish(Ok(value));
+            self.shared.finish(Ok(value));
         }
     }
 

@@ -5,6 +5,7 @@
 //!    handler, as does the first if the group is dropped with it.
 
 use super::CancelHandle;
+use crate::future::discard;
 use crate::io_loop::{Exit, Finish, Handle, LoopError, LoopErrorKind, Panic, Reporter, Runnable, WakerSlot};
 use crate::io_loop::{budget, waiting_for};
 use slab::Slab;
@@ -232,7 +233,7 @@ impl<T, E: Debug> Drop for TaskGroup<T, E> {
         if let Some((failure, reporter)) = self.state.failure.take() {
             failure.report(&reporter);
         }
-        self.state.values.take();
+        self.state.values.take().into_iter().for_each(discard);
     }
 }
 

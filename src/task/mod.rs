@@ -5,6 +5,7 @@
 mod blocking;
 mod group;
 mod handle;
+mod join_set;
 mod local;
 mod oneshot;
 mod remote;
@@ -16,6 +17,7 @@ pub use crate::io_loop::{TaskInfo, TaskState};
 pub use blocking::spawn_blocking;
 pub use group::{GroupSpawner, TaskGroup};
 pub use handle::{CancelHandle, CancelOnDrop, Task, spawn};
+pub use join_set::JoinSet;
 pub use local::{AccessError, LocalKey, TaskLocalFuture};
 pub use remote::RemoteTask;
 pub use shield::shield;

@@ -1,7 +1,7 @@
 //! Tasks that other threads start, wait for and cancel.
 
 use super::oneshot::Oneshot;
-use crate::future::JoinError;
+use crate::future::{JoinError, discard};
 use crate::io_loop::{Exit, Finish, Handle, Remote, Reporter, budget, waiting_for};
 use std::fmt;
 use std::future::poll_fn;
@@ -163,11 +163,13 @@ impl<T> Future for RemoteTask<T> {
 
 impl<T> Drop for RemoteTask<T> {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.link.result.close()
-            && error.is_panic()
-        {
-            let unclaimed = Unclaimed(Some(error));
-            _ = self.remote.call_soon(move || drop(unclaimed));
+        match self.link.result.close() {
+            Some(Ok(value)) => discard(value),
+            Some(Err(error)) if error.is_panic() => {
+                let unclaimed = Unclaimed(Some(error));
+                _ = self.remote.call_soon(move || drop(unclaimed));
+            }
+            _ => {}
         }
     }
 }

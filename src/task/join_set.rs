@@ -1,0 +1,324 @@
+//! A set of tasks that succeed and fail independently.
+
+use super::{CancelHandle, Task, spawn, spawn_blocking};
+use crate::future::{JoinError, discard};
+use crate::io_loop::{Reporter, WakerSlot, budget, waiting_for};
+use slab::Slab;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt;
+use std::future::poll_fn;
+use std::panic::resume_unwind;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+/// Tasks whose results are taken in the order in which they finish. Dropping it cancels them.
+///
+/// It has the methods of tokio's `JoinSet`. A task that fails or panics leaves the others running, where in a
+/// [`TaskGroup`](super::TaskGroup) it cancels them. A panic that is never taken goes to the loop's error handler.
+///
+/// ```
+/// use ringloop::task::JoinSet;
+///
+/// # ringloop::run(async {
+/// let mut set = JoinSet::new();
+/// for text in ["1", "two", "3"] {
+///     set.spawn(async move { text.parse::<u32>() });
+/// }
+/// let mut sum = 0;
+/// while let Some(result) = set.join_next().await {
+///     sum += result.unwrap().unwrap_or(0);
+/// }
+/// assert_eq!(sum, 4);
+/// # }).unwrap();
+/// ```
+#[must_use = "dropping a JoinSet cancels its tasks"]
+pub struct JoinSet<T> {
+    tasks: Slab<Task<T>>,
+    finished: Rc<Finished>,
+}
+
+/// The keys of the tasks that have ended, which their done callbacks add.
+#[derive(Default)]
+struct Finished {
+    keys: RefCell<VecDeque<usize>>,
+    waker: WakerSlot,
+}
+
+impl<T> JoinSet<T> {
+    /// An empty set. Needs no running loop.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// set.spawn(async { 42 });
+    /// assert_eq!(set.join_all().await, [42]);
+    /// # }).unwrap();
+    /// ```
+    pub fn new() -> JoinSet<T> {
+        JoinSet { tasks: Slab::new(), finished: Rc::default() }
+    }
+
+    /// Runs `future` as a task of this set, and returns a handle that can cancel it.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// let stuck = set.spawn(std::future::pending::<()>());
+    /// stuck.cancel();
+    /// assert!(set.join_next().await.unwrap().unwrap_err().is_cancelled());
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no loop is running on this thread.
+    #[doc(alias = "spawn_local")]
+    #[track_caller]
+    pub fn spawn(&mut self, future: impl Future<Output = T> + 'static) -> CancelHandle {
+        self.insert(spawn(future))
+    }
+
+    /// Runs `f` on the blocking pool, as [`spawn_blocking`] does, as a task of this set.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// set.spawn_blocking(|| (1..=100).sum::<u32>());
+    /// assert_eq!(set.join_all().await, [5050]);
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no loop is running on this thread.
+    #[track_caller]
+    pub fn spawn_blocking(&mut self, f: impl FnOnce() -> T + Send + 'static) -> CancelHandle
+    where
+        T: Send + 'static,
+    {
+        self.insert(spawn_blocking(f))
+    }
+
+    fn insert(&mut self, task: Task<T>) -> CancelHandle {
+        let (key, finished) = (self.tasks.insert(task), self.finished.clone());
+        self.tasks[key].add_done_callback(move |_| {
+            finished.keys.borrow_mut().push_back(key);
+            finished.waker.wake();
+        });
+        self.tasks[key].cancel_handle()
+    }
+
+    /// Waits for the next task to end and returns its result, or `None` if the set is empty.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// for job in 0..100 {
+    ///     // At most eight at once.
+    ///     if set.len() == 8 {
+    ///         set.join_next().await.unwrap().unwrap();
+    ///     }
+    ///     set.spawn(async move { job * 2 });
+    /// }
+    /// set.join_all().await;
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. The tasks carry on, and no result is lost.
+    pub async fn join_next(&mut self) -> Option<Result<T, JoinError>> {
+        poll_fn(|cx| self.poll_join_next(cx)).await
+    }
+
+    /// As [`join_next`](Self::join_next), for hand-written futures.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set: JoinSet<_> = [async { 42 }].into_iter().collect();
+    /// let next = std::future::poll_fn(|cx| set.poll_join_next(cx)).await;
+    /// assert_eq!(next.unwrap().unwrap(), 42);
+    /// # }).unwrap();
+    /// ```
+    pub fn poll_join_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>> {
+        if self.is_empty() || !self.finished.keys.borrow().is_empty() {
+            ready!(budget::poll_spend(cx));
+            return Poll::Ready(self.try_join_next());
+        }
+        self.finished.waker.register(cx.waker());
+        waiting_for("a task of a set")
+    }
+
+    /// The result of a task that has ended, if there is one, without waiting.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// set.spawn(async { 42 });
+    /// assert!(set.try_join_next().is_none(), "it has yet to run");
+    /// ringloop::task::yield_now().await;
+    /// assert_eq!(set.try_join_next().unwrap().unwrap(), 42);
+    /// # }).unwrap();
+    /// ```
+    pub fn try_join_next(&mut self) -> Option<Result<T, JoinError>> {
+        let key = self.finished.keys.borrow_mut().pop_front()?;
+        self.tasks.remove(key).result()
+    }
+
+    /// Waits for every task, and returns their values in the order in which they finished.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let set: JoinSet<_> = (1..=3).map(async |number| number * number).collect();
+    /// assert_eq!(set.join_all().await.iter().sum::<u32>(), 14);
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If a task panicked or was cancelled. The others are then cancelled.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it cancels the tasks, and drops the values so far.
+    pub async fn join_all(mut self) -> Vec<T> {
+        let mut values = Vec::with_capacity(self.len());
+        while let Some(result) = self.join_next().await {
+            match result.map_err(JoinError::try_into_panic) {
+                Ok(value) => values.push(value),
+                Err(Ok(payload)) => resume_unwind(payload),
+                Err(Err(_)) => panic!("a task of this JoinSet was cancelled: use `join_next` to allow for that"),
+            }
+        }
+        values
+    }
+
+    /// Cancels every task. They stay in the set until their results are taken.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// set.spawn(std::future::pending::<()>());
+    /// set.abort_all();
+    /// assert!(set.join_next().await.unwrap().unwrap_err().is_cancelled());
+    /// # }).unwrap();
+    /// ```
+    #[doc(alias = "cancel_all")]
+    pub fn abort_all(&mut self) {
+        self.tasks.iter().for_each(|(_, task)| _ = task.cancel());
+    }
+
+    /// Cancels every task, and waits until all have been dropped. Panics go to the loop's error handler.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// set.spawn(std::future::pending::<()>());
+    /// set.shutdown().await;
+    /// assert!(set.is_empty());
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. Once it has been polled, the tasks are cancelled.
+    pub async fn shutdown(&mut self) {
+        self.abort_all();
+        while let Some(result) = self.join_next().await {
+            match result.map_err(JoinError::into_report) {
+                Ok(value) => discard(value),
+                Err(Some(report)) => Reporter::current().report(report),
+                Err(None) => {}
+            }
+        }
+    }
+
+    /// Empties the set, and lets its tasks carry on by themselves.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set = JoinSet::new();
+    /// let task = set.spawn(ringloop::time::sleep(std::time::Duration::from_secs(60)));
+    /// set.detach_all();
+    /// assert!(set.is_empty() && !task.done());
+    /// # }).unwrap();
+    /// ```
+    pub fn detach_all(&mut self) {
+        // The detached tasks' callbacks keep the old list, so their keys cannot be taken for those of new tasks.
+        self.finished = Rc::default();
+        self.tasks.clear();
+    }
+
+    /// How many tasks are running, or have a result that has not been taken.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let set: JoinSet<_> = (0..3).map(async |number| number).collect();
+    /// assert_eq!(set.len(), 3);
+    /// # }).unwrap();
+    /// ```
+    pub fn len(&self) -> usize {
+        self.tasks.len()
+    }
+
+    /// Whether [`len`](Self::len) is zero.
+    ///
+    /// ```
+    /// # use ringloop::task::JoinSet;
+    /// # ringloop::run(async {
+    /// let mut set: JoinSet<_> = (0..3).map(async |number| number).collect();
+    /// while !set.is_empty() {
+    ///     set.join_next().await;
+    /// }
+    /// # }).unwrap();
+    /// ```
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+}
+
+impl<T> Default for JoinSet<T> {
+    fn default() -> JoinSet<T> {
+        JoinSet::new()
+    }
+}
+
+/// Spawns each future.
+impl<F: Future + 'static> Extend<F> for JoinSet<F::Output> {
+    fn extend<I: IntoIterator<Item = F>>(&mut self, futures: I) {
+        futures.into_iter().for_each(|future| _ = self.spawn(future));
+    }
+}
+
+/// Spawns each future.
+impl<F: Future + 'static> FromIterator<F> for JoinSet<F::Output> {
+    fn from_iter<I: IntoIterator<Item = F>>(futures: I) -> JoinSet<F::Output> {
+        let mut set = JoinSet::new();
+        set.extend(futures);
+        set
+    }
+}
+
+impl<T> Drop for JoinSet<T> {
+    fn drop(&mut self) {
+        self.abort_all();
+    }
+}
+
+impl<T> fmt::Debug for JoinSet<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinSet").field("len", &self.len()).finish()
+    }
+}

@@ -1,0 +1,65 @@
+use crate::support::*;
+use ringloop::task::JoinSet;
+use ringloop::time::{sleep, timeout};
+use ringloop::{Handle, JoinError};
+
+#[test]
+fn tasks_end_independently_and_timeouts_lose_no_result() {
+    run_virtual(async {
+        let mut set = JoinSet::new();
+        for delay in [30, 10, 20] {
+            set.spawn(async move {
+                sleep(millis(delay)).await;
+                assert_ne!(delay, 10);
+                delay
+            });
+        }
+        set.spawn(hold(())).cancel();
+        let mut results = Vec::new();
+        while !set.is_empty() {
+            results.extend(timeout(millis(3), set.join_next()).await.ok().flatten());
+        }
+        let results: Vec<_> = results.into_iter().map(|result| result.map_err(|error| error.is_panic())).collect();
+        assert_eq!(results, [Err(false), Err(true), Ok(20), Ok(30)]);
+        assert!(set.join_next().await.is_none());
+    });
+}
+
+#[test]
+fn dropping_or_shutting_down_cancels_and_reports_panics_that_were_not_taken() {
+    for shuts_down in [false, true] {
+        run(async {
+            let (reports, log, mut set) = (collect_reports(&Handle::current()), Log::new(), JoinSet::<()>::new());
+            set.spawn(async { panic!("broken") });
+            set.spawn(hold(log.on_drop("dropped")));
+            turns(2).await;
+            if shuts_down {
+                set.shutdown().await;
+            } else {
+                drop(set);
+                turns(1).await;
+            }
+            assert_eq!(log.take(), ["dropped"]);
+            assert!(matches!(&reports.take()[..], [report] if report.ends_with("broken")));
+        });
+    }
+}
+
+#[test]
+fn detached_tasks_carry_on_and_do_not_pass_for_later_ones() {
+    run_virtual(async {
+        let (log, mut set) = (Log::new(), JoinSet::new());
+        let detached = log.clone();
+        set.spawn(async move { detached.push("ran") });
+        set.detach_all();
+        set.spawn(sleep(millis(10)));
+        assert!(matches!(set.join_next().await, Some(Ok::<(), JoinError>(()))));
+        assert_eq!((log.take(), set.len()), (vec!["ran"], 0));
+    });
+}
+
+#[test]
+fn join_all_resumes_a_panic() {
+    let join = async { JoinSet::<()>::from_iter([async { panic!("broken") }]).join_all().await };
+    assert_eq!(panic_message(|| ringloop::run(join)), "broken");
+}
