@@ -58,12 +58,7 @@ fn results(index: &CharIndex, query: &str, page: usize) -> String {
     let found = index.search(query);
     let pages = found.len().div_ceil(PAGE_SIZE).max(1);
     let page = page.clamp(1, pages);
-    let mut html = format!(
-        "<p>{} {} for “{}”</p>\n",
-        found.len(),
-        if found.len() == 1 { "match" } else { "matches" },
-        escape(query)
-    );
+    let mut html = format!("<p>{} for “{}”</p>\n", char_index::count_of(&found), escape(query));
     if let Some(shown) = found.chunks(PAGE_SIZE).nth(page - 1) {
         let rows: String = shown.iter().map(row).collect();
         html += &format!("<table>\n<tr><th>Code</th><th>Character</th><th>Name</th></tr>\n{rows}</table>\n");

@@ -39,7 +39,7 @@ async fn converse(stream: &mut TcpStream, index: &CharIndex) -> io::Result<()> {
                     stream.queue(format!("U+{:04X}\t{character}\t{name}\n", u32::from(character)).as_bytes())?;
                     stream.drain().await?;
                 }
-                stream.queue(format!("{} matches\n", found.len()).as_bytes())?;
+                stream.queue(format!("{}\n", char_index::count_of(&found)).as_bytes())?;
             }
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 stream.queue(format!("error: {error}\n").as_bytes())?;

@@ -14,6 +14,11 @@ pub fn name(character: char) -> String {
     unicode_names2::name(character).map(|name| name.to_string()).unwrap_or_default()
 }
 
+/// "1 match", or "2 matches".
+pub fn count_of(found: &[char]) -> String {
+    format!("{} {}", found.len(), if found.len() == 1 { "match" } else { "matches" })
+}
+
 impl CharIndex {
     /// Indexes every character that has a name.
     pub fn build() -> CharIndex {

@@ -108,6 +108,6 @@ fn the_character_finder_ignores_case_order_and_spacing_and_survives_bad_lines() 
     assert!(replies[0].starts_with("U+265A\t♚\tBLACK CHESS KING\n") && replies[0] == replies[1]);
     assert!(replies[0].ends_with(&format!("\n{} matches\n", replies[0].lines().count() - 1)));
     assert!(replies[2].starts_with("error: invalid utf-8") && replies[3].starts_with("error: the line is longer"));
-    assert_eq!(replies[4..6], ["0 matches\n", "U+FE63\t﹣\tSMALL HYPHEN-MINUS\n1 matches\n"]);
+    assert_eq!(replies[4..6], ["0 matches\n", "U+FE63\t﹣\tSMALL HYPHEN-MINUS\n1 match\n"]);
     assert!(replies[6].contains("U+4E00\t一\tCJK UNIFIED IDEOGRAPH-4E00\n"));
 }
