@@ -12,6 +12,8 @@ pub mod unix;
 
 pub use lookup::{ToSocketAddrs, lookup_host};
 pub use protocol::{Protocol, Transport, create_connection, create_server, create_unix_connection, create_unix_server};
+#[cfg(feature = "hyper")]
+pub(crate) use server::ConnectionSource;
 pub use server::{Server, start_server, start_unix_server};
 pub use tcp::{TcpListener, TcpSocket, TcpStream};
 pub use udp::{RecvMeta, SendMeta, UdpSocket, UnboundUdpSocket};

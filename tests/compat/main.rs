@@ -9,5 +9,9 @@ mod custom_ops;
 mod futures_io;
 #[cfg(feature = "hyper")]
 mod http;
+#[cfg(feature = "hyper")]
+mod http_server;
 #[cfg(feature = "tokio")]
 mod tokio_io;
+#[cfg(feature = "tokio")]
+mod wrapped_streams;

@@ -1,8 +1,8 @@
-//! hyper 1 on a loop, and with it axum, tonic and the rest of tower.
+//! hyper 1 on a loop, and with it axum, tonic and the rest of tower. Needs the feature `hyper`.
 //!
-//! [`serve`] runs a hyper or tower service on a listener, and [`serve_connection`] on one connection, such as a TLS
-//! stream. [`Connector`] is for hyper-util's client. [`Io`], [`Executor`] and [`Timer`] are what those are made of,
-//! for use with hyper's own connection builders.
+//! [`serve`] runs a hyper or tower service on a listener, and [`serve_connection`] on one connection; [`Serve`] has
+//! their settings, TLS among them. [`Connector`] is for hyper-util's client. [`Io`], [`Executor`] and [`Timer`] are
+//! what those are made of, for use with hyper's own connection builders.
 //!
 //! ```no_run
 //! use axum::{Router, routing::get};
@@ -20,13 +20,16 @@
 //! [`SendWrapper`](super::SendWrapper).
 
 mod accepted;
-mod connections;
+mod connection;
 mod connector;
 mod io;
+mod lent;
 mod listener;
 mod runtime;
 mod server;
 mod service;
+#[cfg(feature = "rustls")]
+mod tls;
 
 pub use connector::Connector;
 pub use io::Io;

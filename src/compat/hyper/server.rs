@@ -1,68 +1,96 @@
-//! Serving HTTP/1 and HTTP/2 on a listener or on one connection, until a graceful shutdown.
+//! Serving HTTP/1 and HTTP/2 on a listener or on one connection: the settings, the start and the graceful shutdown.
 
-use super::accepted::Accepted;
-use super::connections::Connections;
-use super::service::BoxError;
-use super::{Executor, HttpService, Io, Listener, Timer};
-use crate::io::{Reader, Writer};
-use crate::io_loop::{Handle, LoopError, keep_wait_reason};
-use crate::time::{self, Elapsed};
+use super::connection::{Protocols, unless, within};
+use super::listener::Watched;
+use super::{Executor, HttpService, Listener, Timer};
+use crate::io_loop::Handle;
+use crate::net::Server;
+use crate::sync::CancellationToken;
 use hyper_util::server::conn::auto::Builder;
-use libc::{EMFILE, ENFILE, ENOBUFS, ENOMEM};
-use std::error::Error;
-use std::future::{pending, poll_fn};
-use std::pin::{Pin, pin};
+use std::future::pending;
+use std::pin::Pin;
 use std::rc::Rc;
-use std::task::Poll;
-use std::time::{Duration, Instant};
-use std::{fmt, io, iter};
+use std::time::Duration;
+use std::{fmt, io};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 const HEADER_READ_TIMEOUT: Duration = Duration::from_secs(30);
 const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(60);
-/// A shortage of descriptors or memory is reported no more often than this.
-const SHORTAGE_REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
 type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 type Start<'a> = Box<dyn FnOnce(Settings<'a>) -> Boxed<'a, io::Result<()>> + 'a>;
 
 /// Serves `service` on every connection to `listener`, over HTTP/1 and HTTP/2, with upgrades. Await the result.
 ///
-/// Each connection is a task, with a clone of `service`. TCP connections get `TCP_NODELAY`. An HTTP/1 client has 30
-/// seconds to send each request's head, and an idle HTTP/2 client must answer a ping every minute; see
-/// [`Serve::configure`].
+/// Each connection is a task, with a clone of `service`; see [`HttpService`] for what that can be, and for the peer's
+/// address. TCP connections get `TCP_NODELAY`. An HTTP/1 client has 30 seconds to send each request's head, and an idle
+/// HTTP/2 client must answer a ping every minute; see [`Serve::configure`].
 ///
 /// A panic or error in the service ends its connection (in HTTP/2, its stream). Panics, and errors that end a
 /// connection, go to the loop's error handler, unless the client caused them.
+///
+/// ```no_run
+/// use axum::{Router, routing::get};
+/// use ringloop::{compat::hyper::serve, net::TcpListener};
+///
+/// ringloop::run(async {
+///     let app = Router::new().route("/", get(async || "Hello, World!"));
+///     serve(TcpListener::bind("127.0.0.1:8000").await?, app).await
+/// })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 ///
 /// # Errors
 ///
 /// If the listener cannot be used at all. A shortage of descriptors or memory is only reported, sparingly.
 pub fn serve<'a, Kind: 'a>(listener: impl Listener, service: impl HttpService<Kind>) -> Serve<'a> {
     let prepared = listener.prepare();
-    Serve::new(async move |Settings { builder, signal, shutdown_timeout }| {
+    Serve::new(async move |Settings { protocols, signal, shutdown_timeout, max_connections }| {
         prepared?;
-        let (builder, connections) = (Rc::new(builder), Connections::default());
-        let accepting = accept_forever(listener, |halves| {
-            let (builder, service) = (builder.clone(), service.clone());
-            let (accepted, sending) = Accepted::new(halves);
-            connections.spawn(async move |member| {
-                if let Ok(Err(error)) = converse(&builder, accepted, service, member.closing(), None).await {
-                    report_if_ours(error);
-                }
-                sending.finish().await;
-            });
-        });
-        // The listener closes at the end of this statement.
-        unless(signal, pin!(accepting)).await.map_or(Ok(()), Err)?;
-        Ok(within(shutdown_timeout, connections.close()).await?)
+        if max_connections == 0 {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "`max_connections` must be at least 1"));
+        }
+        let (protocols, (listener, broken)) = (Rc::new(protocols), Watched::new(listener));
+        let shared = protocols.clone();
+        let server = StopOnDrop(Server::start(Handle::current(), (), listener, move |halves, peer| {
+            let (protocols, service) = (shared.clone(), service.clone());
+            async move { protocols.serve_accepted(halves, peer, service).await }
+        }));
+        server.0.set_max_connections(max_connections);
+        if let Some(error) = unless(signal, broken).await {
+            return Err(error?);
+        }
+        server.0.close();
+        protocols.closing.cancel();
+        Ok(within(shutdown_timeout, server.0.wait_closed()).await?)
     })
 }
 
-/// As [`serve`], on one connection: any stream with tokio's I/O traits, such as a TLS stream. Await the result.
+/// A [`Server`] outlives its handle; this one must not outlive the future of [`serve`].
+struct StopOnDrop(Server<()>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel_clients();
+        self.0.close();
+    }
+}
+
+/// As [`serve`], on one connection: any stream with tokio's I/O traits. Await the result.
 ///
-/// It ends when the connection closes or is upgraded. The protocol is told from the first bytes, so whichever one ALPN
-/// chose works.
+/// It ends when the connection closes or is upgraded. The version of HTTP is told from the first bytes, so on a TLS
+/// stream, whichever one ALPN chose works.
+///
+/// ```
+/// use ringloop::compat::hyper::serve_connection;
+///
+/// /// Serves a connection from a proxy, which first sends one line about the real client.
+/// async fn behind_proxy(mut stream: ringloop::net::TcpStream, app: axum::Router) -> std::io::Result<()> {
+///     let mut client = String::new();
+///     stream.read_line(&mut client).await?;
+///     serve_connection(stream, app.layer(axum::Extension(client))).await
+/// }
+/// ```
 ///
 /// # Errors
 ///
@@ -71,17 +99,28 @@ pub fn serve_connection<'a, Kind: 'a>(
     stream: impl AsyncRead + AsyncWrite + 'static,
     service: impl HttpService<Kind>,
 ) -> Serve<'a> {
-    Serve::new(async move |Settings { builder, signal, shutdown_timeout }| {
-        converse(&builder, stream, service, signal, shutdown_timeout).await?.map_err(io::Error::other)
+    Serve::new(async move |Settings { protocols, signal, shutdown_timeout, .. }| {
+        protocols.serve_given(stream, service, signal, shutdown_timeout).await
     })
 }
 
 /// A server that has yet to start, from [`serve`] or [`serve_connection`]. Awaiting it gives `io::Result<()>`.
 ///
+/// ```
+/// use axum::Router;
+/// use ringloop::{compat::hyper::serve, net::TcpListener};
+///
+/// async fn run_api(listener: TcpListener, app: Router) -> std::io::Result<()> {
+///     // `into_future` makes it a future that can be spawned.
+///     let server = ringloop::spawn(serve(listener, app).max_connections(1000).into_future());
+///     server.await?
+/// }
+/// ```
+///
 /// # Cancel safety
 ///
-/// Dropping its future closes the listener and the connections, and abandons the requests in progress. To let them
-/// finish, use [`with_graceful_shutdown`](Self::with_graceful_shutdown).
+/// Dropping its future closes the listener and the connections that have not been upgraded, and abandons the requests
+/// in progress. To let them finish, use [`with_graceful_shutdown`](Self::with_graceful_shutdown).
 #[must_use = "a server does nothing unless it is awaited"]
 pub struct Serve<'a> {
     settings: Settings<'a>,
@@ -89,24 +128,42 @@ pub struct Serve<'a> {
 }
 
 struct Settings<'a> {
-    builder: Builder<Executor>,
+    protocols: Protocols,
     signal: Boxed<'a, ()>,
     shutdown_timeout: Option<Duration>,
+    max_connections: usize,
 }
 
 impl<'a> Serve<'a> {
     fn new<F: Future<Output = io::Result<()>> + 'a>(start: impl FnOnce(Settings<'a>) -> F + 'a) -> Serve<'a> {
-        let mut builder = Builder::new(Executor::new());
-        builder.http1().timer(Timer::new()).header_read_timeout(HEADER_READ_TIMEOUT);
-        builder.http2().timer(Timer::new()).keep_alive_interval(HTTP2_PING_INTERVAL).enable_connect_protocol();
-        let settings = Settings { builder, signal: Box::pin(pending()), shutdown_timeout: None };
+        let mut http = Builder::new(Executor::new());
+        http.http1().timer(Timer::new()).header_read_timeout(HEADER_READ_TIMEOUT);
+        http.http2().timer(Timer::new()).keep_alive_interval(HTTP2_PING_INTERVAL).enable_connect_protocol();
+        let protocols = Protocols {
+            http,
+            #[cfg(feature = "rustls")]
+            tls: super::tls::Tls::default(),
+            waits_for_upgraded: false,
+            closing: CancellationToken::new(),
+        };
+        let signal = Box::pin(pending());
+        let settings = Settings { protocols, signal, shutdown_timeout: None, max_connections: usize::MAX };
         Serve { settings, start: Box::new(|settings| Box::pin(start(settings))) }
     }
 
     /// When `signal` ends, whatever its output: closes the listener and the idle connections, lets the requests in
     /// progress finish, and returns once the kernel has their responses.
     ///
-    /// Upgraded connections belong to the tasks that took them, and are not waited for.
+    /// Upgraded connections are waited for only with [`wait_for_upgraded`](Self::wait_for_upgraded).
+    ///
+    /// ```
+    /// use axum::Router;
+    /// use ringloop::{compat::hyper::serve, net::TcpListener};
+    ///
+    /// async fn run_api(listener: TcpListener, app: Router) -> std::io::Result<()> {
+    ///     serve(listener, app).with_graceful_shutdown(ringloop::signal::interrupt_or_terminate()).await
+    /// }
+    /// ```
     pub fn with_graceful_shutdown(mut self, signal: impl Future + 'a) -> Serve<'a> {
         self.settings.signal = Box::pin(async { drop(signal.await) });
         self
@@ -114,14 +171,114 @@ impl<'a> Serve<'a> {
 
     /// Limits how long a graceful shutdown waits. After that the connections are dropped, and the server returns an
     /// error of kind `TimedOut`. By default there is no limit, so one slow client can hold up the shutdown.
+    ///
+    /// ```
+    /// use axum::Router;
+    /// use ringloop::{compat::hyper::serve, net::TcpListener};
+    /// use std::time::Duration;
+    ///
+    /// async fn run_api(listener: TcpListener, app: Router) -> std::io::Result<()> {
+    ///     let server = serve(listener, app).with_graceful_shutdown(ringloop::signal::ctrl_c());
+    ///     server.shutdown_timeout(Duration::from_secs(10)).await
+    /// }
+    /// ```
     pub fn shutdown_timeout(mut self, limit: Duration) -> Serve<'a> {
         self.settings.shutdown_timeout = Some(limit);
         self
     }
 
-    /// Changes hyper's settings, as in `.configure(|http| _ = http.http1().max_headers(50))`.
+    /// Makes a graceful shutdown also wait for upgraded connections, such as WebSockets; off by default.
+    ///
+    /// They belong to the tasks that took them, so the server only waits for those to drop them, and does not close
+    /// them even at the [`shutdown_timeout`](Self::shutdown_timeout). Give those tasks the same signal. An upgrade in
+    /// HTTP/2 is a request in progress, and is always waited for. This has no effect on [`serve_connection`].
+    ///
+    /// ```
+    /// use axum::Router;
+    /// use ringloop::{compat::hyper::serve, net::TcpListener};
+    /// use ringloop::sync::CancellationToken;
+    ///
+    /// async fn run_api(listener: TcpListener, app: Router, stop: CancellationToken) -> std::io::Result<()> {
+    ///     // The WebSocket handlers watch a clone of `stop`, say goodbye, and return.
+    ///     serve(listener, app).with_graceful_shutdown(stop.cancelled()).wait_for_upgraded(true).await
+    /// }
+    /// ```
+    pub fn wait_for_upgraded(mut self, enabled: bool) -> Serve<'a> {
+        self.settings.protocols.waits_for_upgraded = enabled;
+        self
+    }
+
+    /// Limits how many connections are open at once; by default there is no limit.
+    ///
+    /// A connection counts from its accept until it closes, also during its TLS handshake and after an upgrade. At
+    /// the limit the server stops accepting, so new clients wait in the kernel's backlog. With zero, it returns an
+    /// error of kind `InvalidInput`. This has no effect on [`serve_connection`].
+    ///
+    /// ```
+    /// use axum::Router;
+    /// use ringloop::{compat::hyper::serve, net::TcpListener};
+    ///
+    /// async fn run_api(listener: TcpListener, app: Router) -> std::io::Result<()> {
+    ///     serve(listener, app).max_connections(10_000).await
+    /// }
+    /// ```
+    pub fn max_connections(mut self, limit: usize) -> Serve<'a> {
+        self.settings.max_connections = limit;
+        self
+    }
+
+    /// Serves HTTPS. Needs the feature `rustls`, which leaves the choice of a crypto provider to you.
+    ///
+    /// If `config` lists no ALPN protocols, HTTP/2 and HTTP/1 are offered. Each handshake runs in its connection's
+    /// task, so a slow one holds up nobody. One that fails or [times out](Self::tls_handshake_timeout) is the client's
+    /// doing, and is not reported. A connection ends with `close_notify`, unless a response was cut short.
+    ///
+    /// ```
+    /// use axum::Router;
+    /// use ringloop::{compat::hyper::serve, net::TcpListener};
+    /// use rustls::ServerConfig;
+    /// use std::sync::Arc;
+    ///
+    /// async fn run_api(listener: TcpListener, app: Router, config: ServerConfig) -> std::io::Result<()> {
+    ///     serve(listener, app).tls(Arc::new(config)).await
+    /// }
+    /// ```
+    #[cfg(feature = "rustls")]
+    pub fn tls(mut self, config: std::sync::Arc<rustls::ServerConfig>) -> Serve<'a> {
+        self.settings.protocols.tls.config = Some(config);
+        self
+    }
+
+    /// How long a client has to finish the TLS handshake; by default, 10 seconds. Needs the feature `rustls`.
+    ///
+    /// ```
+    /// use axum::Router;
+    /// use ringloop::{compat::hyper::serve, net::TcpListener};
+    /// use rustls::ServerConfig;
+    /// use std::{sync::Arc, time::Duration};
+    ///
+    /// async fn run_api(listener: TcpListener, app: Router, config: Arc<ServerConfig>) -> std::io::Result<()> {
+    ///     serve(listener, app).tls(config).tls_handshake_timeout(Duration::from_secs(3)).await
+    /// }
+    /// ```
+    #[cfg(feature = "rustls")]
+    pub fn tls_handshake_timeout(mut self, limit: Duration) -> Serve<'a> {
+        self.settings.protocols.tls.handshake_timeout = limit;
+        self
+    }
+
+    /// Changes hyper's settings.
+    ///
+    /// ```
+    /// use axum::Router;
+    /// use ringloop::{compat::hyper::serve, net::TcpListener};
+    ///
+    /// async fn run_api(listener: TcpListener, app: Router) -> std::io::Result<()> {
+    ///     serve(listener, app).configure(|http| _ = http.http1().max_headers(50)).await
+    /// }
+    /// ```
     pub fn configure(mut self, change: impl FnOnce(&mut Builder<Executor>)) -> Serve<'a> {
-        change(&mut self.settings.builder);
+        change(&mut self.settings.protocols.http);
         self
     }
 }
@@ -131,73 +288,12 @@ impl<'a> IntoFuture for Serve<'a> {
     type IntoFuture = Boxed<'a, io::Result<()>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        (self.start)(self.settings)
+        (self.start)(Settings { protocols: self.settings.protocols.finish(), ..self.settings })
     }
 }
 
 impl fmt::Debug for Serve<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Serve").field("shutdown_timeout", &self.settings.shutdown_timeout).finish_non_exhaustive()
-    }
-}
-
-/// Returns only an error that waiting cannot cure.
-async fn accept_forever(listener: impl Listener, mut start: impl FnMut((Reader, Writer))) -> io::Error {
-    let mut last_report: Option<Instant> = None;
-    loop {
-        match listener.accept_halves().await {
-            Ok(halves) => start(halves),
-            Err(error) if matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM | ENOBUFS)) => {
-                let now = time::now();
-                if last_report.is_none_or(|then| now - then >= SHORTAGE_REPORT_INTERVAL) {
-                    last_report = Some(now);
-                    Handle::current().report(LoopError::io("the HTTP server cannot accept for now", error));
-                }
-            }
-            Err(error) => return error,
-        }
-    }
-}
-
-/// Runs one connection to its end. Once `signal` has ended, that comes after the requests in progress.
-async fn converse<Kind>(
-    builder: &Builder<Executor>,
-    stream: impl AsyncRead + AsyncWrite + 'static,
-    service: impl HttpService<Kind>,
-    signal: impl Future<Output = ()>,
-    shutdown_timeout: Option<Duration>,
-) -> Result<Result<(), BoxError>, Elapsed> {
-    let mut connection = pin!(builder.serve_connection_with_upgrades(Io::new(stream), service.into_hyper()));
-    if let Some(result) = unless(signal, connection.as_mut()).await {
-        return Ok(result);
-    }
-    connection.as_mut().graceful_shutdown();
-    within(shutdown_timeout, connection).await
-}
-
-/// Gives `None` if `signal` ends first. `work` is polled first, so that it takes in what has already arrived.
-async fn unless<T>(signal: impl Future<Output = ()>, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
-    let mut signal = pin!(signal);
-    poll_fn(|cx| match work.as_mut().poll(cx) {
-        Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => keep_wait_reason(|| signal.as_mut().poll(cx)).map(|()| None),
-    })
-    .await
-}
-
-async fn within<F: Future>(limit: Option<Duration>, work: F) -> Result<F::Output, Elapsed> {
-    match limit {
-        Some(limit) => time::timeout(limit, work).await,
-        None => Ok(work.await),
-    }
-}
-
-/// Reports an error of the service, unless it only passes on one of hyper's, as when a request's body is cut off.
-fn report_if_ours(error: BoxError) {
-    let Some(error) = error.downcast_ref::<hyper::Error>().filter(|error| error.is_user()) else { return };
-    let causes = || iter::successors(error.source(), |&cause| cause.source());
-    if !causes().any(|cause| cause.is::<hyper::Error>()) {
-        let text = causes().fold(error.to_string(), |text, cause| format!("{text}: {cause}"));
-        Handle::current().report(LoopError::io("an HTTP connection failed", io::Error::other(text)));
     }
 }

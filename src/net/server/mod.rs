@@ -2,9 +2,11 @@
 
 mod state;
 
+pub(crate) use state::ConnectionSource;
+
 use super::{TcpListener, TcpStream, ToSocketAddrs, UnixListener, UnixStream, unix};
 use crate::io_loop::Handle;
-use state::{Listener, State};
+use state::State;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::rc::Rc;
@@ -61,7 +63,7 @@ impl TcpListener {
     }
 }
 
-impl Listener for TcpListener {
+impl ConnectionSource for TcpListener {
     type Stream = TcpStream;
     type Addr = SocketAddr;
 
@@ -98,7 +100,7 @@ impl UnixListener {
     }
 }
 
-impl Listener for UnixListener {
+impl ConnectionSource for UnixListener {
     type Stream = UnixStream;
     type Addr = unix::SocketAddr;
 
@@ -119,7 +121,7 @@ pub struct Server<A = SocketAddr> {
 }
 
 impl<A: Clone> Server<A> {
-    fn start<L: Listener, Fut>(
+    pub(crate) fn start<L: ConnectionSource, Fut>(
         handle: Handle,
         addr: A,
         listener: L,

@@ -19,7 +19,8 @@ use std::{fmt, io};
 /// The least time between two reports of a failed accept.
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) trait Listener: 'static {
+/// What a server accepts from.
+pub(crate) trait ConnectionSource: 'static {
     type Stream: 'static;
     type Addr: Clone + fmt::Debug + 'static;
 
@@ -47,12 +48,12 @@ impl Drop for Serving {
 }
 
 /// A client's place in the table.
-struct Seat {
+struct Client {
     server: Rc<State>,
     key: usize,
 }
 
-impl Drop for Seat {
+impl Drop for Client {
     fn drop(&mut self) {
         let server = &self.server;
         let _task = server.clients.borrow_mut().remove(self.key);
@@ -64,7 +65,7 @@ impl Drop for Seat {
 }
 
 impl State {
-    pub(super) fn start<L: Listener, Fut>(
+    pub(super) fn start<L: ConnectionSource, Fut>(
         handle: Handle,
         listener: L,
         handler: impl Fn(L::Stream, L::Addr) -> Fut + 'static,
@@ -109,7 +110,7 @@ impl State {
         Poll::Pending
     }
 
-    async fn accept_within_limit<L: Listener>(&self, listener: &L) -> io::Result<(L::Stream, L::Addr)> {
+    async fn accept_within_limit<L: ConnectionSource>(&self, listener: &L) -> io::Result<(L::Stream, L::Addr)> {
         let mut accept = pin!(listener.next());
         let has_room = || self.connections() < self.limit.get();
         poll_fn(|cx| if has_room() { accept.as_mut().poll(cx) } else { waiting_for("a client to leave") }).await
@@ -121,10 +122,10 @@ impl State {
         Fut: Future<Output = io::Result<()>>,
     {
         let key = self.clients.borrow_mut().insert(None);
-        let seat = Seat { server: self.clone(), key };
+        let client = Client { server: self.clone(), key };
         let task = self.handle.spawn(async move {
             if let Err(error) = begin().await {
-                seat.server.handle.report(LoopError::io(format!("the handler of {peer:?} failed"), error));
+                client.server.handle.report(LoopError::io(format!("the handler of {peer:?} failed"), error));
             }
         });
         if let Some(entry) = self.clients.borrow_mut().get_mut(key) {
