@@ -1,9 +1,7 @@
-//! UDP, the proxy, lines, HTTP, tasks, timers and files beside tokio's. The HTTP row needs `wrk`.
+//! Every row but TCP echo, beside tokio and a hand-written ring. The HTTP rows need `wrk` and `h2load`.
 
 mod suite;
 
-use suite::contestant::on_tokio;
-
 fn main() -> std::io::Result<()> {
-    suite::main(env!("CARGO_MANIFEST_DIR"), &[on_tokio::PLAYER, on_tokio::SHARED], |name| !name.starts_with("echo"))
+    suite::main(env!("CARGO_MANIFEST_DIR"), &[], |name| !name.starts_with("echo"))
 }

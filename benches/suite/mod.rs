@@ -6,18 +6,20 @@
 
 pub mod contestant;
 mod load;
+mod machine;
 mod process;
 mod report;
 mod rows;
 mod run;
 
 use clap::Parser;
-use contestant::Role;
+use contestant::{Role, by_hand, on_ringloop, on_tokio};
 use rows::Row;
 use std::io;
 use std::path::PathBuf;
 
 /// A runtime in one configuration.
+#[derive(Clone, Copy)]
 pub struct Player {
     pub name: &'static str,
     pub plays: fn(&Role) -> bool,
@@ -30,9 +32,17 @@ struct Args {
     /// Run only the rows whose names contain one of these
     filters: Vec<String>,
 
-    /// How often every program is started afresh
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
+    /// How often every program is started afresh [default: 5, or 2 with --quick]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+
+    /// Take fewer and shorter turns
+    #[arg(long)]
+    quick: bool,
+
+    /// Only build the examples that the rows need
+    #[arg(long)]
+    no_run: bool,
 
     /// Draw the ratios into this SVG file
     #[arg(long, value_name = "FILE")]
@@ -50,21 +60,34 @@ struct Play {
     role: Role,
 }
 
-/// `root` is ringloop's directory, and `wanted` chooses among the rows' names.
-pub fn main(root: &str, peers: &[Player], wanted: fn(&str) -> bool) -> io::Result<()> {
+/// `root` is ringloop's directory, and `wanted` chooses among the rows' names. tokio and the hand-written ring always
+/// take part, beside `other_peers`.
+pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io::Result<()> {
+    let rivals = [&[on_tokio::PLAYER, on_tokio::SHARED, on_tokio::BATCHING], other_peers, &[by_hand::PLAYER]].concat();
     if std::env::args().nth(1).is_some_and(|first| first == "play") {
         let Play { player, role } = Play::parse_from(std::env::args().skip(1));
-        let player = peers.iter().chain([&contestant::on_ringloop::PLAYER]).find(|known| known.name == player);
+        let player = rivals.iter().chain([&on_ringloop::PLAYER]).find(|known| known.name == player);
         return (player.ok_or_else(|| io::Error::other("no such player"))?.play)(role);
     }
     let args = Args::parse();
-    let is_chosen =
-        |row: &Row| args.filters.is_empty() || args.filters.iter().any(|filter| row.name.contains(filter.as_str()));
+    let is_chosen = |row: &Row| {
+        args.filters.is_empty()
+            || args.filters.iter().any(|filter| row.name.to_lowercase().contains(&filter.to_lowercase()))
+    };
     let rows: Vec<_> = rows::all().into_iter().filter(|row| wanted(row.name) && is_chosen(row)).collect();
-    let judge = run::Judge::new(root, &rows)?;
+    if rows.is_empty() {
+        return Err(io::Error::other(format!("no row of this program has any of {:?} in its name", args.filters)));
+    }
+    let mut effort = if args.quick { run::Effort::QUICK } else { run::Effort::FULL };
+    effort.rounds = args.rounds.unwrap_or(effort.rounds);
+    let judge = run::Judge::new(root, &rows, effort)?;
+    if args.no_run {
+        return Ok(());
+    }
+    println!("{}", machine::describe()?);
     let mut verdicts = Vec::new();
     for row in &rows {
-        verdicts.push(report::print_row(row, judge.run(row, peers, args.rounds)?));
+        verdicts.push(report::print_row(row, judge.run(row, &rivals)?));
     }
     report::print_summary(&verdicts);
     args.chart.map_or(Ok(()), |path| std::fs::write(path, report::chart(&verdicts)))

@@ -1,5 +1,6 @@
 //! Starting contestants, placing them on cores, and reading what they use.
 
+use socket2::SockAddr;
 use std::io::{self, BufRead, BufReader};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -17,6 +18,14 @@ pub fn move_to(cores: &[usize]) -> io::Result<()> {
     let mut set = rustix::thread::CpuSet::new();
     cores.iter().for_each(|&core| set.set(core));
     Ok(rustix::thread::sched_setaffinity(None, &set)?)
+}
+
+/// Keeps the calling thread, and the processes that it starts from now on, from preempting each other when they wake.
+/// A server that shares its client's core would otherwise run once for each message, as no busy server does.
+pub fn run_in_batches() -> io::Result<()> {
+    // SAFETY: all zeroes is the only valid parameter for this policy, and the call only reads it.
+    let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 pub fn raise_descriptor_limit() -> io::Result<()> {
@@ -47,7 +56,7 @@ pub fn resident_bytes(pid: u32) -> io::Result<f64> {
 /// A server that has announced its address. Dropping it kills it.
 pub struct Server {
     child: Child,
-    pub addr: SocketAddr,
+    pub addr: SockAddr,
 }
 
 impl Server {
@@ -57,7 +66,10 @@ impl Server {
         let mut child = unsafe { command.pre_exec(die_with_us) }.stdout(Stdio::piped()).spawn()?;
         let mut line = String::new();
         BufReader::new(child.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
-        let addr = line.trim().strip_prefix("listening on ").and_then(|addr| addr.parse().ok());
+        let addr = line.trim().strip_prefix("listening on ").and_then(|addr| match addr.strip_prefix('@') {
+            Some(name) => SockAddr::unix(format!("\0{name}")).ok(),
+            None => addr.parse::<SocketAddr>().ok().map(SockAddr::from),
+        });
         Ok(Server { child, addr: addr.ok_or_else(|| io::Error::other(format!("{command:?} did not start")))? })
     }
 

@@ -1,5 +1,6 @@
 //! Turning samples into tables and a chart.
 
+use super::contestant::{by_hand, on_tokio};
 use super::rows::{Row, Work};
 use super::run::Entrant;
 
@@ -8,9 +9,26 @@ pub struct Verdict {
     name: &'static str,
     unit: &'static str,
     ours: f64,
-    rival: (&'static str, f64),
-    /// The lower quartile, the median and the upper quartile of the ratios between neighbouring samples.
+    /// Ordinary tokio code.
+    tokio: Option<Comparison>,
+    /// The best of all the runtimes, however it was tuned.
+    best: Comparison,
+    by_hand: Option<Comparison>,
+}
+
+#[derive(Clone, Copy)]
+struct Comparison {
+    rival: &'static str,
+    theirs: f64,
+    /// The lower quartile, the median and the upper quartile of the ratios between neighbouring samples. Losses have none.
     ratio: Option<[f64; 3]>,
+}
+
+impl Comparison {
+    /// The ratio, or else the rival's own figure.
+    fn cell(&self) -> String {
+        self.ratio.map_or_else(|| format!("{} lost", rounded(self.theirs)), |[_, middle, _]| format!("{middle:.2}"))
+    }
 }
 
 fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
@@ -31,11 +49,12 @@ fn rounded(value: f64) -> String {
     format!("{value:.*}", usize::from(value < 100.0 && value.fract() != 0.0))
 }
 
-/// Prints every entrant's figures, and compares the first with the best of the others.
+/// Prints every entrant's figures, and compares the first with the others.
 pub fn print_row(row: &Row, entrants: Vec<Entrant>) -> Verdict {
     let (unit, more_is_better) = match row.work {
-        Work::Cpu(_) | Work::Wrk => ("requests per CPU second", true),
+        Work::Cpu(_) | Work::Http1 | Work::Http2 => ("requests per CPU second", true),
         Work::Rate(_) => ("requests per second", true),
+        Work::Tail(_) => ("us, 99th percentile", false),
         Work::Idle(_) => ("B", false),
         Work::Figure(unit) => (unit, false),
     };
@@ -59,49 +78,70 @@ pub fn print_row(row: &Row, entrants: Vec<Entrant>) -> Verdict {
         println!();
     }
     let standing = |rival: &Entrant| if unit == "lost" { figure(rival) } else { ratios(rival)[1] };
-    let best = entrants[1..].iter().min_by(|a, b| standing(a).total_cmp(&standing(b))).expect("every row has a rival");
-    let ratio = (unit != "lost").then(|| ratios(best));
-    Verdict { name: row.name, unit, ours: figure(&entrants[0]), rival: (best.name, figure(best)), ratio }
+    let peers = entrants[1..].iter().filter(|rival| rival.name != by_hand::PLAYER.name);
+    let best = peers.min_by(|a, b| standing(a).total_cmp(&standing(b))).expect("every row has a rival");
+    let compare = |rival: &Entrant| Comparison {
+        rival: rival.name,
+        theirs: figure(rival),
+        ratio: (unit != "lost").then(|| ratios(rival)),
+    };
+    let named = |name| entrants.iter().find(|rival| rival.name == name).map(compare);
+    let (tokio, by_hand) = (named(on_tokio::PLAYER.name), named(by_hand::PLAYER.name));
+    Verdict { name: row.name, unit, ours: figure(&entrants[0]), tokio, best: compare(best), by_hand }
 }
 
 pub fn print_summary(verdicts: &[Verdict]) {
-    println!("\n| Work | Unit | ringloop | Best peer | Ratio | Middle half |\n| --- | --- | --- | --- | --- | --- |");
-    for &Verdict { name, unit, ours, rival: (rival, theirs), ratio } in verdicts {
-        let ratio = ratio.map_or("| ".into(), |[low, middle, high]| format!("**{middle:.2}** | {low:.2} to {high:.2}"));
-        println!("| {name} | {unit} | {} | {} ({rival}) | {ratio} |", rounded(ours), rounded(theirs));
+    println!("\n| Work | Unit | ringloop | To tokio | Middle half | To the best peer | To a hand-written ring |");
+    println!("| --- | --- | --- | --- | --- | --- | --- |");
+    for Verdict { name, unit, ours, tokio, best, by_hand } in verdicts {
+        let spread = tokio.and_then(|tokio| tokio.ratio).map(|[low, _, high]| format!("{low:.2} to {high:.2}"));
+        println!(
+            "| {name} | {unit} | {} | {} | {} | {} ({}) | {} |",
+            rounded(*ours),
+            tokio.map(|tokio| format!("**{}**", tokio.cell())).unwrap_or_default(),
+            spread.unwrap_or_default(),
+            best.cell(),
+            best.rival,
+            by_hand.map(|by_hand| by_hand.cell()).unwrap_or_default(),
+        );
     }
 }
 
-/// A bar for each ratio to a peer, on a logarithmic scale, with a whisker for the middle half.
+/// A bar for each ratio to tokio, on a logarithmic scale, with a whisker for the middle half and a dot for the ratio to
+/// the best peer.
 pub fn chart(verdicts: &[Verdict]) -> String {
-    let bars: Vec<_> =
-        verdicts.iter().filter(|row| row.rival.0 != "plain").filter_map(|row| Some((row, row.ratio?))).collect();
-    let (x, bottom) = (|ratio: f64| 330.0 + 130.0 * ratio.clamp(0.7, 5.0).log2(), 50 + 20 * bars.len());
+    let bars: Vec<_> = verdicts.iter().filter_map(|row| Some((row, row.tokio?.ratio?, row.best.ratio?[1]))).collect();
+    let (x, bottom) = (|ratio: f64| 330.0 + 80.0 * ratio.clamp(0.6, 16.0).log2(), 50 + 20 * bars.len());
     let mut svg = format!(
-        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 {height}" width="800" font-family="sans-serif" font-size="12" fill="#222">
-<rect width="800" height="{height}" fill="#fff"/>
-<text x="20" y="24" font-size="15" font-weight="bold">ringloop as a ratio to the best peer on each row (above 1 is better)</text>
+        r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {height}" width="860" font-family="sans-serif" font-size="12" fill="#222">
+<rect width="860" height="{height}" fill="#fff"/>
+<text x="20" y="24" font-size="15" font-weight="bold">ringloop as a ratio to tokio (bar) and to the best tuned peer (dot); above 1 is better</text>
 "##,
         height = bottom + 26
     );
-    for tick in [0.8, 1.0, 1.5, 2.0, 3.0, 4.0] {
+    for tick in [0.7, 1.0, 1.5, 2.0, 4.0, 8.0, 16.0] {
         let (at, colour) = (x(tick), if tick == 1.0 { "#222" } else { "#ddd" });
         svg += &format!(
             r#"<path d="M{at:.1} 42V{bottom}" stroke="{colour}"/><text x="{at:.1}" y="{}" text-anchor="middle">{tick}</text>"#,
             bottom + 15
         );
     }
-    for (index, (row, [low, middle, high])) in bars.into_iter().enumerate() {
+    for (index, (row, [low, middle, high], to_best)) in bars.into_iter().enumerate() {
         let (y, colour) = (56 + 20 * index, if middle < 0.995 { "#d9822b" } else { "#2b6cd9" });
+        let beside = if row.best.rival == on_tokio::PLAYER.name {
+            String::new()
+        } else {
+            format!("{to_best:.2} {}", row.best.rival)
+        };
         svg += &format!(
             r##"
-<text x="255" y="{text}" text-anchor="end">{}</text><path d="M330 {y}H{:.1}" stroke="{colour}" stroke-width="13"/><path d="M{:.1} {y}H{:.1}" stroke="#222"/><text x="{:.1}" y="{text}">{middle:.2} <tspan fill="#666">{}</tspan></text>"##,
+<text x="255" y="{text}" text-anchor="end">{}</text><path d="M330 {y}H{:.1}" stroke="{colour}" stroke-width="13"/><path d="M{:.1} {y}H{:.1}" stroke="#222"/><circle cx="{:.1}" cy="{y}" r="3" fill="#fff" stroke="#222"/><text x="{:.1}" y="{text}">{middle:.2} <tspan fill="#666">{beside}</tspan></text>"##,
             row.name,
             x(middle),
             x(low),
             x(high),
+            x(to_best),
             x(high.max(1.0)) + 6.0,
-            row.rival.0,
             text = y + 4
         );
     }

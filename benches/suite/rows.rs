@@ -18,8 +18,12 @@ pub enum Work {
     Cpu(Shape),
     /// Requests for each second, with the client on another core.
     Rate(Shape),
+    /// The 99th percentile of a request's time, with the client on another core.
+    Tail(Shape),
     /// As `Cpu`, with `wrk` as the client.
-    Wrk,
+    Http1,
+    /// As `Cpu`, with `h2load` as the client.
+    Http2,
     /// Bytes for each of this many silent connections.
     Idle(usize),
     /// The one figure that the program prints. Less is better.
@@ -38,10 +42,11 @@ pub const PLAIN: Ours = Ours::Example("echo_server", &[]);
 
 pub fn all() -> Vec<Row> {
     let shape = |traffic, connections, size, depth| Shape { traffic, connections, size, depth };
-    let tcp = |connections, size| shape(Traffic::Tcp, connections, size, 1);
+    let tcp = |connections, size| shape(Traffic::Stream, connections, size, 1);
     let row = |name, ours, role, work| Row { name, ours, role, work };
     let echo = |name, shape| row(name, PLAIN, Some(Role::Echo), Work::Cpu(shape));
-    let udp = |name, clients| row(name, Ours::Player, Some(Role::Udp), Work::Cpu(shape(Traffic::Udp, clients, 64, 1)));
+    let played = |name, role, shape| row(name, Ours::Player, Some(role), Work::Cpu(shape));
+    let http = |name, work| row(name, Ours::Example("http_server", &[]), Some(Role::Http), work);
     let proxy = |name, size| {
         row(name, Ours::Example("proxy", &[]), Some(Role::Proxy { target: None }), Work::Cpu(tcp(64, size)))
     };
@@ -53,9 +58,11 @@ pub fn all() -> Vec<Row> {
         echo("echo, 64 x 64 B", tcp(64, 64)),
         echo("echo, 1,000 x 1 KiB", tcp(1000, 1024)),
         echo("echo, 9,000 x 1 KiB", tcp(9000, 1024)),
+        echo("echo, 64 x 4 KiB", tcp(64, 4 << 10)),
         echo("echo, 64 x 16 KiB", tcp(64, 16 << 10)),
         echo("echo, 64 x 64 KiB", tcp(64, 64 << 10)),
-        echo("echo, pipelined", shape(Traffic::Tcp, 64, 64, 16)),
+        echo("echo, 16 x 256 KiB", tcp(16, 256 << 10)),
+        echo("echo, pipelined", shape(Traffic::Stream, 64, 64, 16)),
         echo("echo, connection churn", shape(Traffic::Churn, 32, 64, 1)),
         row("echo by io::copy, 64 x 64 KiB", copy, Some(Role::Echo), Work::Cpu(tcp(64, 64 << 10))),
         row("echo by io::copy, 64 x 64 B, to plain", copy, None, Work::Cpu(tcp(64, 64))),
@@ -72,12 +79,25 @@ pub fn all() -> Vec<Row> {
             Work::Rate(tcp(1, 64)),
         ),
         row("echo, memory per idle connection", PLAIN, Some(Role::Echo), Work::Idle(9000)),
-        udp("UDP, 1 x 64 B", 1),
-        udp("UDP, 64 x 64 B", 64),
+        played("Unix echo, 64 x 64 B", Role::UnixEcho, shape(Traffic::Stream, 64, 64, 1)),
+        played("Unix echo, 64 x 16 KiB", Role::UnixEcho, shape(Traffic::Stream, 64, 16 << 10, 1)),
+        played("UDP echo, 1 x 64 B", Role::Udp, shape(Traffic::Udp, 1, 64, 1)),
+        played("UDP echo, 64 x 64 B", Role::Udp, shape(Traffic::Udp, 64, 64, 1)),
+        played("UDP echo in batches, 64 x 64 B", Role::UdpBatched, shape(Traffic::Udp, 64, 64, 1)),
+        played("UDP echo in batches, 8 x 8 x 1,216 B", Role::UdpBatched, shape(Traffic::Udp, 8, 1216, 8)),
+        played("UDP ingest, bursts of 64 x 64 B", Role::Ingest, shape(Traffic::Ingest, 1, 64, 64)),
+        played("fan-out of 10 lines to 1,000", Role::FanOut, shape(Traffic::FanOut, 1000, 32, 10)),
+        row(
+            "ping beside a bulk flow",
+            Ours::Player,
+            Some(Role::Bulk),
+            Work::Tail(shape(Traffic::BesideBulk, 1, 64, 1)),
+        ),
         proxy("proxy, 64 x 64 B", 64),
         proxy("proxy, 64 x 64 KiB", 64 << 10),
-        row("pipelined lines", Ours::Player, Some(Role::Lines), Work::Cpu(shape(Traffic::Tcp, 64, 32, 16))),
-        row("HTTP under wrk", Ours::Example("http_server", &[]), Some(Role::Http), Work::Wrk),
+        played("pipelined lines", Role::Lines, shape(Traffic::Stream, 64, 32, 16)),
+        http("HTTP/1.1 under wrk", Work::Http1),
+        http("HTTP/2 under h2load", Work::Http2),
         figure("spawn and join, one at a time", Case::Spawn, "ns"),
         figure("spawn and join, in batches", Case::SpawnBatch, "ns"),
         figure("yield", Case::Yield, "ns"),

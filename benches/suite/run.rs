@@ -2,7 +2,7 @@
 //! samples with the same index are neighbours in time.
 
 use super::Player;
-use super::contestant::{Case, Role, files::Scratch};
+use super::contestant::{Case, Role, by_hand, files::Scratch};
 use super::load::{Load, Shape, Traffic};
 use super::process::{self, Server, output_of};
 use super::rows::{Ours, PLAIN, Row, Work};
@@ -11,14 +11,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-const TURNS_PER_ROUND: usize = 8;
-const TURN: Duration = Duration::from_millis(50);
+/// How long a row is measured for.
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub rounds: u32,
+    /// For the rows that count losses, which are slow.
+    most_loss_rounds: u32,
+    turns_per_round: usize,
+    turn: Duration,
+}
+
+impl Effort {
+    pub const FULL: Effort =
+        Effort { rounds: 5, most_loss_rounds: u32::MAX, turns_per_round: 8, turn: Duration::from_millis(50) };
+    pub const QUICK: Effort =
+        Effort { rounds: 2, most_loss_rounds: 1, turns_per_round: 6, turn: Duration::from_millis(20) };
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Sample {
     /// What the row compares.
     pub figure: f64,
-    /// Requests per second, CPU per request, and the median and 99th-percentile latency, in microseconds.
+    /// Requests per second, CPU per request, and the median and 99th-percentile time of a round, in microseconds.
     pub details: Option<[f64; 4]>,
 }
 
@@ -40,11 +54,12 @@ pub struct Judge {
     examples: PathBuf,
     other_core: usize,
     server_core: usize,
+    effort: Effort,
 }
 
 impl Judge {
     /// Builds the examples that `rows` need, as a user would.
-    pub fn new(root: &str, rows: &[Row]) -> io::Result<Judge> {
+    pub fn new(root: &str, rows: &[Row], effort: Effort) -> io::Result<Judge> {
         let target = Path::new(root).join("target");
         let example = |row: &Row| if let Ours::Example(name, _) = row.ours { Some(name) } else { None };
         for name in rows
@@ -61,7 +76,8 @@ impl Judge {
             output_of(build.args((name == "http_server").then_some("--features=hyper")))?;
         }
         let (other_core, server_core) = process::raise_descriptor_limit().and(process::cores())?;
-        Ok(Judge { examples: target.join("release/examples"), other_core, server_core })
+        process::run_in_batches()?;
+        Ok(Judge { examples: target.join("release/examples"), other_core, server_core, effort })
     }
 
     fn entrant(&self, name: &'static str, program: Ours, role: Option<&Role>) -> io::Result<Entrant> {
@@ -81,15 +97,15 @@ impl Judge {
     }
 
     /// Returns ringloop first, and then its rivals.
-    pub fn run(&self, row: &Row, peers: &[Player], rounds: u32) -> io::Result<Vec<Entrant>> {
+    pub fn run(&self, row: &Row, peers: &[Player]) -> io::Result<Vec<Entrant>> {
         // A loss takes a race with the sending thread, which needs a core of its own.
-        process::move_to(
-            &[self.server_core, self.other_core][..1 + usize::from(matches!(row.work, Work::Figure("lost")))],
-        )?;
+        let counts_losses = matches!(row.work, Work::Figure("lost"));
+        process::move_to(&[self.server_core, self.other_core][..1 + usize::from(counts_losses)])?;
         let (mut role, mut _backend, mut _scratch) = (row.role.clone(), None, None);
         match &mut role {
             Some(Role::Proxy { target }) => {
-                *target = Some(_backend.insert(Server::start(&mut self.entrant("", PLAIN, None)?.command())?).addr)
+                *target =
+                    _backend.insert(Server::start(&mut self.entrant("", PLAIN, None)?.command())?).addr.as_socket()
             }
             Some(Role::Measure { case: Case::FileCached | Case::FileCached64 | Case::FileDirect64, scratch }) => {
                 *scratch = Some(_scratch.insert(Scratch::new()?).path());
@@ -105,12 +121,15 @@ impl Judge {
                 }
             }
         }
-        for _ in 0..rounds {
+        // The hand-written ring is a yardstick for CPU time only: it neither spins nor saves memory.
+        entrants.retain(|entrant| entrant.name != by_hand::PLAYER.name || matches!(row.work, Work::Cpu(_)));
+        for _ in 0..self.effort.rounds.min(if counts_losses { self.effort.most_loss_rounds } else { u32::MAX }) {
             let mut order: Vec<_> = entrants.iter_mut().collect();
             fastrand::shuffle(&mut order);
             match row.work {
-                Work::Cpu(shape) => self.echo_round(order, shape, false)?,
-                Work::Rate(shape) => self.echo_round(order, shape, true)?,
+                Work::Cpu(shape) | Work::Rate(shape) | Work::Tail(shape) => {
+                    self.round_of_turns(order, row.work, shape)?
+                }
                 work => order
                     .into_iter()
                     .try_for_each(|entrant| one_sample(entrant, work).map(|sample| entrant.samples.push(sample)))?,
@@ -119,8 +138,9 @@ impl Judge {
         Ok(entrants)
     }
 
-    fn echo_round(&self, entrants: Vec<&mut Entrant>, shape: Shape, apart: bool) -> io::Result<()> {
-        let time = TURN * (1 + shape.connections as u32 / 600).min(6);
+    fn round_of_turns(&self, entrants: Vec<&mut Entrant>, work: Work, shape: Shape) -> io::Result<()> {
+        let apart = !matches!(work, Work::Cpu(_));
+        let time = self.effort.turn * (1 + shape.connections as u32 / 600).min(6);
         // Where there are too many connections to keep every contestant's open, each has its turns in one stretch.
         let at_once = if shape.connections > 1000 { 1 } else { entrants.len() };
         for group in { entrants }.chunks_mut(at_once) {
@@ -128,12 +148,12 @@ impl Judge {
             for entrant in group {
                 process::move_to(&[self.server_core])?;
                 let server = Server::start(&mut entrant.command())?;
-                let mut load = Load::connect(server.addr, shape, apart)?;
+                process::move_to(&[if apart { self.other_core } else { self.server_core }])?;
+                let mut load = Load::connect(&server, shape, apart)?;
                 load.turn(time)?;
                 running.push((entrant, load, server));
             }
-            process::move_to(&[if apart { self.other_core } else { self.server_core }])?;
-            for _ in 0..if at_once == 1 { 2 } else { TURNS_PER_ROUND } {
+            for _ in 0..if at_once == 1 { 2 } else { self.effort.turns_per_round } {
                 fastrand::shuffle(&mut running);
                 for (entrant, load, server) in &mut running {
                     load.turn(time / 5)?;
@@ -144,7 +164,12 @@ impl Judge {
                     let cpu = (server.cpu_seconds() - cpu) / requests as f64;
                     let quantile = |share: f64| f64::from(latencies[(latencies.len() as f64 * share) as usize]);
                     let details = Some([rate, cpu * 1e6, quantile(0.5), quantile(0.99)]);
-                    entrant.samples.push(Sample { figure: if apart { rate } else { 1.0 / cpu }, details });
+                    let figure = match work {
+                        Work::Rate(_) => rate,
+                        Work::Tail(_) => quantile(0.99),
+                        _ => 1.0 / cpu,
+                    };
+                    entrant.samples.push(Sample { figure, details });
                 }
             }
         }
@@ -157,20 +182,16 @@ fn one_sample(entrant: &Entrant, work: Work) -> io::Result<Sample> {
         text.and_then(|text| text.trim().parse::<f64>().ok()).ok_or_else(|| io::Error::other("no figure"))
     };
     let figure = match work {
-        Work::Wrk => {
+        Work::Http1 | Work::Http2 => {
             let server = Server::start(&mut entrant.command())?;
-            let cpu = server.cpu_seconds();
-            let report =
-                output_of(Command::new("wrk").args(["-t1", "-c64", "-d1s", &format!("http://{}/", server.addr)]))?;
-            let is_clean = !report.contains("Non-2xx") && !report.contains("errors");
-            let requests =
-                report.lines().find_map(|line| Some(line.split_once(" requests in ")?.0)).filter(|_| is_clean);
-            number(requests)? / (server.cpu_seconds() - cpu)
+            let (cpu, url) = (server.cpu_seconds(), format!("http://{}/", server.addr.as_socket().expect("it is TCP")));
+            let requests = if matches!(work, Work::Http1) { run_wrk(&url) } else { run_h2load(&url) }?;
+            number(requests.as_deref())? / (server.cpu_seconds() - cpu)
         }
         Work::Idle(connections) => {
             let server = Server::start(&mut entrant.command())?;
             let connect = |connections| {
-                Load::connect(server.addr, Shape { traffic: Traffic::Tcp, connections, size: 0, depth: 1 }, false)
+                Load::connect(&server, Shape { traffic: Traffic::Stream, connections, size: 0, depth: 1 }, false)
             };
             // What the first connections touch is not the cost of each.
             let (_first, before) = (connect(100)?, server.resident_bytes()?);
@@ -180,4 +201,18 @@ fn one_sample(entrant: &Entrant, work: Work) -> io::Result<Sample> {
         _ => number(Some(&output_of(&mut entrant.command())?))?,
     };
     Ok(Sample { figure, details: None })
+}
+
+/// Returns how many requests it made, unless one failed.
+fn run_wrk(url: &str) -> io::Result<Option<String>> {
+    let report = output_of(Command::new("wrk").args(["-t1", "-c64", "-d1s", url]))?;
+    let is_clean = !report.contains("Non-2xx") && !report.contains("errors");
+    Ok(report.lines().find_map(|line| Some(line.split_once(" requests in ")?.0.into())).filter(|_| is_clean))
+}
+
+/// As [`run_wrk`], with 16 connections of 10 streams each.
+fn run_h2load(url: &str) -> io::Result<Option<String>> {
+    const REQUESTS: &str = "80000";
+    let report = output_of(Command::new("h2load").args(["-c16", "-m10", "-n", REQUESTS, url]))?;
+    Ok(report.contains(&format!("status codes: {REQUESTS} 2xx")).then(|| REQUESTS.into()))
 }

@@ -7,12 +7,8 @@ mod on_tokio_uring;
 #[path = "../../suite/mod.rs"]
 mod suite;
 
-use suite::contestant::on_tokio;
-
 fn main() -> std::io::Result<()> {
     let peers = [
-        on_tokio::PLAYER,
-        on_tokio::SHARED,
         on_monoio::PLAYER,
         on_monoio::DEFER,
         on_compio::PLAYER,

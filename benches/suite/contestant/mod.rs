@@ -1,5 +1,6 @@
 //! What a contestant does in a process of its own: serve, or measure something and print one number.
 
+pub mod by_hand;
 pub mod files;
 mod losses;
 pub mod on_ringloop;
@@ -8,6 +9,8 @@ mod tasks;
 
 use clap::ValueEnum;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, panic, process};
@@ -17,6 +20,16 @@ const TIME: Duration = Duration::from_millis(250);
 
 /// The peers' servers read at most this much at once.
 pub const READ_SIZE: usize = 64 * 1024;
+
+/// The first byte on a connection to a fan-out server, which sends it back.
+pub const SUBSCRIBE: u8 = b'S';
+pub const PUBLISH: u8 = b'P';
+/// The first byte on a connection to a bulk server that wants pieces of this size without end, and no echo. No line of
+/// the client's text has it.
+pub const DOWNLOAD: u8 = 0;
+pub const BULK_PIECE: usize = 64 * 1024;
+/// The datagram that an ingest server answers, with how many it has had since the last such, this one included.
+pub const END_OF_BURST: &[u8] = b"how many?";
 
 /// What the measurements need from a runtime. Each item is that runtime's ordinary call.
 pub trait Runtime: 'static {
@@ -68,11 +81,22 @@ pub enum Case {
 #[derive(Clone, clap::Subcommand)]
 pub enum Role {
     Echo,
+    UnixEcho,
     Udp,
+    /// As `Udp`, with whatever the runtime offers for batching
+    UdpBatched,
+    Ingest,
+    FanOut,
+    Bulk,
     Lines,
     Http,
-    Proxy { target: Option<SocketAddr> },
-    Measure { case: Case, scratch: Option<PathBuf> },
+    Proxy {
+        target: Option<SocketAddr>,
+    },
+    Measure {
+        case: Case,
+        scratch: Option<PathBuf>,
+    },
 }
 
 impl Role {
@@ -93,7 +117,12 @@ impl Role {
     pub fn arguments(&self) -> Vec<String> {
         let (name, first, second) = match self {
             Role::Echo => ("echo", None, None),
+            Role::UnixEcho => ("unix-echo", None, None),
             Role::Udp => ("udp", None, None),
+            Role::UdpBatched => ("udp-batched", None, None),
+            Role::Ingest => ("ingest", None, None),
+            Role::FanOut => ("fan-out", None, None),
+            Role::Bulk => ("bulk", None, None),
             Role::Lines => ("lines", None, None),
             Role::Http => ("http", None, None),
             Role::Proxy { target } => ("proxy", target.map(|addr| addr.to_string()), None),
@@ -172,6 +201,14 @@ fn bind() -> io::Result<TcpListener> {
 pub fn listen() -> io::Result<TcpListener> {
     let listener = bind()?;
     println!("listening on {}", listener.local_addr()?);
+    Ok(listener)
+}
+
+/// A listener with an abstract name, which leaves no file behind.
+pub fn listen_unix() -> io::Result<UnixListener> {
+    let name = format!("ringloop-bench-{}", process::id());
+    let listener = UnixListener::bind_addr(&std::os::unix::net::SocketAddr::from_abstract_name(&name)?)?;
+    println!("listening on @{name}");
     Ok(listener)
 }
 

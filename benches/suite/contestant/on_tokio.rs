@@ -1,7 +1,7 @@
 //! tokio's current-thread runtime. Each program turns on only the drivers that it needs.
 
 use super::files::{Reads, aligned_block};
-use super::{READ_SIZE, Role, Runtime};
+use super::{BULK_PIECE, DOWNLOAD, END_OF_BURST, READ_SIZE, Role, Runtime, SUBSCRIBE};
 use crate::suite::Player;
 use http_body_util::Full;
 use hyper::body::Bytes;
@@ -14,12 +14,18 @@ use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter, ReadBuf};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, ReadBuf};
+use tokio::net::{TcpListener, TcpStream, UdpSocket, UnixListener};
 
 pub const PLAYER: Player = Player { name: "tokio", plays: |_| true, play };
 /// With one buffer for all connections, which readiness-based I/O allows.
 pub const SHARED: Player = Player { name: "tokio-shared", plays: Role::is_echo, play: |_| serve(false, echo_shared) };
+/// Gathers by hand the lines that have arrived together, and writes them to each subscriber at once.
+pub const BATCHING: Player = Player {
+    name: "tokio-batching",
+    plays: |role| matches!(role, Role::FanOut),
+    play: |_| runtime(false)?.block_on(fan_out(true)),
+};
 
 pub struct Tokio;
 
@@ -63,7 +69,7 @@ impl Runtime for Tokio {
     }
 }
 
-async fn echo(mut stream: TcpStream) -> io::Result<()> {
+async fn echo(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
     let mut buf = Vec::with_capacity(READ_SIZE);
     while stream.read_buf(&mut buf).await? > 0 {
         stream.write_all(&buf).await?;
@@ -104,6 +110,53 @@ async fn echo_lines(mut stream: TcpStream) -> io::Result<()> {
     Ok(())
 }
 
+async fn download_or_echo(mut stream: TcpStream) -> io::Result<()> {
+    let first = stream.read_u8().await?;
+    stream.write_u8(first).await?;
+    if first != DOWNLOAD {
+        return echo(stream).await;
+    }
+    let piece = vec![1; BULK_PIECE];
+    loop {
+        stream.write_all(&piece).await?;
+    }
+}
+
+/// Takes subscribers until the publisher comes, and then writes each of its lines to each of them.
+async fn fan_out(gathers: bool) -> io::Result<()> {
+    let (listener, mut subscribers) = (Tokio::adopt(super::listen()?)?, Vec::new());
+    let mut publisher = loop {
+        let mut stream = listener.accept().await?.0;
+        let wish = stream.read_u8().await?;
+        stream.write_u8(wish).await?;
+        if wish == SUBSCRIBE { subscribers.push(stream) } else { break BufReader::new(stream) }
+    };
+    let mut lines = String::new();
+    while publisher.read_line(&mut lines).await? > 0 {
+        if !gathers || publisher.buffer().is_empty() {
+            for subscriber in &mut subscribers {
+                subscriber.write_all(lines.as_bytes()).await?;
+            }
+            lines.clear();
+        }
+    }
+    Ok(())
+}
+
+async fn serve_datagrams(only_counts: bool) -> io::Result<()> {
+    let (socket, mut buf, mut count) = (super::listen_udp()?, vec![0; READ_SIZE], 0u32);
+    let socket = socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket))?;
+    loop {
+        let (len, sender) = socket.recv_from(&mut buf).await?;
+        count = count.wrapping_add(1);
+        if !only_counts {
+            socket.send_to(&buf[..len], sender).await?;
+        } else if &buf[..len] == END_OF_BURST {
+            socket.send_to(&std::mem::take(&mut count).to_be_bytes(), sender).await?;
+        }
+    }
+}
+
 async fn relay(mut client: TcpStream, target: SocketAddr) -> io::Result<()> {
     let mut server = TcpStream::connect(target).await?;
     server.set_nodelay(true)?;
@@ -138,14 +191,17 @@ fn play(role: Role) -> io::Result<()> {
         Role::Lines => serve(false, echo_lines),
         Role::Http => serve(true, greet),
         Role::Proxy { target } => serve(false, |client| relay(client, target.expect("a proxy has a target"))),
-        Role::Udp => runtime(false)?.block_on(async {
-            let (socket, mut buf) = (super::listen_udp()?, vec![0; READ_SIZE]);
-            let socket = socket.set_nonblocking(true).and_then(|()| UdpSocket::from_std(socket))?;
+        Role::Bulk => serve(false, download_or_echo),
+        Role::UnixEcho => runtime(false)?.block_on(async {
+            let listener = super::listen_unix()?;
+            let listener = listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener))?;
             loop {
-                let (len, sender) = socket.recv_from(&mut buf).await?;
-                socket.send_to(&buf[..len], sender).await?;
+                tokio::spawn(echo(listener.accept().await?.0));
             }
         }),
+        Role::FanOut => runtime(false)?.block_on(fan_out(false)),
+        Role::Udp | Role::UdpBatched => runtime(false)?.block_on(serve_datagrams(false)),
+        Role::Ingest => runtime(false)?.block_on(serve_datagrams(true)),
         role => tokio::task::LocalSet::new().block_on(&runtime(true)?, super::measure::<Tokio>(role)),
     }
 }

@@ -1,11 +1,14 @@
 //! Shows that cost grows in line with size: each case runs at two sizes, ten times apart. Quadratic cost would make
 //! each item ten times dearer at the larger one; caches alone make it up to about three times.
 
+mod sockets;
+
 use ringloop::future::{as_completed, gather};
 use ringloop::sync::Mutex;
 use ringloop::task::{ReturnWhen, TaskGroup, wait, yield_now};
 use ringloop::time::sleep;
 use ringloop::{Handle, IoLoop, spawn};
+use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -36,20 +39,35 @@ async fn fire_and_cancel_timers(count: usize) {
     sleep(Duration::from_micros(1 << 30)).await;
 }
 
-fn report(name: &str, size: usize, case: impl AsyncFn(usize)) -> std::io::Result<()> {
+/// `case` returns how long the part of it took that counts.
+fn report_timed(name: &str, size: usize, runs: usize, case: impl Fn(usize) -> io::Result<Duration>) -> io::Result<()> {
     let mut best = [f64::MAX; 2];
-    for _ in 0..5 {
+    for _ in 0..runs {
         for (best, size) in best.iter_mut().zip([size / 10, size]) {
-            let (io_loop, start) = (IoLoop::builder().virtual_time(true).build()?, Instant::now());
-            io_loop.run_until_complete(case(size));
-            *best = best.min(start.elapsed().as_nanos() as f64 / size as f64);
+            *best = best.min(case(size)?.as_nanos() as f64 / size as f64);
         }
     }
     println!("| {name} | {} | {:.0} | {size} | {:.0} |", size / 10, best[0], best[1]);
     Ok(())
 }
 
-fn main() -> std::io::Result<()> {
+fn report(name: &str, size: usize, case: impl AsyncFn(usize)) -> io::Result<()> {
+    report_timed(name, size, 5, |size| {
+        let (io_loop, start) = (IoLoop::builder().virtual_time(true).build()?, Instant::now());
+        io_loop.run_until_complete(case(size));
+        Ok(start.elapsed())
+    })
+}
+
+fn report_sockets() -> io::Result<()> {
+    let size = sockets::most_connections()?.min(9000);
+    report_timed("Idle connections of a loop that closes", size, 3, sockets::close_loop)?;
+    report_timed("Lingering streams that end together", size, 3, sockets::end_lingering)?;
+    report_timed("TCP streams dropped in one turn", size, 3, sockets::drop_streams)?;
+    report_timed("UDP sockets dropped in one turn", size, 3, |count| sockets::drop_udp(count, false))
+}
+
+fn main() -> io::Result<()> {
     println!("| Case | Size | ns each | Size | ns each |\n| --- | --- | --- | --- | --- |");
     report("Children of one `gather`", 100_000, async |count| _ = gather(naps(count)).await)?;
     report("Children of one `as_completed`", 100_000, async |count| {
@@ -70,5 +88,6 @@ fn main() -> std::io::Result<()> {
         group.join().await.expect("no task fails");
     })?;
     report("Waiters on one lock, cancelled in random order", 100_000, cancel_waiters)?;
-    report("Timers, half cancelled in random order", 1_000_000, fire_and_cancel_timers)
+    report("Timers, half cancelled in random order", 1_000_000, fire_and_cancel_timers)?;
+    report_sockets()
 }

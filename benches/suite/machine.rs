@@ -1,0 +1,28 @@
+//! What a reader needs to know of the machine, since the gain from batching depends on it.
+
+use std::io;
+use std::time::Instant;
+
+/// The least time that `call` takes, in nanoseconds, over several batches.
+fn nanos_each(mut call: impl FnMut()) -> u128 {
+    let batch = |_| {
+        let start = Instant::now();
+        (0..2000).for_each(|_| call());
+        start.elapsed().as_nanos() / 2000
+    };
+    (0..10).map(batch).min().expect("there are batches")
+}
+
+pub fn describe() -> io::Result<String> {
+    let cpuinfo = std::fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let ring = io_uring::IoUring::new(1)?;
+    Ok(format!(
+        "{}, Linux {}. A system call that does nothing takes {} ns, and an empty io_uring_enter {} ns.",
+        model.map_or(std::env::consts::ARCH, |(_, name)| name),
+        kernel.trim(),
+        nanos_each(|| _ = rustix::process::getppid()),
+        nanos_each(|| _ = ring.submit()),
+    ))
+}
