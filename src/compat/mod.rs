@@ -5,6 +5,7 @@
 //! | none | [`SendWrapper`], for interfaces that demand `Send` |
 //! | `futures-io` | `AsyncRead`, `AsyncBufRead` and `AsyncWrite` on every byte stream; `Stream` on what gives a series |
 //! | `tokio` | tokio's `AsyncRead`, `AsyncBufRead` and `AsyncWrite` on every byte stream, without its runtime |
+//! | `tokio-runtime` | `run_with_tokio` and `Builder::tokio_runtime`: a tokio runtime on the loop's thread. Implies `tokio` |
 //! | `hyper` | The module `compat::hyper`: a server, a connector, and hyper's I/O, executor and timer. Implies `tokio` |
 //!
 //! Through these traits, a poll that returns `Pending` takes nothing and loses nothing. A write that returns a count
@@ -29,5 +30,9 @@ mod send_wrapper;
 mod streams;
 #[cfg(feature = "tokio")]
 mod tokio_io;
+#[cfg(feature = "tokio-runtime")]
+mod tokio_runtime;
 
 pub use send_wrapper::SendWrapper;
+#[cfg(feature = "tokio-runtime")]
+pub use tokio_runtime::run_with_tokio;

@@ -4,7 +4,6 @@
 //! 1. All the blocks of a class have one layout, so any of them fits.
 //! 2. A kept block is reachable only from its list, whose link is its first word.
 
-use super::current;
 use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -19,14 +18,16 @@ const POISON: u8 = 0xdd;
 
 type Link = Option<NonNull<u8>>;
 
-/// Has no destructor: [`release`] empties it whenever a loop stops running.
+/// Has no destructor: [`stop_keeping`] empties it whenever a loop stops running.
 struct Kept {
     lists: [Cell<Link>; CLASSES],
     bytes: Cell<usize>,
+    /// Zero while no loop runs.
+    max_bytes: Cell<usize>,
 }
 
 thread_local! {
-    static KEPT: Kept = const { Kept { lists: [const { Cell::new(None) }; CLASSES], bytes: Cell::new(0) } };
+    static KEPT: Kept = const { Kept { lists: [const { Cell::new(None) }; CLASSES], bytes: Cell::new(0), max_bytes: Cell::new(0) } };
 }
 
 /// The class of blocks that have exactly this layout.
@@ -67,7 +68,7 @@ pub(super) fn allocate<T>() -> NonNull<T> {
 #[inline]
 pub(super) unsafe fn free<T>(block: NonNull<T>) {
     let (layout, block) = (Layout::new::<T>(), block.cast::<u8>());
-    KEPT.with(|kept| match class_of(layout).filter(|_| kept.bytes.get() < MAX_KEPT_BYTES && current::id() != 0) {
+    KEPT.with(|kept| match class_of(layout).filter(|_| kept.bytes.get() < kept.max_bytes.get()) {
         // SAFETY: the block is ours, and is at least a word long and aligned to one.
         Some(class) => unsafe {
             if cfg!(debug_assertions) {
@@ -81,9 +82,14 @@ pub(super) unsafe fn free<T>(block: NonNull<T>) {
     });
 }
 
+pub(super) fn start_keeping() {
+    KEPT.with(|kept| kept.max_bytes.set(MAX_KEPT_BYTES));
+}
+
 /// Frees the blocks that this thread has kept.
-pub(super) fn release() {
+pub(super) fn stop_keeping() {
     KEPT.with(|kept| {
+        kept.max_bytes.set(0);
         for class in (1..CLASSES).take_while(|_| kept.bytes.get() > 0) {
             while let Some(block) = pop(kept, class) {
                 // SAFETY: rule 1: this is the layout that it was allocated with, which is a valid one.

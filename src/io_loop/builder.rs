@@ -1,11 +1,15 @@
 //! A loop's settings.
 
-use super::{Handle, IoLoop};
-use crate::ring::{RingConfig, spare};
+use super::host::Host;
+use crate::ring::RingConfig;
 use std::io;
+use std::os::fd::RawFd;
 use std::time::Duration;
 
-/// Settings for a new [`IoLoop`]. The defaults suit most programs.
+/// Makes the host for a loop with these settings, whose ring has this descriptor.
+type StartHost = fn(&Builder, RawFd) -> io::Result<Box<dyn Host>>;
+
+/// Settings for a new [`IoLoop`](crate::IoLoop). The defaults suit most programs.
 ///
 /// ```
 /// let io_loop = ringloop::IoLoop::builder().entries(64).recv_buffers(128, 4096).build()?;
@@ -17,7 +21,9 @@ pub struct Builder {
     pub(crate) ring: RingConfig,
     pub(super) close_timeout: Duration,
     pub(super) busy_poll: Duration,
-    pub(super) virtual_time: bool,
+    pub(crate) virtual_time: bool,
+    pub(super) track_busy_time: bool,
+    pub(crate) start_host: Option<StartHost>,
     pub(super) debug: bool,
     pub(super) slow_job_limit: Duration,
     /// Draws the order in which ready tasks run.
@@ -34,6 +40,8 @@ impl Default for Builder {
             close_timeout: Duration::from_secs(2),
             busy_poll: Duration::ZERO,
             virtual_time: false,
+            track_busy_time: false,
+            start_host: None,
             debug: false,
             slow_job_limit: Duration::from_millis(100),
             seed: None,
@@ -83,6 +91,34 @@ impl Builder {
         self
     }
 
+    /// Lets a loop with nothing to do wait up to `time` to gather completions, so that it wakes once for all of them;
+    /// zero by default. Under moderate load that saves much CPU, for up to `time` more latency at each wait.
+    ///
+    /// The wait ends early once a few dozen have gathered, or a timer is due. An idle loop is not woken, and what
+    /// arrives after the window is served at once. Before Linux 6.12 this does nothing.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().batch_window(std::time::Duration::from_micros(200)).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn batch_window(mut self, time: Duration) -> Builder {
+        self.ring.batch_window = time;
+        self
+    }
+
+    /// Keeps [`Stats::busy_time`](crate::Stats::busy_time); off by default. Each sleep then costs two clock readings,
+    /// and one more system call if there is something to submit.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().track_busy_time(true).build()?;
+    /// assert!(io_loop.handle().stats().busy_time().is_some());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn track_busy_time(mut self, enabled: bool) -> Builder {
+        self.track_busy_time = enabled;
+        self
+    }
+
     /// Runs the loop on a clock that stands still, and jumps to the next timer when nothing else can run.
     ///
     /// The clock does not jump while a blocking job or a file operation is running, since those end by themselves.
@@ -110,7 +146,7 @@ impl Builder {
     /// Turns on debug mode, which costs two clock readings for each poll; off by default.
     ///
     /// Each task then remembers where it was spawned and what it waits for, as
-    /// [`Handle::dump_tasks`] shows, and the error handler is told of a task or callback that
+    /// [`Handle::dump_tasks`](crate::Handle::dump_tasks) shows, and the error handler is told of a task or callback that
     /// holds the loop for longer than [`slow_callback_duration`](Builder::slow_callback_duration).
     pub fn debug(mut self, enabled: bool) -> Builder {
         self.debug = enabled;
@@ -135,16 +171,17 @@ impl Builder {
         self
     }
 
-    /// Creates the loop, which belongs to the calling thread.
+    /// The most kernel threads that carry out this loop's file operations at once, from 1 to 1,024; 16 by default.
     ///
-    /// # Errors
+    /// Buffered writes, syncs, `fs::stat` and changes to folders each take one while they run, so raise it to sync
+    /// many files at once. Sockets take none.
     ///
-    /// `InvalidInput` for a setting out of range. If io_uring cannot start, the message names the likely cause and
-    /// the remedy.
-    pub fn build(&self) -> io::Result<IoLoop> {
-        if self.max_blocking_threads == 0 {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "max_blocking_threads must be at least 1"));
-        }
-        Ok(IoLoop { handle: Handle::new(self.clone())?, _spares: spare::Keeper::new() })
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().max_kernel_workers(64).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn max_kernel_workers(mut self, count: u32) -> Builder {
+        self.ring.kernel_workers = count;
+        self
     }
 }

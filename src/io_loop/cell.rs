@@ -4,7 +4,11 @@
 //! 2. The future is touched only by `run`, which the stage keeps from nesting, and by the last reference's drop.
 //! 3. The future never moves, and is dropped exactly once: by `run` as it sets `Finished`, or else with the cell.
 
-use super::{LoopError, Panic, Reporter, TaskState, WakeKey, blocks, budget, inspect};
+use super::blocks;
+use super::ids::WakeKey;
+use super::notes::{self, Notes};
+use super::report::{LoopError, Panic, Reporter};
+use super::task_info::{TaskInfo, TaskState};
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -12,7 +16,7 @@ use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 /// How a task ended.
 pub(crate) enum Exit<T> {
@@ -28,7 +32,7 @@ pub(crate) trait Finish<T>: 'static {
 }
 
 struct Vtable {
-    run: unsafe fn(NonNull<Header>),
+    run: unsafe fn(NonNull<Header>, &Waker),
     free: unsafe fn(NonNull<Header>),
 }
 
@@ -36,12 +40,22 @@ struct Header {
     vtable: &'static Vtable,
     key: WakeKey,
     references: Cell<u32>,
-    /// It has an entry in the run queue.
-    scheduled: Cell<bool>,
+    queued: Cell<Queued>,
     cancelled: Cell<bool>,
     stage: Cell<Stage>,
     /// It has an entry in the table of notes.
     noted: Cell<bool>,
+}
+
+/// Which run queue has an entry for a task. One value says this and where a wake puts it, so that waking an ordinary
+/// task takes one comparison.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Queued {
+    No,
+    InForeground,
+    /// None has, and it is a background task.
+    NoAndBackground,
+    InBackground,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,17 +84,16 @@ impl<S: Finish<F::Output>, F: Future + 'static> Block<S, F> {
     /// # Safety
     ///
     /// `header` must belong to a live `Self` whose stage the caller has just changed from `Suspended` to `Running`.
-    unsafe fn run(header: NonNull<Header>) {
+    unsafe fn run(header: NonNull<Header>, waker: &Waker) {
         // SAFETY: the caller's promise.
         let block = unsafe { header.cast::<Self>().as_ref() };
         let Head { header, shared } = &block.head;
-        let panicked = |payload| Exit::Panicked(Panic::new(inspect::describe(ptr::from_ref(header).addr()), payload));
+        let panicked = |payload| Exit::Panicked(Panic::new(notes::describe(ptr::from_ref(header).addr()), payload));
         let mut exit = Exit::Cancelled;
         if !header.cancelled.get() {
-            let waker = ManuallyDrop::new(header.key.waker());
             // SAFETY: rules 2 and 3: this is the only reference, and the future is alive and never moves.
             let future = unsafe { Pin::new_unchecked(&mut **block.future.get()) };
-            match catch_unwind(AssertUnwindSafe(|| future.poll(&mut Context::from_waker(&waker)))) {
+            match catch_unwind(AssertUnwindSafe(|| future.poll(&mut Context::from_waker(waker)))) {
                 Ok(Poll::Pending) => return header.stage.set(Stage::Suspended),
                 // It cancelled itself, and `cancel` said true.
                 Ok(Poll::Ready(value)) if header.cancelled.get() => Reporter::contain("a destructor", || drop(value)),
@@ -128,19 +141,32 @@ impl Runnable {
 
     /// Polls the future, or drops it if the task was cancelled.
     #[inline]
-    pub(super) fn run(&self) {
+    pub(super) fn run(&self, waker: &Waker) {
         let header = self.header();
         if header.stage.get() == Stage::Suspended {
             header.stage.set(Stage::Running);
             // SAFETY: the table was made for this cell's types, and the stage was changed just above.
-            unsafe { (header.vtable.run)(self.0) };
+            unsafe { (header.vtable.run)(self.0, waker) };
         }
     }
 
-    /// Whether the task has an entry in the run queue.
     #[inline]
-    pub(super) fn scheduled(&self) -> &Cell<bool> {
-        &self.header().scheduled
+    pub(super) fn key(&self) -> WakeKey {
+        self.header().key
+    }
+
+    #[inline]
+    pub(super) fn queued(&self) -> &Cell<Queued> {
+        &self.header().queued
+    }
+
+    #[inline]
+    pub(super) fn is_queued(&self) -> bool {
+        matches!(self.queued().get(), Queued::InForeground | Queued::InBackground)
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.header().stage.get() == Stage::Running
     }
 
     #[inline]
@@ -148,13 +174,13 @@ impl Runnable {
         self.header().stage.get() == Stage::Finished
     }
 
-    pub(super) fn state(&self) -> TaskState {
+    fn state(&self) -> TaskState {
         let header = self.header();
         match header.stage.get() {
             Stage::Finished => TaskState::Done,
             _ if header.cancelled.get() => TaskState::Cancelling,
             Stage::Running => TaskState::Running,
-            Stage::Suspended if header.scheduled.get() => TaskState::Ready,
+            Stage::Suspended if self.is_queued() => TaskState::Ready,
             Stage::Suspended => TaskState::Waiting,
         }
     }
@@ -164,26 +190,25 @@ impl Runnable {
         self.0.addr().get()
     }
 
-    pub(super) fn mark_noted(&self) {
+    #[cold]
+    pub(super) fn note(&self, change: impl FnOnce(&mut Notes)) {
         self.header().noted.set(true);
+        notes::edit(self.address(), change);
     }
 
-    /// Makes the next run drop the future instead of polling it.
-    pub(super) fn mark_cancelled(&self) {
-        self.header().cancelled.set(true);
+    pub(crate) fn set_name(&self, name: String) {
+        self.note(|notes| notes.name = Some(name));
     }
 
-    /// Marks and schedules the task. Returns false if it has finished.
-    pub(crate) fn cancel(&self) -> bool {
-        let header = self.header();
-        if !self.is_finished() && !header.cancelled.replace(true) {
-            if header.stage.get() == Stage::Running {
-                // A task that cancels itself stops at its next await, even one that is ready.
-                budget::exhaust();
-            }
-            header.key.wake();
-        }
-        !self.is_finished()
+    pub(crate) fn info(&self) -> TaskInfo {
+        TaskInfo::new(notes::get(self.address()), self.state())
+    }
+
+    /// Makes the next run drop the future instead of polling it, and returns whether that is news. A background task
+    /// becomes an ordinary one, so that a wake has it dropped in the next turn.
+    pub(super) fn mark_cancelled(&self) -> bool {
+        self.queued().update(|queued| if queued == Queued::InForeground { queued } else { Queued::No });
+        !self.header().cancelled.replace(true)
     }
 }
 
@@ -203,7 +228,7 @@ impl Drop for Runnable {
         self.header().references.set(left);
         if left == 0 {
             if self.header().noted.get() {
-                inspect::forget_notes(self.address());
+                notes::forget(self.address());
             }
             // SAFETY: ours was the last reference, and the table was made for this cell's types.
             unsafe { free(self.0) };
@@ -228,7 +253,7 @@ impl<S> Shared<S> {
             vtable: &Block::<S, F>::VTABLE,
             key,
             references: Cell::new(1),
-            scheduled: Cell::new(false),
+            queued: Cell::new(Queued::No),
             cancelled: Cell::new(false),
             stage: Cell::new(Stage::Suspended),
             noted: Cell::new(false),

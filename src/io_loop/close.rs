@@ -1,100 +1,82 @@
-//! Closing a loop, and the hooks through which upper layers take part.
+//! Closing a loop.
 
-use super::handle::{Core, Phase};
-use super::turn::wait_until;
-use super::{Handle, Reporter, current, deadline_after, inbox};
-use std::any::Any;
+use super::handle::Handle;
+use super::host::Host;
+use super::report::{self, Reporter};
+use super::state::{Core, Phase};
+use super::timers::deadline_after;
+use super::turn::{begin_turn, collect_mail, fire, run_next_job};
+use super::wait::{enter_and_reap, reap, wait_until};
+use super::{current, handlers};
 use std::io;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Instant;
 
-/// State that an upper layer keeps once for each loop. It is dropped when the loop closes.
-pub(crate) trait Service: Any {
-    /// Whether it has work under way that will wake the loop by itself. Virtual time stands still meanwhile.
-    fn is_busy(&self) -> bool {
-        false
+/// Does nothing the second time.
+pub(super) fn close(core: &Rc<Core>, host: Option<&dyn Host>) -> io::Result<()> {
+    if core.phase() != Phase::Open {
+        return Ok(());
     }
-
-    /// Called after the ring has closed. May block until `deadline`.
-    fn close(&self, _handle: &Handle, _deadline: Instant) {}
+    let _current = current::enter(core);
+    let mut result = Ok(());
+    match host {
+        Some(host) => host.enter(&mut || result = close_current(core, Some(host))),
+        None => result = close_current(core, None),
+    }
+    result
 }
 
-impl Handle {
-    /// This loop's `S`, made on first use. A closed loop does not keep it.
-    pub(crate) fn service<S: Service>(&self, make: impl FnOnce() -> S) -> Rc<S> {
-        let services = &self.core.services;
-        let found = services.borrow().iter().find_map(|service| (service.clone() as Rc<dyn Any>).downcast().ok());
-        found.unwrap_or_else(|| {
-            let service = Rc::new(make());
-            if self.core.phase.get() != Phase::Closed {
-                services.borrow_mut().push(service.clone());
+fn close_current(core: &Rc<Core>, host: Option<&dyn Host>) -> io::Result<()> {
+    core.advance_phase();
+    core.inbox.close(core.id());
+    collect_mail(core, usize::MAX);
+    handlers::remove_all(core);
+    core.scheduler.cancel_all();
+    drop_jobs(core);
+    // Each runtime's tasks may hold the other's sockets. So ours are dropped while the host still works, and the
+    // host's while the ring can still send what they had queued.
+    if let Some(host) = host {
+        Reporter::contain("a destructor", || host.shut_down(core.settings.close_timeout));
+        drop_jobs(core);
+    }
+
+    let deadline = deadline_after(Instant::now(), core.settings.close_timeout);
+    let sent = send_queued_bytes(core, deadline);
+    let reaped = core.ring.close(|| _ = reap(core));
+    drop_jobs(core);
+    core.advance_phase();
+
+    for service in core.services.close() {
+        Reporter::contain("a destructor", move || service.close(&Handle::new(core.clone()), deadline));
+    }
+    Reporter::contain("a destructor", || drop(core.scheduler.take_all()));
+    // The handler may hold a `Handle`, and so keep the loop's memory alive.
+    report::replace_current(None);
+    Reporter::contain("the error handler's destructor", || drop(core.take_reporter()));
+    sent.and(reaped)
+}
+
+/// Drops tasks and callbacks until their destructors stop making new ones.
+fn drop_jobs(core: &Core) {
+    loop {
+        while core.scheduler.ready() > 0 {
+            for _ in 0..begin_turn(core) {
+                _ = run_next_job(core, &mut |_| Poll::Pending);
             }
-            service
-        })
-    }
-
-    /// A stream now holds bytes that a close should wait for.
-    #[inline]
-    pub(crate) fn writer_became_busy(&self) {
-        self.core.busy_writers.set(self.core.busy_writers.get() + 1);
-    }
-
-    #[inline]
-    pub(crate) fn writer_became_idle(&self) {
-        self.core.busy_writers.set(self.core.busy_writers.get() - 1);
-    }
-
-    /// Does nothing the second time.
-    pub(super) fn close(&self) -> io::Result<()> {
-        let core = &self.core;
-        if core.phase.get() != Phase::Open {
-            return Ok(());
         }
-        let _current = current::enter(self);
-        core.phase.set(Phase::Closing);
-        inbox::close(core.id);
-        self.collect_mail();
-        self.remove_all_handlers();
-        core.scheduler.borrow_mut().cancel_all();
-        core.drop_jobs();
-
-        let deadline = deadline_after(Instant::now(), core.settings.close_timeout);
-        let sent = core.send_queued_bytes(deadline);
-        let reaped = core.ring.close(|| _ = core.reap());
-        core.drop_jobs();
-        core.phase.set(Phase::Closed);
-
-        for service in core.services.take() {
-            Reporter::contain("a destructor", move || service.close(self, deadline));
-        }
-        // The handler may hold a `Handle`, and so keep the loop's memory alive.
-        Reporter::contain("the error handler's destructor", || drop(core.reporter.take()));
-        core.scheduler.take();
-        sent.and(reaped)
+        let Some(action) = core.timers.pop_any() else { return core.deferred.run() };
+        fire(core, action);
     }
 }
 
-impl Core {
-    /// Drops tasks and callbacks until their destructors stop making new ones.
-    fn drop_jobs(&self) {
-        loop {
-            while self.scheduler.borrow().ready() > 0 {
-                _ = self.run_ready(&mut |_| Poll::Pending);
-            }
-            let Some(action) = self.timers.borrow_mut().pop_any() else { return self.run_deferred() };
-            self.fire(action);
+fn send_queued_bytes(core: &Core, deadline: Instant) -> io::Result<()> {
+    while core.services.has_busy_writers() {
+        enter_and_reap(core, wait_until(deadline))?;
+        drop_jobs(core);
+        if Instant::now() >= deadline {
+            break;
         }
     }
-
-    fn send_queued_bytes(&self, deadline: Instant) -> io::Result<()> {
-        while self.busy_writers.get() > 0 {
-            self.enter_and_reap(wait_until(deadline))?;
-            self.drop_jobs();
-            if Instant::now() >= deadline {
-                break;
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -1,88 +1,71 @@
 //! Which loop, if any, is running on this thread.
 
-use super::Handle;
+use super::report::{self, Reporter};
+use super::state::Core;
+use super::{blocks, budget};
 use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
-use std::task::Poll;
+use std::num::NonZeroU32;
+use std::rc::Rc;
 use std::time::Instant;
 
 /// Has no destructor, so it is cheap to reach and usable while the thread exits.
-pub(super) struct Local {
-    handle: RefCell<ManuallyDrop<Option<Handle>>>,
-    /// The id of `handle`'s loop, or zero.
-    pub(super) loop_id: Cell<u32>,
-    pub(super) budget: Cell<u32>,
-    /// The last reason given to [`waiting_for`].
-    pub(super) waiting_for: Cell<&'static str>,
+struct Current {
+    core: RefCell<ManuallyDrop<Option<Rc<Core>>>>,
+    /// The id of `core`.
+    id: Cell<Option<NonZeroU32>>,
 }
 
 thread_local! {
-    pub(super) static LOCAL: Local = const {
-        Local {
-            handle: RefCell::new(ManuallyDrop::new(None)),
-            loop_id: Cell::new(0),
-            budget: Cell::new(0),
-            waiting_for: Cell::new(""),
-        }
-    };
+    static CURRENT: Current = const { Current { core: RefCell::new(ManuallyDrop::new(None)), id: Cell::new(None) } };
 }
 
 /// Calls `f` with the current loop. `f` must not run user code, which might close another loop.
 #[inline]
-pub(super) fn with<R>(f: impl FnOnce(Option<&Handle>) -> R) -> R {
-    LOCAL.with(|local| f(local.handle.borrow().as_ref()))
+pub(super) fn with<R>(f: impl FnOnce(Option<&Rc<Core>>) -> R) -> R {
+    CURRENT.with(|current| f(current.core.borrow().as_ref()))
 }
 
-/// The current loop's id, or zero.
+/// Whether the loop with this id is the current one.
 #[inline]
-pub(super) fn id() -> u32 {
-    LOCAL.with(|local| local.loop_id.get())
+pub(super) fn is(id: NonZeroU32) -> bool {
+    CURRENT.with(|current| current.id.get() == Some(id))
 }
 
 #[inline]
 pub(crate) fn is_loop_running() -> bool {
-    id() != 0
+    CURRENT.with(|current| current.id.get().is_some())
 }
 
 /// The time on the current loop's clock, or the real time if no loop is running.
 ///
 /// The two differ only under [`Builder::virtual_time`](crate::Builder::virtual_time).
+///
+/// ```
+/// use ringloop::time::{now, sleep};
+/// use std::time::Duration;
+///
+/// ringloop::run(async {
+///     let start = now();
+///     sleep(Duration::from_millis(1)).await;
+///     assert!(now() - start >= Duration::from_millis(1));
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[inline]
 pub fn now() -> Instant {
-    with(|handle| handle.map_or_else(Instant::now, Handle::now))
-}
-
-/// Returns `Pending`, and notes why for the task dump: `what` completes the phrase "waiting for".
-#[inline]
-pub(crate) fn waiting_for<T>(what: &'static str) -> Poll<T> {
-    LOCAL.with(|local| local.waiting_for.set(what));
-    Poll::Pending
-}
-
-/// What [`waiting_for`] last noted.
-#[inline]
-pub(super) fn wait_reason() -> &'static str {
-    LOCAL.with(|local| local.waiting_for.get())
+    with(|core| core.map_or_else(Instant::now, |core| core.now()))
 }
 
 /// A number that varies without a short period, and repeats from one run of a program to the next.
 pub(crate) fn next_rotation() -> usize {
-    with(|handle| handle.map_or(0, |handle| handle.core.random.next() as usize))
-}
-
-/// Runs `poll`, which is only a side show, without letting it change what [`waiting_for`] last noted.
-#[inline]
-pub(crate) fn keep_wait_reason<R>(poll: impl FnOnce() -> R) -> R {
-    let reason = wait_reason();
-    let result = poll();
-    LOCAL.with(|local| local.waiting_for.set(reason));
-    result
+    with(|core| core.map_or(0, |core| core.random.next() as usize))
 }
 
 #[track_caller]
 pub(super) fn assert_none_running() {
     assert!(
-        id() == 0,
+        !is_loop_running(),
         "cannot run a ringloop loop inside another: `.await` the future instead, or run the second loop on a thread \
          of its own"
     );
@@ -99,27 +82,37 @@ pub(super) fn panic_no_loop() -> ! {
 
 /// Restores the previous loop when dropped. There is one if a loop is closed inside another.
 pub(super) struct Entered {
-    previous: Option<Handle>,
-    budget: u32,
+    previous: Option<Rc<Core>>,
+    previous_reporter: Option<Rc<Reporter>>,
+    _budget: budget::Saved,
 }
 
-pub(super) fn enter(handle: &Handle) -> Entered {
-    let entered = Entered { previous: replace(Some(handle.clone())), budget: LOCAL.with(|local| local.budget.get()) };
-    super::budget::refill();
-    entered
+/// Makes `core` the current loop.
+pub(super) fn enter(core: &Rc<Core>) -> Entered {
+    core.meter.set_busy(true);
+    blocks::start_keeping();
+    Entered {
+        previous: replace(Some(core.clone())),
+        previous_reporter: report::replace_current(Some(core.reporter())),
+        _budget: budget::apply_counted(core.settings.virtual_time),
+    }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        replace(self.previous.take());
-        super::blocks::release();
-        LOCAL.with(|local| local.budget.set(self.budget));
+        report::replace_current(self.previous_reporter.take());
+        if let Some(core) = replace(self.previous.take()) {
+            core.meter.set_busy(false);
+        }
+        if !is_loop_running() {
+            blocks::stop_keeping();
+        }
     }
 }
 
-fn replace(handle: Option<Handle>) -> Option<Handle> {
-    LOCAL.with(|local| {
-        local.loop_id.set(handle.as_ref().map_or(0, |handle| handle.core.id));
-        mem::replace(&mut **local.handle.borrow_mut(), handle)
+fn replace(core: Option<Rc<Core>>) -> Option<Rc<Core>> {
+    CURRENT.with(|current| {
+        current.id.set(core.as_ref().map(|core| core.id()));
+        mem::replace(&mut **current.core.borrow_mut(), core)
     })
 }

@@ -3,7 +3,8 @@
 //! A poll holds its socket open. So stopping one that has no holder waits until the kernel has let go, and the
 //! descriptor may be closed straight after. One with a holder is only cancelled, if a turn is about to reap it.
 
-use super::{Handle, WakerSlot};
+use super::handle::Handle;
+use super::waker::WakerSlot;
 use crate::ring::{OpId, Trigger, Watch, Watcher};
 use libc::c_short;
 use std::any::Any;

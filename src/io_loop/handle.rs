@@ -1,98 +1,50 @@
-//! A loop's state, and [`Handle`], the counted reference to it.
+//! [`Handle`], the counted reference to a loop: all that users, and the layers above, may ask of one.
 
-use super::cell::{Finish, Shared};
-use super::close::Service;
-use super::handlers::Handlers;
-use super::inbox::{self, Inbox};
-use super::scheduler::Scheduler;
-use super::timers::Timers;
-use super::{BeforeWait, Builder, Reporter, WakeKey, current};
+use super::builder::Builder;
+use super::cell::{Finish, Runnable, Shared};
+use super::deferred::BeforeWait;
+use super::handlers::{self, HandlerId, Interest, Ready};
+use super::notes::Origin;
+use super::remote::Remote;
+use super::report::{LoopError, Reporter};
+use super::scheduled::Scheduled;
+use super::services::Service;
+use super::state::{Core, Phase};
+use super::stats::Stats;
+use super::task_info::TaskInfo;
+use super::timers::deadline_after;
+use super::{current, wait};
 use crate::ring::Ring;
-use crate::sys::random::Random;
-use std::cell::{Cell, RefCell};
-use std::fs::File;
+use std::os::fd::AsFd;
 use std::panic::Location;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Phase {
-    Open,
-    /// Tasks and callbacks are dropped instead of run. The ring still works, for queued bytes.
-    Closing,
-    Closed,
-}
-
-pub(super) struct Core {
-    /// Unique among open loops, and never zero.
-    pub(super) id: u32,
-    pub(super) settings: Builder,
-    pub(super) phase: Cell<Phase>,
-    pub(super) ring: Ring,
-    pub(super) scheduler: RefCell<Scheduler>,
-    pub(super) timers: RefCell<Timers>,
-    pub(super) handlers: RefCell<Handlers>,
-    pub(super) before_wait: RefCell<Vec<Rc<dyn BeforeWait>>>,
-    pub(super) services: RefCell<Vec<Rc<dyn Service>>>,
-    pub(super) inbox: Arc<Inbox>,
-    pub(super) reporter: RefCell<Rc<Reporter>>,
-    pub(super) virtual_now: Cell<Option<Instant>>,
-    pub(super) stop_requested: Cell<bool>,
-    /// Streams that hold bytes which the kernel has yet to take.
-    pub(super) busy_writers: Cell<usize>,
-    pub(super) random: Random,
-    pub(super) jobs_in_turn: Cell<usize>,
-    pub(super) sends_in_turn: Cell<usize>,
-    pub(super) turns: Cell<u64>,
-    pub(super) live_tasks: Cell<usize>,
-}
 
 /// A handle to a loop, for use on the loop's own thread. Cheap to clone.
 ///
 /// It does not keep the loop open: once the loop has closed, tasks and callbacks given to it are dropped at once.
+///
+/// ```
+/// let io_loop = ringloop::IoLoop::new()?;
+/// let task = io_loop.handle().spawn(async { 6 * 7 });
+/// assert_eq!(io_loop.run_until_complete(task)?, 42);
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Handle {
-    pub(super) core: Rc<Core>,
+    core: Rc<Core>,
 }
 
 impl Handle {
-    pub(super) fn new(settings: Builder) -> io::Result<Handle> {
-        let ring = Ring::new(&settings.ring)?;
-        let bell = crate::sys::eventfd().map_err(|error| {
-            let why = format!("cannot create the loop's eventfd: {error}: raise RLIMIT_NOFILE (ulimit -n)");
-            io::Error::new(error.kind(), why)
-        })?;
-        let bell = Arc::new(File::from(bell));
-        let (id, inbox) = inbox::open(bell.clone());
-        let core = Core {
-            id,
-            ring,
-            inbox,
-            virtual_now: Cell::new(settings.virtual_time.then(Instant::now)),
-            random: Random::new(settings.seed.unwrap_or(0)),
-            settings,
-            phase: Cell::new(Phase::Open),
-            scheduler: RefCell::default(),
-            timers: RefCell::default(),
-            handlers: RefCell::default(),
-            before_wait: RefCell::default(),
-            services: RefCell::default(),
-            reporter: RefCell::default(),
-            stop_requested: Cell::new(false),
-            busy_writers: Cell::new(0),
-            jobs_in_turn: Cell::new(0),
-            sends_in_turn: Cell::new(0),
-            turns: Cell::new(0),
-            live_tasks: Cell::new(0),
-        };
-        let handle = Handle { core: Rc::new(core) };
-        handle.listen_for_mail(bell);
-        Ok(handle)
-    }
-
     /// The loop that is running, or closing, on this thread.
+    ///
+    /// ```
+    /// ringloop::run(async {
+    ///     ringloop::Handle::current().set_error_handler(|error| eprintln!("unhandled: {error}"));
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Panics
     ///
@@ -107,32 +59,221 @@ impl Handle {
     }
 
     /// The loop that is running, or closing, on this thread, if there is one.
+    ///
+    /// ```
+    /// use ringloop::Handle;
+    ///
+    /// assert!(Handle::try_current().is_none());
+    /// assert!(ringloop::run(async { Handle::try_current().is_some() })?);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     #[inline]
     pub fn try_current() -> Option<Handle> {
-        current::with(|handle| handle.cloned())
+        current::with(|core| core.cloned()).map(Handle::new)
     }
 
-    /// Ends [`IoLoop::run_forever`](super::IoLoop::run_forever) after this turn, or its next call if none is running.
+    /// A handle to this loop for other threads.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// let remote = io_loop.handle().remote();
+    /// std::thread::spawn(move || remote.stop());
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn remote(&self) -> Remote {
+        Remote::new(self.core.inbox.address())
+    }
+
+    /// Ends [`IoLoop::run_forever`](crate::IoLoop::run_forever) after this turn, or its next call if none is running.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().spawn(async { ringloop::Handle::current().stop() });
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn stop(&self) {
-        self.core.stop_requested.set(true);
+        self.core.request_stop();
+    }
+
+    /// Whether the loop is closed, or has begun to close.
+    ///
+    /// ```
+    /// let handle = ringloop::run(async { ringloop::Handle::current() })?;
+    /// assert!(handle.is_closed());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn is_closed(&self) -> bool {
+        self.core.phase() != Phase::Open
     }
 
     /// The time on this loop's clock. It is the real time unless the loop has
     /// [`virtual_time`](Builder::virtual_time).
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().virtual_time(true).build()?;
+    /// let (start, day) = (io_loop.handle().now(), std::time::Duration::from_secs(86_400));
+    /// io_loop.run_until_complete(ringloop::time::sleep_until(start + day));
+    /// assert_eq!(io_loop.handle().now(), start + day);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     #[inline]
     pub fn now(&self) -> Instant {
         self.core.now()
     }
 
-    /// Whether the loop is closed, or has begun to close.
-    pub fn is_closed(&self) -> bool {
-        self.core.phase.get() != Phase::Open
+    /// Runs `f` in the loop's next turn. Callbacks and tasks run in the order in which they became ready.
+    ///
+    /// A panic in `f` goes to the error handler. If the loop closes first, `f` is dropped.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().call_soon(|| println!("first"));
+    /// io_loop.run_until_complete(async { println!("second") });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn call_soon(&self, f: impl FnOnce() + 'static) -> Scheduled {
+        Scheduled::new(self.core.schedule(None, Box::new(f), Location::caller()), &self.core)
+    }
+
+    /// Runs `f` once `delay` has passed, counted from this call. Otherwise as [`call_soon`](Handle::call_soon).
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().call_later(std::time::Duration::from_millis(1), || ringloop::Handle::current().stop());
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn call_later(&self, delay: Duration, f: impl FnOnce() + 'static) -> Scheduled {
+        self.call_at(deadline_after(self.now(), delay), f)
+    }
+
+    /// Runs `f` once the loop's clock reaches `deadline`. Equal deadlines run in the order of the calls.
+    /// Otherwise as [`call_soon`](Handle::call_soon).
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// let deadline = io_loop.handle().now() + std::time::Duration::from_millis(1);
+    /// io_loop.handle().call_at(deadline, || println!("time is up"));
+    /// io_loop.handle().call_at(deadline, || ringloop::Handle::current().stop());
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn call_at(&self, deadline: Instant, f: impl FnOnce() + 'static) -> Scheduled {
+        Scheduled::new(self.core.schedule(Some(deadline), Box::new(f), Location::caller()), &self.core)
+    }
+
+    /// Calls `f` in every turn in which `io` is ready for `interest`, until the handler is removed.
+    ///
+    /// The loop owns `io` meanwhile; pass an `Rc` to share it. Make it non-blocking, since another reader may get
+    /// there first. Errors and hang-ups are always reported. A handler that panics is reported and removed.
+    ///
+    /// ```
+    /// use ringloop::{Handle, Interest, IoLoop};
+    /// use std::os::unix::net::UnixDatagram;
+    ///
+    /// let (io_loop, (ours, theirs)) = (IoLoop::new()?, UnixDatagram::pair()?);
+    /// ours.set_nonblocking(true)?;
+    /// io_loop.handle().add_handler(ours, Interest::READABLE, |socket, _ready| {
+    ///     assert_eq!(socket.recv(&mut [0; 16]).unwrap(), 4);
+    ///     Handle::current().stop();
+    /// })?;
+    /// theirs.send(b"ping")?;
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the loop is closed.
+    #[track_caller]
+    pub fn add_handler<T: AsFd + 'static>(
+        &self,
+        io: T,
+        interest: Interest,
+        f: impl FnMut(&T, Ready) + 'static,
+    ) -> io::Result<HandlerId> {
+        handlers::add(&self.core, io, interest, f)
+    }
+
+    /// Removes a handler and drops what it owns. Returns false if there is no such handler.
+    ///
+    /// The handler is never called again. It may remove itself, and is then dropped when it returns.
+    ///
+    /// ```
+    /// let (io_loop, (reader, _writer)) = (ringloop::IoLoop::new()?, std::io::pipe()?);
+    /// let id = io_loop.handle().add_handler(reader, ringloop::Interest::READABLE, |_, _| {})?;
+    /// assert!(io_loop.handle().remove_handler(id));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn remove_handler(&self, id: HandlerId) -> bool {
+        handlers::remove(&self.core, id)
+    }
+
+    /// Replaces what happens to failures that nobody is left to receive; by default, a line on stderr.
+    ///
+    /// Each failure is reported once, and the loop goes on. If `f` panics, both failures go to stderr.
+    ///
+    /// ```
+    /// let (io_loop, (log, lines)) = (ringloop::IoLoop::new()?, std::sync::mpsc::channel());
+    /// io_loop.handle().set_error_handler(move |error| log.send(error.to_string()).unwrap());
+    /// io_loop.handle().spawn(async { panic!("oops") });
+    /// io_loop.run_until_complete(async {});
+    /// assert_eq!(lines.recv().unwrap(), "a task panicked: oops");
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn set_error_handler(&self, f: impl Fn(&LoopError) + 'static) {
+        self.reporter().set_handler(Rc::new(f));
+    }
+
+    /// This loop's counters.
+    ///
+    /// ```
+    /// ringloop::run(async {
+    ///     let stats = ringloop::Handle::current().stats();
+    ///     println!("{} tasks, {} ready, {} bytes in", stats.tasks(), stats.run_queue_len(), stats.bytes_in());
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn stats(&self) -> Stats {
+        Stats::of(&self.core)
+    }
+
+    /// The spawned tasks that have yet to end. In [debug mode](crate::Builder::debug), each says where it was spawned
+    /// and what it waits for.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().debug(true).build()?;
+    /// io_loop.handle().spawn(ringloop::time::sleep(std::time::Duration::MAX)).set_name("janitor");
+    /// io_loop.run_until_complete(async {});
+    /// let tasks = io_loop.handle().dump_tasks();
+    /// assert!(tasks[0].to_string().starts_with("janitor: waiting for a timer (spawned at "));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn dump_tasks(&self) -> Vec<TaskInfo> {
+        self.core.scheduler.map_unfinished(Runnable::info)
+    }
+}
+
+// For the layers above.
+impl Handle {
+    #[inline]
+    pub(super) fn new(core: Rc<Core>) -> Handle {
+        Handle { core }
     }
 
     /// Whether this is the loop that is running, or closing, on this thread.
     #[inline]
     pub(crate) fn is_current(&self) -> bool {
-        self.core.id == current::id()
+        current::is(self.core.id())
+    }
+
+    pub(crate) fn settings(&self) -> &Builder {
+        &self.core.settings
     }
 
     pub(crate) fn has_virtual_time(&self) -> bool {
@@ -144,8 +285,12 @@ impl Handle {
         &self.core.ring
     }
 
-    pub(crate) fn settings(&self) -> &Builder {
-        &self.core.settings
+    pub(crate) fn reporter(&self) -> Rc<Reporter> {
+        self.core.reporter()
+    }
+
+    pub(crate) fn report(&self, error: LoopError) {
+        self.reporter().report(error);
     }
 
     /// Schedules `future` as a task that reports its end to `shared`.
@@ -159,40 +304,65 @@ impl Handle {
     #[inline]
     pub(crate) fn start_from<S: Finish<F::Output>, F: Future + 'static>(
         &self,
-        location: &'static Location<'static>,
+        location: Origin,
         shared: S,
         future: F,
     ) -> Shared<S> {
-        let core = &self.core;
-        let slot = core.scheduler.borrow().next_slot();
-        let task = Shared::new(WakeKey::new(core.id, slot), shared, future);
-        if core.settings.debug {
-            task.runnable().note(|notes| notes.location = Some(location));
-        }
-        let phase = core.phase.get();
-        if phase != Phase::Open {
-            task.runnable().mark_cancelled();
-        }
-        if phase == Phase::Closed {
-            task.runnable().run();
-        } else {
-            core.live_tasks.set(core.live_tasks.get() + 1);
-            core.scheduler.borrow_mut().insert(task.runnable().clone());
-        }
-        task
+        self.core.spawn(location, false, shared, future)
     }
-}
 
-impl Core {
-    /// The one place where the loop reads its clock.
+    /// As [`start`](Self::start), for a task that runs in the time that the others leave.
+    #[track_caller]
+    pub(crate) fn start_in_background<S: Finish<F::Output>, F: Future + 'static>(
+        &self,
+        shared: S,
+        future: F,
+    ) -> Shared<S> {
+        self.core.spawn(Location::caller(), true, shared, future)
+    }
+
+    /// Does `work` once this turn's jobs have all run.
     #[inline]
-    pub(super) fn now(&self) -> Instant {
-        self.virtual_now.get().unwrap_or_else(Instant::now)
+    pub(crate) fn defer(&self, work: Rc<dyn BeforeWait>) {
+        self.core.deferred.push(work);
+    }
+
+    /// How many jobs were ready when this turn began.
+    #[inline]
+    pub(crate) fn jobs_in_turn(&self) -> usize {
+        self.core.meter.jobs_in_turn()
+    }
+
+    /// Counts a send, and returns how many this turn had before it.
+    #[inline]
+    pub(crate) fn count_send(&self) -> usize {
+        self.core.meter.count_send()
+    }
+
+    /// Submits what is waiting and reaps what is done, on a loop that is not running.
+    pub(crate) fn settle(&self) {
+        wait::settle(&self.core);
+    }
+
+    /// This loop's `S`, made on first use. A closed loop does not keep it.
+    pub(crate) fn service<S: Service>(&self, make: impl FnOnce() -> S) -> Rc<S> {
+        self.core.services.get(make)
+    }
+
+    /// A stream now holds bytes that a close should wait for.
+    #[inline]
+    pub(crate) fn writer_became_busy(&self) {
+        self.core.services.add_busy_writer();
+    }
+
+    #[inline]
+    pub(crate) fn writer_became_idle(&self) {
+        self.core.services.remove_busy_writer();
     }
 }
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("id", &self.core.id).field("phase", &self.core.phase.get()).finish()
+        f.debug_struct("Handle").field("id", &self.core.id()).field("phase", &self.core.phase()).finish()
     }
 }

@@ -3,9 +3,11 @@
 //! Each handler has one poll in the ring or one callback in the run queue, never both. The poll is armed again after
 //! every call, which is what makes it level-triggered.
 
-use super::callback::Origin;
-use super::handle::Core;
-use super::{Closed, Handle, LoopError, Reporter};
+use super::notes::Origin;
+use super::remote::Closed;
+use super::report::{LoopError, Reporter};
+use super::services::Service;
+use super::state::{Core, Phase};
 use crate::ring::{OpId, Trigger, Watch, Watcher};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -52,10 +54,10 @@ impl fmt::Debug for Interest {
     }
 }
 
-/// Names a handler for [`Handle::remove_handler`]. Dropping it removes nothing.
+/// Names a handler for [`Handle::remove_handler`](crate::Handle::remove_handler). Dropping it removes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HandlerId {
-    loop_id: u32,
+    loop_id: std::num::NonZeroU32,
     serial: u64,
 }
 
@@ -94,9 +96,15 @@ impl Ready {
 }
 
 #[derive(Default)]
-pub(super) struct Handlers {
-    by_id: BTreeMap<HandlerId, Rc<dyn Registered>>,
-    last_serial: u64,
+struct Handlers {
+    by_id: RefCell<BTreeMap<HandlerId, Rc<dyn Registered>>>,
+    last_serial: Cell<u64>,
+}
+
+impl Service for Handlers {}
+
+fn handlers_of(core: &Core) -> Rc<Handlers> {
+    core.services.get(Handlers::default)
 }
 
 trait Registered {
@@ -122,89 +130,69 @@ impl<T, F> Registered for Handler<T, F> {
 }
 
 impl<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static> Handler<T, F> {
-    fn arm(self: Rc<Self>, handle: &Handle) {
+    fn arm(self: Rc<Self>, core: &Core) {
         let (owner, fd, events) = (self.clone(), self.fd, self.interest.0);
-        self.poll.set(Some(handle.ring().watch(Watch { owner, fd, events, trigger: Trigger::Level, _holder: None })));
+        self.poll.set(Some(core.ring.watch(Watch { owner, fd, events, trigger: Trigger::Level, _holder: None })));
     }
 
-    fn call(self: Rc<Self>, handle: &Handle, events: libc::c_short) {
-        let ready = Ready { id: self.id, events };
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| self.callback.borrow_mut()(&self.io, ready))) {
+    fn call(self: Rc<Self>, events: io::Result<libc::c_short>) {
+        let Some(core) = self.core.upgrade() else { return };
+        let call = |events| self.callback.borrow_mut()(&self.io, Ready { id: self.id, events });
+        let failure = match events.map(|events| catch_unwind(AssertUnwindSafe(|| call(events)))) {
+            Ok(Ok(())) if handlers_of(&core).by_id.borrow().contains_key(&self.id) => return self.arm(&core),
+            Ok(Ok(())) => return,
             // Left in place, it would panic again in every turn.
-            handle.remove_handler(self.id);
-            handle.report(LoopError::panic("a handler, which has now been removed,", payload));
-        } else if handle.core.handlers.borrow().by_id.contains_key(&self.id) {
-            self.arm(handle);
-        }
+            Ok(Err(payload)) => LoopError::panic("a handler, which has now been removed,", payload),
+            Err(error) => LoopError::io(format!("the handler of descriptor {} was removed", self.fd), error),
+        };
+        remove(&core, self.id);
+        core.reporter().report(failure);
     }
 }
 
 impl<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static> Watcher for Handler<T, F> {
     fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, _last: bool) {
         self.poll.set(None);
-        let Some(handle) = self.core.upgrade().map(|core| Handle { core }) else { return };
+        let Some(core) = self.core.upgrade() else { return };
         // Weak, so that a handler which is removed meanwhile is dropped at once and not called.
         let handler = Rc::downgrade(&self);
-        let scheduler = handle.clone();
-        let call = move || match (handler.upgrade(), events) {
-            (Some(handler), Ok(events)) => handler.call(&handle, events),
-            (Some(handler), Err(error)) => {
-                let what = format!("the handler of descriptor {} was removed", handler.fd);
-                handle.remove_handler(handler.id);
-                handle.report(LoopError::io(what, error));
-            }
-            (None, _) => {}
-        };
-        scheduler.schedule(None, Box::new(call), self.location);
+        let call = move || _ = handler.upgrade().map(|handler| handler.call(events));
+        core.schedule(None, Box::new(call), self.location);
     }
 }
 
-impl Handle {
-    /// Calls `f` in every turn in which `io` is ready for `interest`, until the handler is removed.
-    ///
-    /// The loop owns `io` meanwhile; pass an `Rc` to share it. Make it non-blocking, since another reader may get
-    /// there first. Errors and hang-ups are always reported. A handler that panics is reported and removed.
-    ///
-    /// # Errors
-    ///
-    /// If the loop is closed.
-    #[track_caller]
-    pub fn add_handler<T: AsFd + 'static>(
-        &self,
-        io: T,
-        interest: Interest,
-        f: impl FnMut(&T, Ready) + 'static,
-    ) -> io::Result<HandlerId> {
-        if self.is_closed() {
-            return Err(Closed(()).into());
-        }
-        let fd = io.as_fd().as_raw_fd();
-        let mut handlers = self.core.handlers.borrow_mut();
-        handlers.last_serial += 1;
-        let id = HandlerId { loop_id: self.core.id, serial: handlers.last_serial };
-        let (core, location) = (Rc::downgrade(&self.core), std::panic::Location::caller());
-        let handler =
-            Rc::new(Handler { io, fd, callback: RefCell::new(f), interest, id, poll: Cell::new(None), core, location });
-        handlers.by_id.insert(id, handler.clone());
-        handler.arm(self);
-        Ok(id)
+#[track_caller]
+pub(super) fn add<T: AsFd + 'static>(
+    core: &Rc<Core>,
+    io: T,
+    interest: Interest,
+    f: impl FnMut(&T, Ready) + 'static,
+) -> io::Result<HandlerId> {
+    if core.phase() != Phase::Open {
+        return Err(Closed(()).into());
     }
+    let (fd, handlers) = (io.as_fd().as_raw_fd(), handlers_of(core));
+    handlers.last_serial.update(|serial| serial + 1);
+    let id = HandlerId { loop_id: core.id(), serial: handlers.last_serial.get() };
+    let (callback, location) = (RefCell::new(f), std::panic::Location::caller());
+    let handler =
+        Rc::new(Handler { io, fd, callback, interest, id, poll: Cell::new(None), core: Rc::downgrade(core), location });
+    handlers.by_id.borrow_mut().insert(id, handler.clone());
+    handler.arm(core);
+    Ok(id)
+}
 
-    /// Removes a handler and drops what it owns. Returns false if there is no such handler.
-    ///
-    /// The handler is never called again. It may remove itself, and is then dropped when it returns.
-    pub fn remove_handler(&self, id: HandlerId) -> bool {
-        let Some(handler) = self.core.handlers.borrow_mut().by_id.remove(&id) else { return false };
-        if let Some(poll) = handler.take_poll() {
-            self.ring().finish(poll);
-        }
-        true
+pub(super) fn remove(core: &Core, id: HandlerId) -> bool {
+    let Some(handler) = handlers_of(core).by_id.borrow_mut().remove(&id) else { return false };
+    if let Some(poll) = handler.take_poll() {
+        core.ring.finish(poll);
     }
+    true
+}
 
-    pub(super) fn remove_all_handlers(&self) {
-        let ids: Vec<_> = self.core.handlers.borrow().by_id.keys().copied().collect();
-        for id in ids {
-            Reporter::contain("a handler's destructor", || _ = self.remove_handler(id));
-        }
+pub(super) fn remove_all(core: &Core) {
+    let ids: Vec<_> = handlers_of(core).by_id.borrow().keys().copied().collect();
+    for id in ids {
+        Reporter::contain("a handler's destructor", || _ = remove(core, id));
     }
 }

@@ -1,6 +1,8 @@
 //! Which loop a socket, file or other resource belongs to.
 
-use super::{Closed, Handle, budget, current};
+use super::handle::Handle;
+use super::remote::Closed;
+use super::{budget, current};
 use crate::ring::OpId;
 use std::cell::OnceCell;
 use std::io;
@@ -41,7 +43,7 @@ impl Home {
         };
         if handle.ring().is_closed() {
             Err(Closed(()).into())
-        } else if handle.is_current() || current::id() == 0 {
+        } else if handle.is_current() || !current::is_loop_running() {
             Ok(handle)
         } else {
             Err(io::Error::other("this belongs to another loop: move it with `into_std` and `from_std`"))

@@ -1,79 +1,183 @@
-//! How other threads reach a loop: what they can send, the eventfd that announces it, and the directory of loops.
+//! How other threads reach a loop: what they can send, the two ends of its mailbox, and the directory of loops.
 
-use super::callback::Origin;
+use super::doorbell::Doorbell;
+use super::ids::TimerId;
 use super::mailbox::{Bell, Mailbox};
-use super::timers::TimerId;
-use std::collections::{BTreeMap, HashSet};
+use super::notes::Origin;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-pub(super) type Call = Box<dyn FnOnce() + Send>;
+/// Past this many wakes in one batch of mail, repeated ones are left out, so that waking in a tight loop takes no memory.
+const UNCHECKED_WAKES: usize = 256;
+
+/// A closure from another thread.
+pub(super) type Call = (Box<dyn FnOnce() + Send>, Origin);
 
 /// What has arrived since the loop last looked.
 #[derive(Default)]
 pub(super) struct Mail {
     pub(super) wakes: Vec<u32>,
-    /// The members of `wakes`, so that waking in a tight loop takes no memory.
-    woken: HashSet<u32>,
-    pub(super) calls: Vec<(Call, Origin)>,
+    /// The members of `wakes` past [`UNCHECKED_WAKES`].
+    woken: BTreeSet<u32>,
+    calls: VecDeque<Call>,
     pub(super) dropped_timers: Vec<TimerId>,
 }
 
-pub(super) type Inbox = Mailbox<Mail, Arc<File>>;
+/// `None` once the loop has closed, so that a sender does not keep the descriptor open.
+struct EventFd(Mutex<Option<Arc<File>>>);
 
-impl Bell for Arc<File> {
+impl Bell for EventFd {
     fn ring(&self) {
-        // Fails only if the counter is full, which takes 2^64 rings.
-        _ = (&**self).write(&1u64.to_ne_bytes());
+        if let Some(eventfd) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            // Fails only if the counter is full, which takes 2^64 rings.
+            _ = (&**eventfd).write(&1u64.to_ne_bytes());
+        }
+    }
+}
+
+impl Bell for Arc<Doorbell<EventFd>> {
+    fn ring(&self) {
+        Doorbell::ring(self);
+    }
+}
+
+/// The senders' end of a loop's mailbox.
+#[derive(Clone)]
+pub(super) struct Address(Arc<Mailbox<Mail, Arc<Doorbell<EventFd>>>>);
+
+impl Address {
+    /// Gives the call back if the loop is closed.
+    pub(super) fn call(&self, call: Call) -> Result<(), Call> {
+        self.0.post(call, |mail, call| mail.calls.push_back(call))
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+/// The loop's end of its mailbox.
+pub(super) struct Inbox {
+    address: Address,
+    doorbell: Arc<Doorbell<EventFd>>,
+    /// Calls that have arrived, and wait for a place in a turn.
+    backlog: RefCell<VecDeque<Call>>,
+    has_backlog: Cell<bool>,
+}
+
+impl Inbox {
+    /// Makes an inbox, and lists it in the directory under an id that no open loop has.
+    pub(super) fn open(eventfd: Arc<File>) -> (NonZeroU32, Inbox) {
+        let doorbell = Arc::new(Doorbell::new(EventFd(Mutex::new(Some(eventfd)))));
+        let address = Address(Arc::new(Mailbox::new(doorbell.clone())));
+        let Directory { addresses, last_id } = &mut *DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
+        let id = loop {
+            *last_id = last_id.wrapping_add(1);
+            if let Some(id) = NonZeroU32::new(*last_id).filter(|id| !addresses.contains_key(id)) {
+                break id;
+            }
+        };
+        addresses.insert(id, address.clone());
+        (id, Inbox { address, doorbell, backlog: RefCell::default(), has_backlog: Cell::new(false) })
+    }
+
+    /// Refuses further mail. What has already arrived can still be taken.
+    pub(super) fn close(&self, id: NonZeroU32) {
+        DIRECTORY.write().unwrap_or_else(PoisonError::into_inner).addresses.remove(&id);
+        self.address.0.close();
+        self.doorbell.alarm.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    pub(super) fn address(&self) -> Address {
+        self.address.clone()
+    }
+
+    /// Whether there is mail to take, or a call in the backlog.
+    #[inline]
+    pub(super) fn has_mail(&self) -> bool {
+        self.doorbell.has_rung() || self.has_backlog.get()
+    }
+
+    /// Takes what has arrived, except for calls, which join the backlog.
+    pub(super) fn take(&self) -> Option<Mail> {
+        self.doorbell.answer();
+        let mut mail = self.address.0.take()?;
+        let mut backlog = self.backlog.borrow_mut();
+        if backlog.is_empty() {
+            std::mem::swap(&mut *backlog, &mut mail.calls);
+        }
+        backlog.append(&mut mail.calls);
+        Some(mail)
+    }
+
+    /// The oldest call in the backlog.
+    pub(super) fn next_call(&self) -> Option<Call> {
+        let mut backlog = self.backlog.borrow_mut();
+        self.has_backlog.set(backlog.len() > 1);
+        if backlog.len() > 1 { backlog.pop_front() } else { std::mem::take(&mut *backlog).pop_front() }
+    }
+
+    pub(super) fn backlog(&self) -> usize {
+        self.backlog.borrow().len()
+    }
+
+    /// Returns whether the loop may sleep. If so, senders write to its eventfd until [`wake_up`](Self::wake_up).
+    #[inline]
+    pub(super) fn fall_asleep(&self) -> bool {
+        !self.has_backlog.get() && self.doorbell.fall_asleep()
+    }
+
+    #[inline]
+    pub(super) fn wake_up(&self) {
+        self.doorbell.wake_up();
     }
 }
 
 /// The open loops, by id. Wakers and alarms name their loop by number, so they keep nothing of it alive.
 struct Directory {
-    inboxes: BTreeMap<u32, Arc<Inbox>>,
+    addresses: BTreeMap<NonZeroU32, Address>,
     last_id: u32,
 }
 
-static DIRECTORY: RwLock<Directory> = RwLock::new(Directory { inboxes: BTreeMap::new(), last_id: 0 });
+static DIRECTORY: RwLock<Directory> = RwLock::new(Directory { addresses: BTreeMap::new(), last_id: 0 });
 
-/// Makes an inbox, and gives it an id that is not zero.
-pub(super) fn open(bell: Arc<File>) -> (u32, Arc<Inbox>) {
-    let inbox = Arc::new(Inbox::new(bell));
-    let Directory { inboxes, last_id } = &mut *DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
-    *last_id = last_id.wrapping_add(1);
-    while *last_id == 0 || inboxes.contains_key(last_id) {
-        *last_id = last_id.wrapping_add(1);
-    }
-    inboxes.insert(*last_id, inbox.clone());
-    (*last_id, inbox)
+const RECENT_LOOPS: usize = 16;
+
+thread_local! {
+    /// Loops that this thread has lately written to, which saves it the lock that all threads share.
+    static RECENT: RefCell<[Option<(NonZeroU32, Address)>; RECENT_LOOPS]> =
+        const { RefCell::new([const { None }; RECENT_LOOPS]) };
 }
 
-/// Refuses further mail. What has already arrived can still be taken.
-pub(super) fn close(loop_id: u32) {
-    let inbox = DIRECTORY.write().unwrap_or_else(PoisonError::into_inner).inboxes.remove(&loop_id);
-    if let Some(inbox) = inbox {
-        inbox.close();
-    }
-}
-
-fn post_by_id(loop_id: u32, add: impl FnOnce(&mut Mail)) {
-    let inbox = DIRECTORY.read().unwrap_or_else(PoisonError::into_inner).inboxes.get(&loop_id).cloned();
-    if let Some(inbox) = inbox {
-        _ = inbox.post((), |mail, ()| add(mail));
+fn post_by_id(loop_id: NonZeroU32, add: impl Fn(&mut Mail)) {
+    let post = |address: &Address| address.0.post((), |mail, ()| add(mail)).is_ok();
+    let index = loop_id.get() as usize % RECENT_LOOPS;
+    let posted =
+        RECENT.try_with(|recent| matches!(&recent.borrow()[index], Some((id, to)) if *id == loop_id && post(to)));
+    if posted != Ok(true) {
+        let address = DIRECTORY.read().unwrap_or_else(PoisonError::into_inner).addresses.get(&loop_id).cloned();
+        if let Some(address) = address.filter(post) {
+            _ = RECENT.try_with(|recent| recent.borrow_mut()[index].replace((loop_id, address)));
+        }
     }
 }
 
+/// Wakes a task of a loop that is not the current one.
 #[cold]
-pub(super) fn wake(loop_id: u32, slot: u32) {
+pub(super) fn wake(loop_id: NonZeroU32, slot: u32) {
     post_by_id(loop_id, |mail| {
-        if mail.woken.insert(slot) {
+        if mail.wakes.len() < UNCHECKED_WAKES || mail.woken.insert(slot) {
             mail.wakes.push(slot);
         }
     });
 }
 
+/// Removes a timer of a loop that is not the current one.
 #[cold]
-pub(super) fn remove_timer(loop_id: u32, timer: TimerId) {
+pub(super) fn remove_timer(loop_id: NonZeroU32, timer: TimerId) {
     post_by_id(loop_id, |mail| mail.dropped_timers.push(timer));
 }

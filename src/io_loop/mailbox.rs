@@ -1,8 +1,8 @@
 //! The protocol by which other threads wake a loop: mail under a mutex, and a bell.
 //!
-//! The sender that finds the box empty rings before it unlocks, and the loop takes all the mail at once after each
-//! ring. So mail is never left without a ring that the loop has yet to see. A test runs this file under loom, which is
-//! why it takes its mutex from its parent.
+//! The sender that finds the box empty rings after it has put its mail in, and the loop takes all the mail at once
+//! after each ring. So mail is never left without a ring that the loop has yet to see. A test runs this file under
+//! loom, which is why it takes its mutex from its parent.
 
 use super::{Mutex, MutexGuard};
 use std::sync::PoisonError;
@@ -11,31 +11,38 @@ pub(super) trait Bell {
     fn ring(&self);
 }
 
-struct State<M, B> {
+struct State<M> {
     mail: Option<M>,
-    /// `None` once closed.
-    bell: Option<B>,
+    is_closed: bool,
 }
 
-pub(super) struct Mailbox<M, B>(Mutex<State<M, B>>);
+pub(super) struct Mailbox<M, B> {
+    state: Mutex<State<M>>,
+    bell: B,
+}
 
 impl<M: Default, B: Bell> Mailbox<M, B> {
     pub(super) fn new(bell: B) -> Mailbox<M, B> {
-        Mailbox(Mutex::new(State { mail: None, bell: Some(bell) }))
+        Mailbox { state: Mutex::new(State { mail: None, is_closed: false }), bell }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State<M, B>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, State<M>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lets `add` put `item` in the mail, or gives `item` back if the box is closed.
     pub(super) fn post<T>(&self, item: T, add: impl FnOnce(&mut M, T)) -> Result<(), T> {
-        let State { mail, bell } = &mut *self.lock();
-        let Some(bell) = bell else { return Err(item) };
-        if mail.is_none() {
-            bell.ring();
+        let mut state = self.lock();
+        if state.is_closed {
+            return Err(item);
         }
-        add(mail.get_or_insert_default(), item);
+        let was_empty = state.mail.is_none();
+        add(state.mail.get_or_insert_default(), item);
+        // A loop that was woken with the mutex held would only go to sleep on that.
+        drop(state);
+        if was_empty {
+            self.bell.ring();
+        }
         Ok(())
     }
 
@@ -45,10 +52,10 @@ impl<M: Default, B: Bell> Mailbox<M, B> {
 
     /// Refuses further mail. What has already arrived can still be taken.
     pub(super) fn close(&self) {
-        self.lock().bell = None;
+        self.lock().is_closed = true;
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.lock().bell.is_none()
+        self.lock().is_closed
     }
 }

@@ -1,6 +1,9 @@
 //! A one-shot ring operation as a future.
 
-use super::{Handle, LoopError, WakerSlot, waiting_for};
+use super::handle::Handle;
+use super::report::LoopError;
+use super::wait_reason::waiting_for;
+use super::waker::WakerSlot;
 use crate::ring::{OpId, Operation};
 use std::cell::Cell;
 use std::pin::Pin;

@@ -1,10 +1,10 @@
 //! Failures that have no caller left, and their way to the error handler.
 
-use super::{Handle, current};
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
@@ -16,6 +16,25 @@ pub(crate) type Payload = Box<dyn Any + Send>;
 fn panic_message(payload: &Payload) -> &str {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("(the panic has no message)")
+}
+
+/// What to do about a panic that people meet when they bring a library from tokio.
+fn remedy(payload: &Payload) -> Option<&'static str> {
+    panic_message(payload).contains("there is no reactor running").then_some(
+        "this code needs tokio's runtime: turn on ringloop's feature `tokio-runtime`, and start the loop with \
+         `ringloop::compat::run_with_tokio` or `Builder::tokio_runtime(true)`",
+    )
+}
+
+/// `who` is the subject of "panicked".
+fn describe_panic(who: &str, payload: &Payload) -> String {
+    let remedy = remedy(payload).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+    format!("{who} panicked: {}{remedy}", panic_message(payload))
+}
+
+/// For the main future's panic, which resumes in the caller and so has no report to carry the remedy.
+pub(super) fn print_remedy(payload: &Payload) {
+    remedy(payload).iter().for_each(print);
 }
 
 /// A task's panic, on its way to whoever takes it.
@@ -43,7 +62,7 @@ impl Panic {
 impl fmt::Display for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let payload = self.payload.lock().unwrap_or_else(PoisonError::into_inner);
-        write!(f, "{} panicked: {}", self.who, panic_message(&payload))
+        f.write_str(&describe_panic(&self.who, &payload))
     }
 }
 
@@ -65,7 +84,7 @@ pub enum LoopErrorKind {
     SlowJob,
 }
 
-/// A failure that nobody was left to receive. See [`Handle::set_error_handler`].
+/// A failure that nobody was left to receive. See [`Handle::set_error_handler`](crate::Handle::set_error_handler).
 #[derive(Debug)]
 pub struct LoopError {
     kind: LoopErrorKind,
@@ -84,7 +103,7 @@ impl LoopError {
 
     /// `who` is the subject of "panicked".
     pub(crate) fn panic(who: &str, payload: Payload) -> LoopError {
-        let error = LoopError::new(LoopErrorKind::Panic, format!("{who} panicked: {}", panic_message(&payload)), None);
+        let error = LoopError::new(LoopErrorKind::Panic, describe_panic(who, &payload), None);
         // The payload's own destructor may panic, with another such payload.
         mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
         error
@@ -121,10 +140,24 @@ pub(crate) struct Reporter {
     reporting: Cell<bool>,
 }
 
+thread_local! {
+    /// Has no destructor, so it is usable while the thread exits.
+    static CURRENT: RefCell<ManuallyDrop<Option<Rc<Reporter>>>> = const { RefCell::new(ManuallyDrop::new(None)) };
+}
+
+/// Sets what [`Reporter::current`] gives, and returns what was there.
+pub(super) fn replace_current(reporter: Option<Rc<Reporter>>) -> Option<Rc<Reporter>> {
+    CURRENT.with_borrow_mut(|current| mem::replace(&mut **current, reporter))
+}
+
 impl Reporter {
     /// The current loop's reporter, or one that prints.
     pub(crate) fn current() -> Rc<Reporter> {
-        current::with(|handle| handle.map(Handle::reporter)).unwrap_or_default()
+        CURRENT.with_borrow(|current| Option::clone(current)).unwrap_or_default()
+    }
+
+    pub(super) fn set_handler(&self, handler: ErrorHandler) {
+        self.handler.replace(Some(handler));
     }
 
     /// Runs user code, and reports a panic in it as one of `who`.
@@ -156,24 +189,7 @@ impl Reporter {
     }
 }
 
-fn print(error: &LoopError) {
+fn print(error: &impl fmt::Display) {
     // Not `eprintln!`, which panics if stderr is closed.
     _ = writeln!(io::stderr(), "ringloop: {error}");
-}
-
-impl Handle {
-    /// Replaces what happens to failures that nobody is left to receive; by default, a line on stderr.
-    ///
-    /// Each failure is reported once, and the loop goes on. If `f` panics, both failures go to stderr.
-    pub fn set_error_handler(&self, f: impl Fn(&LoopError) + 'static) {
-        self.reporter().handler.replace(Some(Rc::new(f)));
-    }
-
-    pub(crate) fn reporter(&self) -> Rc<Reporter> {
-        self.core.reporter.borrow().clone()
-    }
-
-    pub(crate) fn report(&self, error: LoopError) {
-        self.reporter().report(error);
-    }
 }

@@ -1,8 +1,12 @@
-//! The live tasks, and the one first-in, first-out queue that tasks and callbacks run from.
+//! The live tasks, and the two first-in, first-out queues that they run from: one for ordinary tasks and callbacks,
+//! and one for background tasks. No method runs user code.
 
 use super::callback::Callback;
-use super::cell::Runnable;
+use super::cell::{Queued, Runnable};
+use crate::ring::wake_parked_loop;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::mem;
 use std::rc::Rc;
 
 /// The slot of the future given to `run_until_complete`, which lives on the caller's stack.
@@ -18,6 +22,12 @@ pub(super) enum Job {
 
 #[derive(Default)]
 pub(super) struct Scheduler {
+    inner: RefCell<Inner>,
+    unfinished: Cell<usize>,
+}
+
+#[derive(Default)]
+struct Inner {
     /// Not a `Slab`, whose entries would be twice the size.
     tasks: Vec<Option<Runnable>>,
     vacant: Vec<u32>,
@@ -25,101 +35,181 @@ pub(super) struct Scheduler {
     queue: VecDeque<u32>,
     callbacks: VecDeque<Rc<Callback>>,
     main_scheduled: bool,
+    /// A task that is cancelled moves to `queue`, and leaves a stale entry here.
+    background: VecDeque<Runnable>,
 }
 
-impl Scheduler {
-    /// How many jobs are ready to run.
-    #[inline]
-    pub(super) fn ready(&self) -> usize {
-        self.queue.len()
-    }
-
-    /// The slot that the next [`insert`](Self::insert) fills.
-    #[inline]
-    pub(super) fn next_slot(&self) -> u32 {
+impl Inner {
+    #[inline(always)]
+    fn next_slot(&self) -> u32 {
         self.vacant.last().copied().unwrap_or_else(|| {
             assert!(self.tasks.len() < CALLBACK as usize, "a loop has fewer than 2^32 - 2 tasks");
             self.tasks.len() as u32
         })
     }
 
+    #[inline(always)]
+    fn push(&mut self, slot: u32) {
+        self.queue.push_back(slot);
+        wake_parked_loop();
+    }
+
+    #[cold]
+    fn push_background(&mut self, task: Runnable) {
+        task.queued().set(Queued::InBackground);
+        self.background.push_back(task);
+        wake_parked_loop();
+    }
+
+    #[inline]
+    fn wake(&mut self, slot: u32) {
+        match self.tasks.get(slot as usize) {
+            Some(Some(task)) if task.queued().get() == Queued::No => task.queued().set(Queued::InForeground),
+            Some(Some(task)) if task.queued().get() == Queued::NoAndBackground => {
+                return self.push_background(task.clone());
+            }
+            None if slot == MAIN && !self.main_scheduled => self.main_scheduled = true,
+            _ => return,
+        }
+        self.push(slot);
+    }
+}
+
+impl Scheduler {
+    /// How many foreground jobs are ready to run.
+    #[inline]
+    pub(super) fn ready(&self) -> usize {
+        self.inner.borrow().queue.len()
+    }
+
+    /// How many background tasks are ready to run.
+    #[inline]
+    pub(super) fn ready_in_background(&self) -> usize {
+        self.inner.borrow().background.len()
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.ready() == 0 && self.ready_in_background() == 0
+    }
+
+    /// How many tasks have yet to end.
+    pub(super) fn unfinished(&self) -> usize {
+        self.unfinished.get()
+    }
+
+    pub(super) fn map_unfinished<T>(&self, f: impl Fn(&Runnable) -> T) -> Vec<T> {
+        self.inner.borrow().tasks.iter().flatten().filter(|task| !task.is_finished()).map(f).collect()
+    }
+
+    /// The slot that the next [`insert`](Self::insert) fills.
+    #[inline]
+    pub(super) fn next_slot(&self) -> u32 {
+        self.inner.borrow().next_slot()
+    }
+
     /// Adds a task, and schedules it.
     #[inline(always)]
-    pub(super) fn insert(&mut self, task: Runnable) {
-        self.queue.push_back(self.next_slot());
-        task.scheduled().set(true);
-        match self.vacant.pop() {
-            Some(slot) => self.tasks[slot as usize] = Some(task),
-            None => self.tasks.push(Some(task)),
+    pub(super) fn insert(&self, task: Runnable, in_background: bool) {
+        self.unfinished.update(|count| count + 1);
+        let mut inner = self.inner.borrow_mut();
+        if in_background {
+            inner.push_background(task.clone());
+        } else {
+            task.queued().set(Queued::InForeground);
+            let slot = inner.next_slot();
+            inner.push(slot);
+        }
+        match inner.vacant.pop() {
+            Some(slot) => inner.tasks[slot as usize] = Some(task),
+            None => inner.tasks.push(Some(task)),
         }
     }
 
-    /// Vacates a finished task's slot. The caller holds another reference, so no destructor runs here.
+    /// Counts a task that has just ended.
     #[inline]
-    pub(super) fn remove(&mut self, slot: u32) {
-        self.tasks[slot as usize] = None;
-        self.vacant.push(slot);
+    pub(super) fn count_finished(&self) {
+        self.unfinished.update(|count| count - 1);
+    }
+
+    /// Vacates a finished task's slot. If it was woken during its last poll, that waits until its entry comes up.
+    #[inline]
+    pub(super) fn remove(&self, slot: u32, task: &Runnable) {
+        if !task.is_queued() {
+            let mut inner = self.inner.borrow_mut();
+            // The caller holds another reference, so no destructor runs here.
+            inner.tasks[slot as usize] = None;
+            inner.vacant.push(slot);
+        }
     }
 
     #[inline]
-    pub(super) fn wake(&mut self, slot: u32) {
-        let was_scheduled = match self.tasks.get(slot as usize) {
-            Some(Some(task)) => task.scheduled().replace(true),
-            None if slot == MAIN => std::mem::replace(&mut self.main_scheduled, true),
-            _ => return,
-        };
-        if !was_scheduled {
-            self.queue.push_back(slot);
-        }
+    pub(super) fn wake(&self, slot: u32) {
+        self.inner.borrow_mut().wake(slot);
     }
 
     /// Schedules a new main future behind all that is ready, whatever an earlier one left in the queue.
-    pub(super) fn start_main(&mut self) {
-        if std::mem::take(&mut self.main_scheduled) {
-            self.queue.retain(|&slot| slot != MAIN);
+    pub(super) fn start_main(&self) {
+        let mut inner = self.inner.borrow_mut();
+        if mem::take(&mut inner.main_scheduled) {
+            inner.queue.retain(|&slot| slot != MAIN);
         }
-        self.wake(MAIN);
+        inner.wake(MAIN);
     }
 
-    pub(super) fn push_callback(&mut self, callback: Rc<Callback>) {
-        self.callbacks.push_back(callback);
-        self.queue.push_back(CALLBACK);
+    pub(super) fn push_callback(&self, callback: Rc<Callback>) {
+        let mut inner = self.inner.borrow_mut();
+        inner.callbacks.push_back(callback);
+        inner.push(CALLBACK);
     }
 
     #[inline(always)]
-    pub(super) fn pop(&mut self) -> Option<Job> {
-        let slot = self.queue.pop_front()?;
-        if let Some(Some(task)) = self.tasks.get(slot as usize) {
-            task.scheduled().set(false);
+    pub(super) fn pop(&self) -> Option<Job> {
+        let mut inner = self.inner.borrow_mut();
+        let slot = inner.queue.pop_front()?;
+        if let Some(Some(task)) = inner.tasks.get(slot as usize) {
+            task.queued().set(Queued::No);
             Some(Job::Task(slot, task.clone()))
         } else if slot == MAIN {
-            self.main_scheduled = false;
+            inner.main_scheduled = false;
             Some(Job::Main)
         } else {
-            self.callbacks.pop_front().map(Job::Callback)
+            inner.callbacks.pop_front().map(Job::Callback)
         }
     }
 
-    /// Includes those that have just finished.
-    pub(super) fn tasks(&self) -> impl Iterator<Item = &Runnable> {
-        self.tasks.iter().flatten()
+    /// The oldest entry of the background queue. A stale one is an `Err`, for the caller to drop.
+    pub(super) fn pop_background(&self) -> Option<Result<Job, Runnable>> {
+        let task = self.inner.borrow_mut().background.pop_front()?;
+        if task.queued().get() != Queued::InBackground {
+            return Some(Err(task));
+        }
+        task.queued().set(Queued::NoAndBackground);
+        Some(Ok(Job::Task(task.key().slot, task)))
     }
 
     /// Reorders what is ready. Callbacks keep their order among themselves, as their entries are alike.
     #[cfg(feature = "testing")]
-    pub(super) fn shuffle(&mut self, random: &crate::sys::random::Random) {
-        for index in 1..self.queue.len() {
-            self.queue.swap(index, random.next() as usize % (index + 1));
+    pub(super) fn shuffle(&self, random: &crate::sys::random::Random) {
+        let queue = &mut self.inner.borrow_mut().queue;
+        for index in 1..queue.len() {
+            queue.swap(index, random.next() as usize % (index + 1));
         }
     }
 
-    /// Marks and schedules every task, so that running the queue drops them.
-    pub(super) fn cancel_all(&mut self) {
-        for slot in 0..self.tasks.len() {
-            if let Some(task) = &self.tasks[slot] {
+    /// Marks and schedules every task, so that running the foreground queue drops them.
+    pub(super) fn cancel_all(&self) {
+        let mut inner = self.inner.borrow_mut();
+        for slot in 0..inner.tasks.len() {
+            if let Some(task) = &inner.tasks[slot] {
                 task.mark_cancelled();
-                self.wake(slot as u32);
+                inner.wake(slot as u32);
             }
         }
+    }
+
+    /// Gives up the queues' memory, and stale entries, for the caller to drop.
+    pub(super) fn take_all(&self) -> impl Sized + use<> {
+        self.inner.take()
     }
 }

@@ -1,8 +1,10 @@
 //! A snapshot of a loop's counters.
 
-use super::Handle;
+use super::state::Core;
+use std::time::Duration;
 
-/// A loop's counters at one moment. They are always kept, and reading them takes constant time.
+/// A loop's counters at one moment. All but [`busy_time`](Stats::busy_time) are always kept, and reading them takes
+/// constant time.
 ///
 /// ```
 /// ringloop::run(async {
@@ -26,9 +28,29 @@ pub struct Stats {
     free_buffers: usize,
     tasks: usize,
     timers: usize,
+    run_queue_len: usize,
+    busy_time: Option<Duration>,
 }
 
 impl Stats {
+    pub(super) fn of(core: &Core) -> Stats {
+        let ring = core.ring.counts();
+        Stats {
+            turns: core.meter.turns(),
+            system_calls: ring.enters + ring.direct_calls,
+            ring_operations: ring.operations,
+            direct_calls: ring.direct_calls,
+            bytes_in: ring.bytes_in,
+            bytes_out: ring.bytes_out,
+            operations_in_flight: ring.in_flight.saturating_sub(core.meter.own_operations()),
+            free_buffers: ring.free_buffers,
+            tasks: core.scheduler.unfinished(),
+            timers: core.timers.pending(),
+            run_queue_len: core.scheduler.ready() + core.scheduler.ready_in_background() + core.inbox.backlog(),
+            busy_time: core.meter.busy_time(),
+        }
+    }
+
     /// How many turns the loop has finished. A turn runs what is ready, and then collects completions and timers.
     pub fn turns(&self) -> u64 {
         self.turns
@@ -80,24 +102,37 @@ impl Stats {
     pub fn timers(&self) -> usize {
         self.timers
     }
-}
 
-impl Handle {
-    /// This loop's counters.
-    pub fn stats(&self) -> Stats {
-        let (core, ring) = (&self.core, self.core.ring.counts());
-        Stats {
-            turns: core.turns.get(),
-            system_calls: ring.enters + ring.direct_calls,
-            ring_operations: ring.operations,
-            direct_calls: ring.direct_calls,
-            bytes_in: ring.bytes_in,
-            bytes_out: ring.bytes_out,
-            // One is the loop's own wait for other threads.
-            operations_in_flight: ring.in_flight.saturating_sub(1),
-            free_buffers: ring.free_buffers,
-            tasks: core.live_tasks.get(),
-            timers: core.timers.borrow().pending(),
-        }
+    /// How many tasks and callbacks are ready and wait to run. That includes background tasks, and closures from
+    /// other threads that the loop has collected.
+    ///
+    /// ```
+    /// ringloop::run(async {
+    ///     let _tasks = [(); 3].map(|()| ringloop::spawn(async {}));
+    ///     assert_eq!(ringloop::Handle::current().stats().run_queue_len(), 3);
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn run_queue_len(&self) -> usize {
+        self.run_queue_len
+    }
+
+    /// How much real time the loop has spent running rather than asleep, or `None` without
+    /// [`track_busy_time`](crate::Builder::track_busy_time). Its growth per second is the loop's load.
+    ///
+    /// Time in which a task blocks, or the thread waits for a core, counts as busy, and so does a
+    /// [`busy_poll`](crate::Builder::busy_poll).
+    ///
+    /// ```
+    /// use std::time::{Duration, Instant};
+    ///
+    /// let (io_loop, start) = (ringloop::IoLoop::builder().track_busy_time(true).build()?, Instant::now());
+    /// io_loop.run_until_complete(ringloop::time::sleep(Duration::from_millis(5)));
+    /// let load = io_loop.handle().stats().busy_time().unwrap().div_duration_f64(start.elapsed());
+    /// assert!(load < 1.0);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn busy_time(&self) -> Option<Duration> {
+        self.busy_time
     }
 }

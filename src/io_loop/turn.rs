@@ -1,260 +1,191 @@
-//! One turn: run what was ready when it began, enter the ring once, reap, and fire timers.
+//! A turn, which is one pass through these steps:
+//!
+//! 1. Run the jobs that were ready when it began.
+//! 2. Do the work that they put off, such as starting sends.
+//! 3. Submit and reap. If no job is ready, wait.
+//! 4. Take the mail from other threads, and fire the timers that are due.
+//! 5. Run background tasks, if the foreground is idle or owes them time.
+//!
+//! When tasks only wake each other, a turn makes no system call and reads no clock.
 
-use super::handle::{Core, Phase};
-use super::scheduler::{Job, MAIN};
+use super::job::{self, Main};
+use super::report::Reporter;
+use super::state::Core;
 use super::timers::Action;
-use super::{Handle, LoopError, Main, Reporter, WakeKey, budget, deadline_after};
-use crate::ring::Wait;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
-use std::task::{Context, Poll};
-use std::time::Instant;
-use std::{io, mem};
+use super::wait::{CATCH_UP_ENTERS, catch_up, wait_for_events};
+use super::{budget, share};
+use std::io;
+use std::task::{Poll, ready};
+use std::time::{Duration, Instant};
 
-/// Newer kernels post about 20 completions for each enter. This bounds the enters of one catch-up.
-const CATCH_UP_ENTERS: usize = 64;
+/// How many closures from other threads one turn takes on.
+const REMOTE_CALLS_PER_TURN: usize = 128;
 
-/// Work that is put off until all of a turn's tasks have run, so that it is done once for all of them.
-pub(crate) trait BeforeWait {
-    /// Must not run user code.
-    fn before_wait(self: Rc<Self>);
-}
-
-impl Handle {
-    #[inline]
-    pub(crate) fn defer(&self, work: Rc<dyn BeforeWait>) {
-        self.core.before_wait.borrow_mut().push(work);
-    }
-
-    /// How many jobs were ready when this turn began.
-    #[inline]
-    pub(crate) fn jobs_in_turn(&self) -> usize {
-        self.core.jobs_in_turn.get()
-    }
-
-    /// Counts a send, and returns how many this turn had before it.
-    #[inline]
-    pub(crate) fn count_send(&self) -> usize {
-        self.core.sends_in_turn.replace(self.core.sends_in_turn.get() + 1)
-    }
-
-    /// Submits what is waiting and reaps what is done, on a loop that is not running.
-    pub(crate) fn settle(&self) {
-        self.core.settle();
-    }
-}
-
-impl Core {
-    pub(super) fn run_main(self: &Rc<Self>, main: &mut Main<'_>) {
-        Handle { core: self.clone() }.collect_mail();
-        self.scheduler.borrow_mut().start_main();
-        self.run_turns(main, false);
-    }
-
-    pub(super) fn run_until_stopped(self: &Rc<Self>) {
-        Handle { core: self.clone() }.collect_mail();
-        self.run_turns(&mut |_| Poll::Pending, true);
-    }
-
-    /// One function, so that a short turn pays for no call.
-    fn run_turns(&self, main: &mut Main<'_>, obeys_stop: bool) {
-        while self.run_ready(main).is_pending() && !(obeys_stop && self.stop_requested.take()) {
-            self.poll_events();
-        }
-    }
-
-    /// Runs the jobs that are ready now. Stops early, with `Ready`, if the main future ends.
+/// Who does the waiting. `Pending` from any method pauses the run.
+pub(super) trait Waiter {
     #[inline(always)]
-    pub(super) fn run_ready(&self, main: &mut Main<'_>) -> Poll<()> {
-        #[cfg(feature = "testing")]
-        if self.settings.seed.is_some() {
-            self.scheduler.borrow_mut().shuffle(&self.random);
-        }
-        let ready = self.scheduler.borrow().ready();
-        self.jobs_in_turn.set(ready);
-        self.sends_in_turn.set(0);
-        for _ in 0..ready {
-            budget::refill();
-            let job = self.scheduler.borrow_mut().pop().expect("only this loop takes jobs");
-            let main_ended = match job {
-                Job::Task(slot, task) if !self.settings.debug => self.run_job(Job::Task(slot, task), main),
-                job => self.run_other_job(job, main),
-            };
-            if main_ended.is_ready() {
+    fn before_job(&mut self) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// Step 3, when no job is ready. It may return early. An error means that the ring is broken.
+    fn wait(&mut self, core: &Core) -> io::Result<Poll<()>>;
+
+    #[inline(always)]
+    fn after_turn(&mut self) -> Poll<()> {
+        Poll::Ready(())
+    }
+}
+
+/// The loop sleeps in its own ring, and never pauses.
+pub(super) struct RingWaits;
+
+impl Waiter for RingWaits {
+    #[inline(always)]
+    fn wait(&mut self, core: &Core) -> io::Result<Poll<()>> {
+        wait_for_events(core).map(Poll::Ready)
+    }
+}
+
+/// One call of `run_until_complete` or `run_forever`.
+pub(super) struct Run<'a> {
+    main: &'a mut Main<'a>,
+    obeys_stop: bool,
+    /// What is left of step 1, if the run was paused during it.
+    jobs_left: usize,
+}
+
+impl<'a> Run<'a> {
+    /// A run that ends with `main`, and if `obeys_stop` is set, on a stop.
+    pub(super) fn new(main: &'a mut Main<'a>, obeys_stop: bool) -> Run<'a> {
+        Run { main, obeys_stop, jobs_left: 0 }
+    }
+
+    /// Makes turns until the run ends, or `waiter` pauses it. One function, so that a short turn pays for no call.
+    pub(super) fn turns(&mut self, core: &Core, waiter: &mut impl Waiter) -> Poll<()> {
+        let mut jobs_left = std::mem::take(&mut self.jobs_left);
+        loop {
+            if jobs_left == 0 {
+                jobs_left = begin_turn(core);
+            }
+            while jobs_left > 0 {
+                if waiter.before_job().is_pending() {
+                    self.jobs_left = jobs_left;
+                    return Poll::Pending;
+                }
+                jobs_left -= 1;
+                if run_next_job(core, self.main).is_ready() {
+                    return Poll::Ready(());
+                }
+            }
+            if self.obeys_stop && core.take_stop_request() {
                 return Poll::Ready(());
             }
-        }
-        Poll::Pending
-    }
-
-    /// Out of line, so that the loop over tasks stays small.
-    #[inline(never)]
-    fn run_other_job(&self, job: Job, main: &mut Main<'_>) -> Poll<()> {
-        if self.settings.debug { self.run_watched(job, main) } else { self.run_job(job, main) }
-    }
-
-    /// Gives `Ready` if the job was the main future, and that ended.
-    #[inline(always)]
-    pub(super) fn run_job(&self, job: Job, main: &mut Main<'_>) -> Poll<()> {
-        match job {
-            Job::Task(slot, task) => {
-                if !task.is_finished() {
-                    task.run();
-                    self.live_tasks.set(self.live_tasks.get() - usize::from(task.is_finished()));
-                }
-                // If it was woken during its last poll, the slot is vacated when that entry comes up.
-                if task.is_finished() && !task.scheduled().get() {
-                    self.scheduler.borrow_mut().remove(slot);
-                }
+            core.meter.count_turn();
+            core.deferred.run();
+            ready!(poll_ring(core, waiter));
+            if core.inbox.has_mail() {
+                collect_mail(core, REMOTE_CALLS_PER_TURN);
             }
-            Job::Main => return main(&mut Context::from_waker(&WakeKey::new(self.id, MAIN).waker())),
-            Job::Callback(callback) => Reporter::contain("a callback", || {
-                if let Some(closure) = callback.closure.take().filter(|_| self.phase.get() == Phase::Open) {
-                    closure();
-                }
-            }),
-        }
-        Poll::Pending
-    }
-
-    /// The second half of a turn. When tasks only wake each other, it makes no system call and reads no clock.
-    #[inline]
-    fn poll_events(&self) {
-        self.turns.set(self.turns.get() + 1);
-        self.run_deferred();
-        let entered = if self.is_idle() {
-            self.wait_for_events()
-        } else if self.ring.may_have_work() {
-            // What is ready may take long, so fetch all that the kernel has rather than one batch.
-            self.catch_up(CATCH_UP_ENTERS).map(drop)
-        } else {
-            Ok(())
-        };
-        if let Err(error) = entered {
-            panic!("io_uring_enter failed, so the loop cannot go on: {error}");
-        }
-        if self.timers.borrow().pending() > 0 {
-            self.fire_timers();
-        }
-    }
-
-    #[inline]
-    fn is_idle(&self) -> bool {
-        self.scheduler.borrow().ready() == 0
-    }
-
-    #[inline]
-    pub(super) fn run_deferred(&self) {
-        if !self.before_wait.borrow().is_empty() {
-            self.run_deferred_list();
-        }
-    }
-
-    #[inline(never)]
-    fn run_deferred_list(&self) {
-        let mut list = self.before_wait.take();
-        list.drain(..).for_each(BeforeWait::before_wait);
-        // Keeps the list's capacity, and anything added meanwhile.
-        let added = mem::replace(&mut *self.before_wait.borrow_mut(), list);
-        self.before_wait.borrow_mut().extend(added);
-    }
-
-    #[inline(never)]
-    fn wait_for_events(&self) -> io::Result<()> {
-        if self.settings.virtual_time {
-            return self.wait_in_virtual_time();
-        }
-        let deadline = self.timers.borrow().next_deadline();
-        if !self.settings.busy_poll.is_zero() && self.spin(deadline)? {
-            return Ok(());
-        }
-        self.enter_and_reap(deadline.map_or(Wait::Forever, wait_until)).map(drop)
-    }
-
-    /// Watches the ring's flags instead of sleeping. Returns whether anything completed.
-    fn spin(&self, deadline: Option<Instant>) -> io::Result<bool> {
-        let end = deadline_after(Instant::now(), self.settings.busy_poll);
-        let end = deadline.map_or(end, |deadline| deadline.min(end));
-        while !(self.ring.may_have_work() && self.enter_and_reap(Wait::No)?) {
-            if Instant::now() >= end {
-                return Ok(false);
+            if core.timers.pending() > 0 {
+                fire_due_timers(core);
             }
-        }
-        Ok(true)
-    }
-
-    fn wait_in_virtual_time(&self) -> io::Result<()> {
-        // An enter may spend its whole batch on wakes that complete nothing, so one empty enter proves little.
-        for _ in 0..CATCH_UP_ENTERS {
-            if self.catch_up(CATCH_UP_ENTERS)? || self.ring.has_work() {
-                return Ok(());
+            if core.scheduler.ready_in_background() > 0 {
+                run_background(core, waiter);
             }
-        }
-        self.timers.borrow_mut().sort();
-        let must_wait =
-            || self.ring.has_brief_operations() || self.services.borrow().iter().any(|service| service.is_busy());
-        let deadline = self.timers.borrow().next_deadline();
-        match deadline {
-            Some(deadline) if deadline <= self.now() => {}
-            Some(deadline) if !must_wait() => self.virtual_now.set(Some(deadline)),
-            _ => _ = self.enter_and_reap(Wait::Forever)?,
-        }
-        Ok(())
-    }
-
-    /// Enters without waiting until the kernel has nothing more. Returns whether anything completed.
-    fn catch_up(&self, most_enters: usize) -> io::Result<bool> {
-        let mut any = false;
-        for _ in 0..most_enters {
-            if !self.ring.may_have_work() || !self.enter_and_reap(Wait::No)? {
-                break;
-            }
-            any = true;
-        }
-        Ok(any)
-    }
-
-    /// Before the loop stops running: sends what is queued, and lets dropped sockets close.
-    pub(super) fn settle(&self) {
-        self.run_deferred();
-        // A broken ring is reported by the next run, or by the close.
-        _ = self.catch_up(CATCH_UP_ENTERS + self.ring.counts().in_flight / 8);
-    }
-
-    /// Returns whether anything completed.
-    #[inline]
-    pub(super) fn enter_and_reap(&self, wait: Wait) -> io::Result<bool> {
-        self.ring.enter(wait)?;
-        Ok(self.reap())
-    }
-
-    #[inline]
-    pub(super) fn reap(&self) -> bool {
-        loop {
-            match catch_unwind(AssertUnwindSafe(|| self.ring.reap())) {
-                Ok(any) => return any,
-                Err(payload) => Reporter::current().report(LoopError::panic("a waker or destructor", payload)),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn fire_timers(&self) {
-        let now = self.now();
-        while let Some(action) = { self.timers.borrow_mut().pop_due(now) } {
-            self.fire(action);
-        }
-    }
-
-    pub(super) fn fire(&self, action: Action) {
-        match action {
-            Action::Wake(waker) => Reporter::contain("a waker", || waker.wake()),
-            Action::Call(callback) => self.scheduler.borrow_mut().push_callback(callback),
+            ready!(waiter.after_turn());
         }
     }
 }
 
-/// A wait that ends at `deadline`, in real time.
-pub(super) fn wait_until(deadline: Instant) -> Wait {
-    deadline.checked_duration_since(Instant::now()).map_or(Wait::No, Wait::AtMost)
+/// Returns how many jobs are ready.
+#[inline(always)]
+pub(super) fn begin_turn(core: &Core) -> usize {
+    #[cfg(feature = "testing")]
+    if core.settings.seed.is_some() {
+        core.scheduler.shuffle(&core.random);
+    }
+    let ready = core.scheduler.ready();
+    core.meter.begin_turn(ready);
+    ready
+}
+
+/// Gives `Ready` if the job was the main future, and that ended.
+#[inline(always)]
+pub(super) fn run_next_job(core: &Core, main: &mut Main<'_>) -> Poll<()> {
+    budget::refill();
+    job::run(core, core.scheduler.pop().expect("only this loop takes jobs"), main)
+}
+
+#[inline(always)]
+fn poll_ring(core: &Core, waiter: &mut impl Waiter) -> Poll<()> {
+    let entered = if core.scheduler.is_idle() {
+        waiter.wait(core)
+    } else if core.ring.may_have_work() {
+        // What is ready may take long, so fetch all that the kernel has rather than one batch.
+        catch_up(core, CATCH_UP_ENTERS).map(|_| Poll::Ready(()))
+    } else {
+        Ok(Poll::Ready(()))
+    };
+    entered.unwrap_or_else(|error| panic!("io_uring_enter failed, so the loop cannot go on: {error}"))
+}
+
+/// Acts on what other threads have sent. Calls past `most_calls` wait for later turns.
+#[inline(never)]
+pub(super) fn collect_mail(core: &Core, most_calls: usize) {
+    if let Some(mail) = core.inbox.take() {
+        mail.wakes.into_iter().for_each(|slot| core.scheduler.wake(slot));
+        for timer in mail.dropped_timers {
+            Reporter::contain("a waker", || drop(core.timers.remove(timer)));
+        }
+    }
+    for (call, location) in std::iter::from_fn(|| core.inbox.next_call()).take(most_calls) {
+        Reporter::contain("a callback's destructor", || drop(core.schedule(None, call, location)));
+    }
+}
+
+#[inline(never)]
+fn fire_due_timers(core: &Core) {
+    let now = core.now();
+    while let Some(action) = core.timers.pop_due(now) {
+        fire(core, action);
+    }
+}
+
+pub(super) fn fire(core: &Core, action: Action) {
+    match action {
+        Action::WakeTask(task) => task.wake(),
+        Action::Wake(waker) => Reporter::contain("a waker", || waker.wake()),
+        Action::Call(callback) => core.scheduler.push_callback(callback),
+    }
+}
+
+#[inline(never)]
+fn run_background(core: &Core, waiter: &mut impl Waiter) {
+    let foreground_is_ready = core.scheduler.ready() > 0;
+    if core.settings.virtual_time {
+        if core.share.allows_one(foreground_is_ready) {
+            budget::refill();
+            run_next_background_task(core);
+        }
+        return;
+    }
+    let start = Instant::now();
+    let (allowance, mut now) = (core.share.allowance(start, foreground_is_ready), start);
+    while now - start < allowance && core.scheduler.ready_in_background() > 0 && waiter.before_job().is_ready() {
+        let _budget = budget::apply_timed(core.share.guaranteed_units(), now + share::SLICE);
+        run_next_background_task(core);
+        now = Instant::now();
+    }
+    if foreground_is_ready && allowance > Duration::ZERO {
+        core.share.charge(now - start);
+    }
+    core.share.set_waiting_since((core.scheduler.ready_in_background() > 0).then_some(now));
+}
+
+fn run_next_background_task(core: &Core) {
+    match core.scheduler.pop_background() {
+        Some(Ok(task)) => _ = job::run(core, task, &mut |_| Poll::Pending),
+        stale => Reporter::contain("a destructor", || drop(stale)),
+    }
 }

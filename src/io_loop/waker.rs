@@ -3,7 +3,9 @@
 //! They own nothing, so cloning and dropping are free, and one that outlives its task or loop is harmless: at worst it
 //! wakes the slot's next task for nothing. On the loop's own thread a wake touches no atomic.
 
-use super::{current, inbox};
+use super::cell::Runnable;
+use super::ids::WakeKey;
+use super::{budget, current, inbox};
 use std::cell::Cell;
 use std::num::NonZeroU32;
 use std::ptr;
@@ -17,19 +19,7 @@ fn wake(data: *const ()) {
     }
 }
 
-/// Names a task of some loop.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(crate) struct WakeKey {
-    loop_id: NonZeroU32,
-    pub(super) slot: u32,
-}
-
 impl WakeKey {
-    #[inline]
-    pub(super) fn new(loop_id: u32, slot: u32) -> WakeKey {
-        WakeKey { loop_id: NonZeroU32::new(loop_id).expect("loop ids start at 1"), slot }
-    }
-
     #[inline]
     fn from_data(data: *const ()) -> Option<WakeKey> {
         Some(WakeKey { loop_id: NonZeroU32::new((data.addr() >> 32) as u32)?, slot: data.addr() as u32 })
@@ -50,10 +40,24 @@ impl WakeKey {
 
     #[inline]
     pub(crate) fn wake(self) {
-        current::with(|handle| match handle {
-            Some(handle) if handle.core.id == self.loop_id.get() => handle.core.scheduler.borrow_mut().wake(self.slot),
-            _ => inbox::wake(self.loop_id.get(), self.slot),
+        current::with(|core| match core {
+            Some(core) if core.id() == self.loop_id => core.scheduler.wake(self.slot),
+            _ => inbox::wake(self.loop_id, self.slot),
         });
+    }
+}
+
+impl Runnable {
+    /// Marks and wakes the task. Returns false if it has finished.
+    pub(crate) fn cancel(&self) -> bool {
+        if !self.is_finished() && self.mark_cancelled() {
+            if self.is_running() {
+                // A task that cancels itself stops at its next await, even one that is ready.
+                budget::exhaust();
+            }
+            self.key().wake();
+        }
+        !self.is_finished()
     }
 }
 

@@ -5,7 +5,7 @@
 //!    cancelled but not yet completed. Many cancels therefore go newest first, a few at a time, which is linear.
 
 use super::table::Tag;
-use super::{OpId, Open, Ring, Wait};
+use super::{OpId, Open, Ring, Wait, wake_parked_loop};
 use io_uring::{opcode, types::Timespec};
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
@@ -26,6 +26,7 @@ impl Ring {
     pub(crate) fn cancel(&self, id: OpId) {
         if let Some(open) = &mut *self.open.borrow_mut() {
             open.cancel(id);
+            wake_parked_loop();
         }
     }
 

@@ -18,6 +18,7 @@ mod hook;
 mod inject;
 mod operation;
 pub(crate) mod ops;
+mod parking;
 mod pool;
 mod queues;
 mod set_aside;
@@ -32,6 +33,7 @@ pub use buf::Buf;
 pub use faults::Faults;
 pub use operation::OpKind;
 pub(crate) use operation::Operation;
+pub(crate) use parking::{unpark, wake_parked_loop};
 pub(crate) use setup::RingConfig;
 pub(crate) use stream::Transfers;
 pub(crate) use table::OpId;
@@ -58,6 +60,8 @@ pub(crate) enum Wait {
     No,
     AtMost(Duration),
     Forever,
+    /// As `AtMost`, and within the ring's batch window it waits for many completions rather than one.
+    Batch(Duration),
 }
 
 /// What the kernel shares with us. Fields drop in order: the ring goes before the memory it names.
@@ -134,6 +138,7 @@ impl Ring {
     fn start(&self, work: Work) -> OpId {
         assert!(!self.is_closed(), "callers check that the ring is open");
         self.counters.operations.update(|count| count + 1);
+        wake_parked_loop();
         let mut open = self.open();
         let (id, slot) = open.table.insert(work);
         slot.polling = matches!(&slot.work, Work::Once(operation) if operation.polls_first());
@@ -209,7 +214,12 @@ impl Ring {
     pub(crate) fn enter(&self, wait: Wait) -> io::Result<()> {
         let mut open = self.open();
         let wait = if open.has_completions() { Wait::No } else { wait };
-        if matches!(wait, Wait::No) && !open.needs_enter() { Ok(()) } else { open.enter(wait) }
+        if matches!(wait, Wait::No) && !open.needs_enter() {
+            // A hosted ring goes on receiving without any enter.
+            open.buffers.refill();
+            return Ok(());
+        }
+        open.enter(wait)
     }
 
     /// Hands every completion to its owner, and returns whether there was one. May be resumed after a panic.

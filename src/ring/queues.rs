@@ -6,10 +6,14 @@ use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, squeue};
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 /// Longer waits are cut to this, because the kernel's seconds are signed.
 const LONGEST_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
+/// A batch is whole with this many completions besides those of the entries that go with the enter. More would
+/// outrun the receive buffers that the pool offers at first.
+const BATCH: u32 = 32;
 
 /// One completion, copied out of the queue.
 #[derive(Clone, Copy)]
@@ -24,16 +28,23 @@ pub(super) struct Queues {
     /// Entries that found the submission queue full, oldest first.
     backlog: VecDeque<squeue::Entry>,
     wait_flags: EnterFlags,
+    /// Zero if the kernel has no minimum wait, as before Linux 6.12.
+    batch_window: Duration,
     pub(super) enters: u64,
     pub(super) hook: Hook,
 }
 
 impl Queues {
-    pub(super) fn new(uring: IoUring) -> Queues {
+    pub(super) fn new(uring: IoUring, batch_window: Duration) -> Queues {
         // Without the flag, an idle loop shows as iowait in system monitors.
         let wait_flags =
             if uring.params().is_feature_no_iowait() { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
-        Queues { uring, backlog: VecDeque::new(), wait_flags, enters: 0, hook: Hook::default() }
+        let batch_window = if uring.params().is_feature_min_timeout() { batch_window } else { Duration::ZERO };
+        Queues { uring, backlog: VecDeque::new(), wait_flags, batch_window, enters: 0, hook: Hook::default() }
+    }
+
+    pub(super) fn descriptor(&self) -> RawFd {
+        self.uring.as_raw_fd()
     }
 
     /// Queues `entry`, and returns false if it had to go to the backlog.
@@ -114,10 +125,15 @@ impl Queues {
             match wait {
                 Wait::No => submitter.enter::<libc::sigset_t>(queued, 0, flags.bits(), None),
                 Wait::Forever => submitter.enter::<libc::sigset_t>(queued, 1, flags.bits(), None),
-                Wait::AtMost(time) => {
+                Wait::AtMost(time) | Wait::Batch(time) => {
+                    // After the window, the kernel settles for one completion, but only if there is also a timeout.
+                    let window =
+                        if matches!(wait, Wait::Batch(_)) { self.batch_window.min(time) } else { Duration::ZERO };
+                    let window_us = u32::try_from(window.as_micros()).unwrap_or(u32::MAX);
+                    let wanted = if window_us == 0 { 1 } else { queued + BATCH };
                     let time = Timespec::from(time.min(LONGEST_WAIT));
-                    let args = SubmitArgs::new().timespec(&time);
-                    submitter.enter(queued, 1, (flags | EnterFlags::EXT_ARG).bits(), Some(&args))
+                    let args = SubmitArgs::new().min_wait_usec(window_us).timespec(&time);
+                    submitter.enter(queued, wanted, (flags | EnterFlags::EXT_ARG).bits(), Some(&args))
                 }
             }
         };

@@ -19,6 +19,10 @@ pub(crate) struct RingConfig {
     pub(crate) buffer_size: usize,
     /// The most kernel worker threads of each kind (disk, other) that the loop's thread may have.
     pub(crate) kernel_workers: u32,
+    /// How long a [`Wait::Batch`] may gather completions.
+    pub(crate) batch_window: Duration,
+    /// Another runtime does the waiting, by watching the ring's descriptor.
+    pub(crate) hosted: bool,
     /// With the seed that they are drawn from.
     #[cfg(feature = "testing")]
     pub(crate) faults: Option<(super::Faults, u64)>,
@@ -31,6 +35,8 @@ impl Default for RingConfig {
             buffer_count: 512,
             buffer_size: 32 * 1024,
             kernel_workers: 16,
+            batch_window: Duration::ZERO,
+            hosted: false,
             #[cfg(feature = "testing")]
             faults: None,
         }
@@ -73,7 +79,13 @@ pub(super) fn open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
 
 fn try_open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
     let mut builder = IoUring::builder();
-    builder.dontfork().setup_single_issuer().setup_defer_taskrun().setup_taskrun_flag().setup_submit_all();
+    builder.dontfork().setup_single_issuer().setup_taskrun_flag().setup_submit_all();
+    if config.hosted {
+        // An epoll hears of a deferred completion about 16 ms late. This way the kernel also works outside an enter.
+        builder.setup_coop_taskrun();
+    } else {
+        builder.setup_defer_taskrun();
+    }
     // A multishot operation completes many times, and ends early if the queue overflows.
     builder.setup_cqsize((config.entries * 16).min(2 * MAX_ENTRIES));
     // An operation and its fence go together.
@@ -84,7 +96,7 @@ fn try_open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
     };
     uring.submitter().register_iowq_max_workers(&mut [config.kernel_workers; 2])?;
     let buffers = BufRing::register(&uring, config.buffer_count, config.buffer_size)?;
-    Ok((Queues::new(uring), buffers))
+    Ok((Queues::new(uring, config.batch_window), buffers))
 }
 
 fn explain(error: io::Error) -> io::Error {

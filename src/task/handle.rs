@@ -54,7 +54,7 @@ impl<T: 'static> Finish<T> for Outcome<T> {
 ///
 /// Await it through `&mut` to be able to try again.
 pub struct Task<T> {
-    cell: Shared<Outcome<T>>,
+    pub(super) cell: Shared<Outcome<T>>,
 }
 
 impl<T> Task<T> {

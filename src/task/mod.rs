@@ -2,6 +2,7 @@
 //!
 //! Tasks need not be `Send` and never move to another thread. For more cores, see [`per_core`](crate::per_core).
 
+mod background;
 mod blocking;
 mod group;
 mod handle;
@@ -14,6 +15,7 @@ mod wait;
 mod yield_now;
 
 pub use crate::io_loop::{TaskInfo, TaskState};
+pub use background::{spawn_background, yield_if_needed};
 pub use blocking::spawn_blocking;
 pub use group::{GroupSpawner, TaskGroup};
 pub use handle::{CancelHandle, CancelOnDrop, Task, spawn};

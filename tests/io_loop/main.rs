@@ -9,3 +9,11 @@ mod handlers;
 mod running;
 mod stale_flag;
 mod starting;
+#[cfg(feature = "tokio-runtime")]
+mod with_tokio;
+
+/// How often this thread has gone to sleep.
+fn sleeps_of_this_thread() -> u64 {
+    let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+    status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")).unwrap().trim().parse().unwrap()
+}

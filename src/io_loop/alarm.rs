@@ -1,13 +1,15 @@
 //! A future's claim on a timer. It is only two numbers, so it may be moved to, and dropped on, any thread.
 
-use super::{Action, Timer, TimerId};
-use crate::io_loop::handle::Core;
-use crate::io_loop::{WakeKey, current, inbox, waiting_for};
+use super::ids::{TimerId, WakeKey};
+use super::timers::{Action, Timers};
+use super::wait_reason::waiting_for;
+use super::{current, inbox};
+use std::num::NonZeroU32;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
 pub(crate) struct Alarm {
-    loop_id: u32,
+    loop_id: NonZeroU32,
     timer: TimerId,
 }
 
@@ -17,9 +19,8 @@ impl Alarm {
     #[track_caller]
     pub(crate) fn set(deadline: Instant, waker: &Waker) -> Alarm {
         let task = WakeKey::of(waker);
-        let alarm = current::with(|handle| {
-            let core = &handle?.core;
-            Some(Alarm { loop_id: core.id, timer: core.timers.borrow_mut().insert_for(deadline, task) })
+        let alarm = current::with(|core| {
+            core.map(|core| Alarm { loop_id: core.id(), timer: core.timers.insert(deadline, task) })
         });
         let Some(alarm) = alarm else { current::panic_no_loop() };
         if task.is_none() {
@@ -31,12 +32,13 @@ impl Alarm {
     /// Whether it was set on the current loop.
     #[inline]
     pub(crate) fn is_here(&self) -> bool {
-        self.loop_id == current::id()
+        current::is(self.loop_id)
     }
 
     /// Cancels it. Returns the waker if it was set on the current loop and had yet to fire.
     pub(crate) fn into_waker(self) -> Option<Waker> {
-        match self.is_here().then(|| self.with_timer(Timer::take_action))??? {
+        match self.with_timers(|timers| timers.take_action(self.timer))?? {
+            Action::WakeTask(task) => Some(task.waker()),
             Action::Wake(waker) => Some(waker),
             Action::Call(_) => None,
         }
@@ -45,7 +47,7 @@ impl Alarm {
     /// Ready once it has fired. Only for an alarm that [`is_here`](Self::is_here).
     #[inline]
     pub(crate) fn poll(&self, waker: &Waker) -> Poll<()> {
-        match self.with_timer(|timer| timer.task) {
+        match self.with_timers(|timers| timers.task_if_unfired(self.timer)).flatten() {
             None => return Poll::Ready(()),
             Some(task) if task.is_some() && task == WakeKey::of(waker) => {}
             Some(_) => self.replace_waker(waker),
@@ -56,24 +58,19 @@ impl Alarm {
     /// A foreign waker is cloned and dropped outside the borrow.
     #[inline(never)]
     fn replace_waker(&self, waker: &Waker) {
-        let mut action = Some(Action::Wake(waker.clone()));
-        self.with_timer(|timer| {
-            timer.task = None;
-            std::mem::swap(&mut timer.action, &mut action);
-        });
+        let action = Action::Wake(waker.clone());
+        drop(self.with_timers(|timers| timers.replace_action(self.timer, action)));
     }
 
-    /// Gives `None` if the timer has fired.
-    #[inline]
-    fn with_timer<R>(&self, f: impl FnOnce(&mut Timer) -> R) -> Option<R> {
-        current::with(|handle| handle?.core.timers.borrow_mut().unfired(self.timer).map(f))
+    /// Gives `None` unless the alarm's loop is the current one.
+    #[inline(always)]
+    fn with_timers<R>(&self, f: impl FnOnce(&Timers) -> R) -> Option<R> {
+        current::with(|core| core.filter(|core| core.id() == self.loop_id).map(|core| f(&core.timers)))
     }
 
     #[inline(never)]
     fn remove_slowly(&self) {
-        if self.is_here() {
-            drop(current::with(|handle| handle?.core.timers.borrow_mut().remove(self.timer)));
-        } else {
+        if self.with_timers(|timers| timers.remove(self.timer)).is_none() {
             inbox::remove_timer(self.loop_id, self.timer);
         }
     }
@@ -82,16 +79,8 @@ impl Alarm {
 impl Drop for Alarm {
     #[inline(always)]
     fn drop(&mut self) {
-        let remove = |core: &Core| core.id == self.loop_id && core.timers.borrow_mut().remove_if_plain(self.timer);
-        if !current::with(|handle| handle.is_some_and(|handle| remove(&handle.core))) {
+        if self.with_timers(|timers| timers.remove_if_plain(self.timer)) != Some(true) {
             self.remove_slowly();
         }
-    }
-}
-
-impl Core {
-    pub(in crate::io_loop) fn remove_timer(&self, timer: TimerId) {
-        let action = self.timers.borrow_mut().remove(timer);
-        drop(action);
     }
 }

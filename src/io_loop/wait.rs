@@ -1,0 +1,118 @@
+//! Entering the ring: to sleep when nothing is ready, or to catch up without sleeping.
+
+use super::report::{LoopError, Reporter};
+use super::state::Core;
+use super::timers::deadline_after;
+use crate::ring::Wait;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+/// Newer kernels post about 20 completions for each enter. This bounds the enters of one catch-up.
+pub(super) const CATCH_UP_ENTERS: usize = 64;
+
+/// Submits, and sleeps until there is a completion, mail or a timer that is due.
+#[inline(never)]
+pub(super) fn wait_for_events(core: &Core) -> io::Result<()> {
+    if core.settings.virtual_time {
+        return wait_in_virtual_time(core);
+    }
+    let deadline = core.timers.next_deadline();
+    if !core.settings.busy_poll.is_zero() && spin(core, deadline)? {
+        return Ok(());
+    }
+    let wait = match deadline.map_or(Wait::Forever, wait_until) {
+        wait if core.settings.ring.batch_window.is_zero() => wait,
+        Wait::Forever => Wait::Batch(Duration::MAX),
+        Wait::AtMost(limit) => Wait::Batch(limit),
+        wait => wait,
+    };
+    sleep(core, wait)
+}
+
+#[inline]
+fn sleep(core: &Core, wait: Wait) -> io::Result<()> {
+    // Submitting is work, and for sends most of it, so it is kept out of the time that counts as idle.
+    if core.meter.tracks_busy_time() && enter_and_reap(core, Wait::No)? {
+        return Ok(());
+    }
+    if !core.inbox.fall_asleep() {
+        return enter_and_reap(core, Wait::No).map(drop);
+    }
+    core.meter.set_busy(false);
+    let entered = core.ring.enter(wait);
+    core.meter.set_busy(true);
+    core.inbox.wake_up();
+    entered.map(|()| _ = reap(core))
+}
+
+/// Watches the ring's flags and the inbox instead of sleeping. Returns whether anything came.
+fn spin(core: &Core, deadline: Option<Instant>) -> io::Result<bool> {
+    let end = deadline_after(Instant::now(), core.settings.busy_poll);
+    let end = deadline.map_or(end, |deadline| deadline.min(end));
+    while !(core.ring.may_have_work() && enter_and_reap(core, Wait::No)? || core.inbox.has_mail()) {
+        if Instant::now() >= end {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn wait_in_virtual_time(core: &Core) -> io::Result<()> {
+    // An enter may spend its whole batch on wakes that complete nothing, so one empty enter proves little.
+    for _ in 0..CATCH_UP_ENTERS {
+        if catch_up(core, CATCH_UP_ENTERS)? || core.ring.has_work() {
+            return Ok(());
+        }
+    }
+    core.timers.sort();
+    let must_wait = core.ring.has_brief_operations() || core.services.is_any_busy();
+    match core.timers.next_deadline() {
+        Some(deadline) if deadline <= core.now() || core.inbox.has_mail() => {}
+        Some(deadline) if !must_wait => core.jump_to(deadline),
+        _ => sleep(core, Wait::Forever)?,
+    }
+    Ok(())
+}
+
+/// Enters without waiting until the kernel has nothing more. Returns whether anything completed.
+pub(super) fn catch_up(core: &Core, most_enters: usize) -> io::Result<bool> {
+    let mut any = false;
+    for _ in 0..most_enters {
+        if !core.ring.may_have_work() || !enter_and_reap(core, Wait::No)? {
+            break;
+        }
+        any = true;
+    }
+    Ok(any)
+}
+
+/// For a loop that is not running: sends what is queued, and lets dropped sockets close.
+pub(super) fn settle(core: &Core) {
+    core.deferred.run();
+    // A broken ring is reported by the next run, or by the close.
+    _ = catch_up(core, CATCH_UP_ENTERS + core.ring.counts().in_flight / 8);
+}
+
+/// Returns whether anything completed.
+#[inline]
+pub(super) fn enter_and_reap(core: &Core, wait: Wait) -> io::Result<bool> {
+    core.ring.enter(wait)?;
+    Ok(reap(core))
+}
+
+/// Hands every completion to its owner, and returns whether there was one.
+#[inline]
+pub(super) fn reap(core: &Core) -> bool {
+    loop {
+        match catch_unwind(AssertUnwindSafe(|| core.ring.reap())) {
+            Ok(any) => return any,
+            Err(payload) => Reporter::current().report(LoopError::panic("a waker or destructor", payload)),
+        }
+    }
+}
+
+/// A wait that ends at `deadline`, in real time.
+pub(super) fn wait_until(deadline: Instant) -> Wait {
+    deadline.checked_duration_since(Instant::now()).map_or(Wait::No, Wait::AtMost)
+}
