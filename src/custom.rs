@@ -28,7 +28,7 @@
 
 pub use crate::ring::ops::custom::{Operation, uring};
 
-use crate::io_loop::{Home, Op};
+use crate::io_loop::{LoopBinding, Op};
 use crate::ring::ops::custom::Custom;
 use std::future::poll_fn;
 
@@ -40,8 +40,8 @@ use std::future::poll_fn;
 ///
 /// Dropping the call asks the kernel to cancel the operation. It is still completed, and its output dropped.
 pub async fn submit<T: Operation>(operation: T) -> T::Output {
-    let home = Home::default();
-    match poll_fn(|cx| home.poll_check(cx)).await {
+    let binding = LoopBinding::default();
+    match poll_fn(|cx| binding.poll_check(cx)).await {
         Ok(handle) => Op::start(handle, "a custom operation", Custom::new(operation)).await,
         // SAFETY: the result is an error.
         Err(error) => unsafe { operation.complete(Err(error), 0) },

@@ -43,7 +43,7 @@ impl Cursor {
 
     /// The first step of every call.
     pub(super) fn poll_begin<'a>(&mut self, cx: &mut Context<'_>, file: &'a OpenFile) -> Poll<io::Result<&'a Handle>> {
-        let handle = ready!(file.home.poll_check(cx))?;
+        let handle = ready!(file.binding.poll_check(cx))?;
         if self.writing.is_some()
             && let Err(error) = ready!(self.poll_written(cx, file))
         {
@@ -73,7 +73,7 @@ impl Cursor {
 
     /// Adds up to `most` bytes to `ahead`, and gives their number; 0 at the end.
     pub(super) fn poll_more(&mut self, cx: &mut Context<'_>, file: &OpenFile, most: usize) -> Poll<io::Result<usize>> {
-        let handle = ready!(file.home.poll_check(cx))?;
+        let handle = ready!(file.binding.poll_check(cx))?;
         let reading = match &mut self.reading {
             Some(reading) => reading,
             None => {

@@ -3,7 +3,7 @@
 use super::OpenOptions;
 use super::run::{c_path, change};
 use crate::io::{Reader, Writer};
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use std::io;
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use std::path::Path;
 /// A dropped call runs to its end. Its failure goes to the error handler.
 pub async fn create(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
     let path = c_path(path)?;
-    change(&Home::default(), "creating a FIFO", move || crate::sys::fd::make_fifo(&path, mode)).await
+    change(&LoopBinding::default(), "creating a FIFO", move || crate::sys::fd::make_fifo(&path, mode)).await
 }
 
 /// Opens a FIFO for reading, at once. The stream ends when a writer has come and the last one has gone.

@@ -5,7 +5,7 @@ use super::cursor::Cursor;
 use super::open_file::OpenFile;
 use super::run::{change, look, on_ring};
 use crate::io::retry_while;
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use crate::ring::ops::{Change, Close, FileChange};
 use crate::sync::Mutex;
 use std::cell::Cell;
@@ -28,8 +28,8 @@ pub struct File {
 }
 
 impl File {
-    pub(super) fn new(file: fs::File, home: Home) -> File {
-        File { open: OpenFile::new(file, home), cursor: Mutex::default(), line_limit: DEFAULT_LINE_LIMIT.into() }
+    pub(super) fn new(file: fs::File, binding: LoopBinding) -> File {
+        File { open: OpenFile::new(file, binding), cursor: Mutex::default(), line_limit: DEFAULT_LINE_LIMIT.into() }
     }
 
     /// Opens a file for reading.
@@ -66,7 +66,7 @@ impl File {
 
     /// Adopts a file, at its position. It belongs to the loop on which it is first used.
     pub fn from_std(file: fs::File) -> File {
-        File::new(file, Home::default())
+        File::new(file, LoopBinding::default())
     }
 
     /// Waits for what dropped calls left running, and returns the file, at its position. Of a pipe or terminal, bytes
@@ -80,7 +80,7 @@ impl File {
         _ = self.flush().await;
         let mut shared = Some(self.open.file.clone());
         // Without its loop, nothing would ever reap what holds the file, so a duplicate has to do.
-        let duplicate = self.open.home.check().err().and_then(|_| self.open.file.try_clone().ok());
+        let duplicate = self.open.binding.check().err().and_then(|_| self.open.file.try_clone().ok());
         drop(self);
         let unwrap = async || match shared.take().map(Arc::try_unwrap).expect("a failed attempt puts it back") {
             Ok(file) => Ok(file),
@@ -102,14 +102,14 @@ impl File {
     ///
     /// Dropping the call drops the file.
     pub async fn close(self) -> io::Result<()> {
-        let (home, file) = (self.open.home.clone(), self.into_std().await);
+        let (binding, file) = (self.open.binding.clone(), self.into_std().await);
         // A kernel worker that closes the last descriptor lets go of the file only after it has answered.
         let _last = file.try_clone();
-        on_ring(&home, "closing a file", Close(file.into())).await
+        on_ring(&binding, "closing a file", Close(file.into())).await
     }
 
     async fn change(&self, what: &'static str, change: Change) -> io::Result<()> {
-        on_ring(&self.open.home, what, FileChange { fd: self.open.file.clone(), change }).await
+        on_ring(&self.open.binding, what, FileChange { fd: self.open.file.clone(), change }).await
     }
 
     /// Waits until the device has the data and metadata of every write that has returned.
@@ -148,7 +148,7 @@ impl File {
         self.flush().await?;
         let file = self.open.file.clone();
         self.open.note_change();
-        change(&self.open.home, "setting a file's length", move || file.set_len(len)).await?;
+        change(&self.open.binding, "setting a file's length", move || file.set_len(len)).await?;
         self.open.note_change();
         Ok(())
     }
@@ -160,7 +160,7 @@ impl File {
     /// Cancel safe.
     pub async fn metadata(&self) -> io::Result<fs::Metadata> {
         let file = self.open.file.clone();
-        look(&self.open.home, move || file.metadata()).await
+        look(&self.open.binding, move || file.metadata()).await
     }
 
     /// Changes the file's permissions.
@@ -170,7 +170,7 @@ impl File {
     /// A dropped call still takes effect. Its failure goes to the error handler.
     pub async fn set_permissions(&self, permissions: fs::Permissions) -> io::Result<()> {
         let file = self.open.file.clone();
-        change(&self.open.home, "setting a file's permissions", move || file.set_permissions(permissions)).await
+        change(&self.open.binding, "setting a file's permissions", move || file.set_permissions(permissions)).await
     }
 
     /// The most bytes that `read_line` and `read_until` accept before the delimiter.

@@ -2,7 +2,7 @@
 
 use super::AlignedBuf;
 use super::aligned::Sealed;
-use crate::io_loop::{Handle, Home, Op, budget};
+use crate::io_loop::{Handle, LoopBinding, Op, budget};
 use crate::ring::ops::{Place, Read, Write};
 use crate::ring::{Buf, OpKind, spare};
 use crate::sys::fd;
@@ -32,7 +32,7 @@ pub(super) struct Traits {
 
 pub(super) struct OpenFile {
     pub(super) file: SharedFile,
-    pub(super) home: Home,
+    pub(super) binding: LoopBinding,
     traits: OnceCell<Traits>,
     /// The file system has refused to read without waiting.
     needs_ring: Cell<bool>,
@@ -41,8 +41,8 @@ pub(super) struct OpenFile {
 }
 
 impl OpenFile {
-    pub(super) fn new(file: fs::File, home: Home) -> OpenFile {
-        OpenFile { file: Arc::new(file), home, traits: OnceCell::new(), needs_ring: false.into(), changes: 0.into() }
+    pub(super) fn new(file: fs::File, binding: LoopBinding) -> OpenFile {
+        OpenFile { file: Arc::new(file), binding, traits: OnceCell::new(), needs_ring: false.into(), changes: 0.into() }
     }
 
     #[inline]

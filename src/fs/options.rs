@@ -3,7 +3,7 @@
 use super::File;
 use super::run::{c_path, on_ring};
 use crate::io::retry_while;
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use crate::ring::ops::Open;
 use libc::c_int;
 use std::io;
@@ -97,9 +97,9 @@ impl OpenOptions {
     ///
     /// A dropped call may have created or emptied the file. It leaves no descriptor open.
     pub async fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
-        let (home, flags, c_path) = (Home::default(), self.flags()?, c_path(&path)?);
+        let (binding, flags, c_path) = (LoopBinding::default(), self.flags()?, c_path(&path)?);
         let open =
-            async || on_ring(&home, "a file to open", Open { path: c_path.clone(), flags, mode: self.mode }).await;
+            async || on_ring(&binding, "a file to open", Open { path: c_path.clone(), flags, mode: self.mode }).await;
         let fd = match open().await {
             // The ring's open does not wait for a FIFO's reader, as std's does.
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) && flags & libc::O_NONBLOCK == 0 => {
@@ -108,7 +108,7 @@ impl OpenOptions {
             }
             result => result,
         }?;
-        Ok(File::new(fd.into(), home))
+        Ok(File::new(fd.into(), binding))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::File;
 use super::run::{c_path, change, look, on_ring};
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use crate::ring::ops::PathChange;
 use std::fs::{self, Metadata, Permissions};
 use std::io;
@@ -49,7 +49,7 @@ macro_rules! ring_changes {
         /// A dropped call may or may not take effect. Its failure goes to the error handler.
         pub async fn $name($($path: impl AsRef<Path>),+) -> io::Result<()> {
             let what = concat!("`fs::", stringify!($name), "`");
-            on_ring(&Home::default(), what, PathChange::$change($(c_path($path)?),+ $(, $mode)?)).await
+            on_ring(&LoopBinding::default(), what, PathChange::$change($(c_path($path)?),+ $(, $mode)?)).await
         }
     )+};
 }
@@ -80,7 +80,7 @@ macro_rules! blocking_changes {
         pub async fn $name($($path: impl AsRef<Path>),+ $(, $value: $type)?) -> io::Result<$output> {
             $(let $path = $path.as_ref().to_owned();)+
             let what = concat!("`fs::", stringify!($name), "`");
-            change(&Home::default(), what, move || fs::$name($($path),+ $(, $value)?)).await
+            change(&LoopBinding::default(), what, move || fs::$name($($path),+ $(, $value)?)).await
         }
     )+};
 }
@@ -105,7 +105,7 @@ macro_rules! blocking_looks {
         /// Cancel safe.
         pub async fn $name(path: impl AsRef<Path>) -> io::Result<$output> {
             let path = path.as_ref().to_owned();
-            look(&Home::default(), move || fs::$std(path)).await
+            look(&LoopBinding::default(), move || fs::$std(path)).await
         }
     )+};
 }

@@ -15,7 +15,7 @@ impl File {
     async fn begin_at(&self, offset: u64) -> io::Result<(&Handle, Place)> {
         let begin = |cx: &mut std::task::Context<'_>| {
             ready!(budget::poll_spend(cx));
-            self.open.home.poll_check(cx)
+            self.open.binding.poll_check(cx)
         };
         Ok((poll_fn(begin).await?, self.open.place_at(offset)?))
     }

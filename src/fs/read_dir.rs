@@ -1,7 +1,7 @@
 //! Listing a directory, a batch at a time, on a blocking thread.
 
 use super::run::look;
-use crate::io_loop::{Home, budget};
+use crate::io_loop::{LoopBinding, budget};
 use crate::task::Task;
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -31,9 +31,9 @@ fn next_batch(mut dir: fs::ReadDir) -> Batch {
 ///
 /// Cancel safe.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
-    let (path, home) = (path.as_ref().to_owned(), Home::default());
-    let (entries, rest) = look(&home, move || fs::read_dir(path).map(next_batch)).await?;
-    Ok(ReadDir { entries, rest, fetching: None, home })
+    let (path, binding) = (path.as_ref().to_owned(), LoopBinding::default());
+    let (entries, rest) = look(&binding, move || fs::read_dir(path).map(next_batch)).await?;
+    Ok(ReadDir { entries, rest, fetching: None, binding })
 }
 
 /// The entries that [`read_dir`] has yet to give.
@@ -41,7 +41,7 @@ pub struct ReadDir {
     entries: VecDeque<io::Result<fs::DirEntry>>,
     rest: Option<fs::ReadDir>,
     fetching: Option<Task<Batch>>,
-    home: Home,
+    binding: LoopBinding,
 }
 
 impl ReadDir {
@@ -55,7 +55,7 @@ impl ReadDir {
     }
 
     pub(crate) fn poll_next_entry(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<DirEntry>>> {
-        let handle = ready!(self.home.poll_check(cx))?;
+        let handle = ready!(self.binding.poll_check(cx))?;
         if let Some(dir) = self.rest.take_if(|_| self.entries.is_empty()) {
             self.fetching = Some(handle.spawn_blocking(move || next_batch(dir)));
         }
@@ -102,7 +102,7 @@ impl DirEntry {
     /// Cancel safe.
     pub async fn metadata(&self) -> io::Result<Metadata> {
         let entry = self.0.clone();
-        look(&Home::default(), move || entry.metadata()).await
+        look(&LoopBinding::default(), move || entry.metadata()).await
     }
 
     /// The entry's type; of a symbolic link, its own.
@@ -112,6 +112,6 @@ impl DirEntry {
     /// Cancel safe.
     pub async fn file_type(&self) -> io::Result<FileType> {
         let entry = self.0.clone();
-        look(&Home::default(), move || entry.file_type()).await
+        look(&LoopBinding::default(), move || entry.file_type()).await
     }
 }

@@ -1,6 +1,6 @@
 //! The two ways in which a file call waits: on the ring, or on a blocking thread.
 
-use crate::io_loop::{Handle, Home, LoopError, Op};
+use crate::io_loop::{Handle, LoopBinding, LoopError, Op};
 use crate::ring::Operation;
 use crate::task::Task;
 use std::ffi::CString;
@@ -14,34 +14,34 @@ pub(super) fn c_path(path: impl AsRef<Path>) -> io::Result<CString> {
     CString::new(path.as_ref().as_os_str().as_bytes()).map_err(nul)
 }
 
-async fn loop_of(home: &Home) -> io::Result<&Handle> {
-    poll_fn(|cx| home.poll_check(cx)).await
+async fn loop_of(binding: &LoopBinding) -> io::Result<&Handle> {
+    poll_fn(|cx| binding.poll_check(cx)).await
 }
 
 /// `what` names the operation in the task dump, and in the report of a failure that nobody was left to hear of.
 pub(super) async fn on_ring<T, O: Operation<Output = io::Result<T>>>(
-    home: &Home,
+    binding: &LoopBinding,
     what: &'static str,
     operation: O,
 ) -> io::Result<T> {
-    Op::start(loop_of(home).await?, what, operation).await
+    Op::start(loop_of(binding).await?, what, operation).await
 }
 
 /// Runs a job that changes nothing. If the caller leaves, so does a job that has yet to start.
 pub(super) async fn look<T: Send + 'static>(
-    home: &Home,
+    binding: &LoopBinding,
     job: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    loop_of(home).await?.spawn_blocking(job).cancel_on_drop().await?
+    loop_of(binding).await?.spawn_blocking(job).cancel_on_drop().await?
 }
 
 /// Runs a job that changes something. If the caller leaves, the job goes on, and its failure is reported.
 pub(super) async fn change<T: Send + 'static>(
-    home: &Home,
+    binding: &LoopBinding,
     what: &'static str,
     job: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let handle = loop_of(home).await?;
+    let handle = loop_of(binding).await?;
     let mut watched = Watched { task: handle.spawn_blocking(job), handle, what };
     (&mut watched.task).await?
 }

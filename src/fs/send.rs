@@ -63,7 +63,7 @@ impl File {
 
     /// `None` leaves the waiting, or the telling of an error, to a read and a send.
     fn send_cached(&self, writer: &Writer, offset: u64, len: usize) -> Option<usize> {
-        let (handle, traits) = (self.open.home.check().ok()?, self.open.traits());
+        let (handle, traits) = (self.open.binding.check().ok()?, self.open.traits());
         let socket = writer.idle_socket().filter(|_| len > 0 && !traits.is_direct && !traits.is_stream)?;
         budget::charge(CACHED_CHUNK_COST);
         let send = || transfer::send_file(self.as_fd(), socket, offset, len);

@@ -42,7 +42,7 @@ impl Cursor {
     async fn write(&mut self, handle: &Handle, file: &OpenFile, bytes: &[u8]) -> io::Result<usize> {
         // One system call for a whole record, so that those of other appenders cannot come in between.
         let len = if file.traits().appends { bytes.len() } else { bytes.len().min(CHUNK) };
-        file.home.check()?;
+        file.binding.check()?;
         self.start_write(handle, file, file.copy_of(&bytes[..len]))?;
         poll_fn(|cx| self.poll_written(cx, file)).await
     }

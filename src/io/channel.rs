@@ -6,7 +6,7 @@ use super::inbound::Inbound;
 use super::outbound::Outbound;
 use super::passed_fds::PassedFds;
 use super::{Descriptor, Reader, Writer};
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use crate::ring::{Buf, Transfers};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
@@ -22,7 +22,7 @@ pub(super) const BULK_COST: u32 = 32;
 
 pub(super) struct Channel {
     pub(super) fd: Descriptor,
-    pub(super) home: Home,
+    pub(super) binding: LoopBinding,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
     extras: OnceCell<Box<Extras>>,
@@ -59,10 +59,10 @@ impl Channel {
 }
 
 /// The two halves of a stream. One that the descriptor does not support is simply dropped.
-pub(crate) fn open(fd: Descriptor, home: Home) -> (Reader, Writer) {
+pub(crate) fn open(fd: Descriptor, binding: LoopBinding) -> (Reader, Writer) {
     let channel = Rc::new(Channel {
         fd,
-        home,
+        binding,
         inbound: Inbound::default(),
         outbound: Outbound::default(),
         extras: OnceCell::new(),

@@ -272,7 +272,7 @@ impl Channel {
             _ if inbound.reader_gone.get() => return,
             Ok(buf) if buf.is_empty() => inbound.end.set(End::Eof),
             Ok(buf) => {
-                if self.home.get().is_some_and(|handle| buf.len() >= large_message(handle)) && self.fd.is_socket() {
+                if self.binding.get().is_some_and(|handle| buf.len() >= large_message(handle)) && self.fd.is_socket() {
                     inbound.direct_reads_left.set(SMALL_READS_BEFORE_RING);
                     inbound.readable.set(true);
                 }
@@ -292,14 +292,14 @@ impl Channel {
 
     /// After a send has failed, a multishot receive may never end by itself. A new one finds the end.
     pub(super) fn restart_receive(&self) {
-        if let (Some(receive), Some(handle)) = (self.inbound.receive.get(), self.home.get()) {
+        if let (Some(receive), Some(handle)) = (self.inbound.receive.get(), self.binding.get()) {
             handle.ring().cancel(receive);
         }
     }
 
     /// Ends the receive and the poll before returning, and keeps whatever the receive brought.
     pub(super) fn stop_receiving(&self) {
-        let Some(handle) = self.home.get() else { return };
+        let Some(handle) = self.binding.get() else { return };
         for op in [self.inbound.receive.get(), self.inbound.poll.take()].into_iter().flatten() {
             handle.ring().finish(op);
         }
@@ -310,7 +310,7 @@ impl Channel {
         inbound.reader_gone.set(true);
         inbound.arrived.take();
         for op in [inbound.receive.get(), inbound.poll.take()].into_iter().flatten() {
-            self.home.abandon(op);
+            self.binding.abandon(op);
         }
     }
 }

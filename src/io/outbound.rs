@@ -79,7 +79,7 @@ impl Channel {
     /// Returns the loop if the stream takes more bytes.
     #[inline]
     pub(super) fn check_writable(&self) -> io::Result<&Handle> {
-        let (handle, outbound) = (self.home.check()?, &self.outbound);
+        let (handle, outbound) = (self.binding.check()?, &self.outbound);
         outbound.check()?;
         if outbound.shut_down.get() {
             return Err(io::Error::from_raw_os_error(libc::EPIPE));
@@ -195,7 +195,7 @@ impl Channel {
     /// Waits until no more than `most` bytes are unsent.
     #[inline]
     pub(super) fn poll_unsent_at_most(&self, cx: &Context<'_>, most: usize) -> Poll<io::Result<()>> {
-        std::task::ready!(self.home.poll_check(cx))?;
+        std::task::ready!(self.binding.poll_check(cx))?;
         if self.outbound.unsent() > most {
             self.outbound.waker.register(cx.waker());
             return waiting_for("the peer to take queued bytes");
@@ -222,7 +222,7 @@ impl Channel {
 
     #[inline]
     pub(super) fn on_sent(self: Rc<Self>, mut buf: Buf, result: io::Result<usize>) {
-        let (outbound, handle) = (&self.outbound, self.home.get().expect("a stream that sends has a loop"));
+        let (outbound, handle) = (&self.outbound, self.binding.get().expect("a stream that sends has a loop"));
         outbound.send.set(None);
         let count = match result {
             Ok(count) => count,
@@ -281,7 +281,7 @@ impl Channel {
     pub(super) fn abort(&self) {
         let outbound = &self.outbound;
         outbound.failure_told.set(true);
-        match (self.home.get(), outbound.send.get()) {
+        match (self.binding.get(), outbound.send.get()) {
             (Some(handle), Some(send)) => self.stop_sending(handle, send),
             (Some(handle), None) if outbound.unsent() > 0 => self.fail(handle, libc::ECONNABORTED),
             _ => {}
@@ -308,7 +308,7 @@ impl Channel {
     pub(super) fn on_writer_dropped(self: &Rc<Self>) {
         let outbound = &self.outbound;
         outbound.writer_gone.set(true);
-        let Some(handle) = self.home.get() else { return };
+        let Some(handle) = self.binding.get() else { return };
         if outbound.unsent() > 0 && !handle.ring().is_closed() {
             self.linger(handle);
         } else if outbound.failure.get() != 0 && !outbound.failure_told.get() {
@@ -322,7 +322,7 @@ impl Channel {
         let channel = Rc::downgrade(self);
         let timeout = handle.ring().submit(Timeout::new(handle.settings().linger_timeout), move |ran_out| {
             if let Some(channel) = channel.upgrade().filter(|_| ran_out)
-                && let (Some(send), Some(handle)) = (channel.outbound.send.get(), channel.home.get())
+                && let (Some(send), Some(handle)) = (channel.outbound.send.get(), channel.binding.get())
             {
                 channel.stop_sending(handle, send);
             }
@@ -338,7 +338,7 @@ impl Channel {
 impl BeforeWait for Channel {
     fn before_wait(self: Rc<Self>) {
         self.outbound.deferred.set(false);
-        if let Some(handle) = self.home.get() {
+        if let Some(handle) = self.binding.get() {
             self.start_sending(handle);
         }
     }

@@ -1,7 +1,7 @@
 //! Pipes as streams.
 
 use super::{Descriptor, Reader, Writer, open};
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use crate::sys::fd;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,7 +21,10 @@ use std::process::Stdio;
 /// ```
 pub fn pipe() -> io::Result<(Reader, Writer)> {
     let (reading, writing) = fd::pipe()?;
-    Ok((open(Descriptor::Pipe(reading), Home::default()).0, open(Descriptor::Pipe(writing), Home::default()).1))
+    Ok((
+        open(Descriptor::Pipe(reading), LoopBinding::default()).0,
+        open(Descriptor::Pipe(writing), LoopBinding::default()).1,
+    ))
 }
 
 fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reader, Writer)> {
@@ -32,7 +35,7 @@ fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reade
         ));
     }
     fd::set_nonblocking(pipe.as_fd(), true)?;
-    Ok(open(Descriptor::Pipe(pipe), Home::default()))
+    Ok(open(Descriptor::Pipe(pipe), LoopBinding::default()))
 }
 
 /// A blocking duplicate, which is what another program expects.

@@ -44,7 +44,7 @@ impl Reader {
     /// Waits until `enough` accepts the unread bytes, or the stream ends. Returns false at the end.
     #[inline]
     fn poll_fill(&mut self, cx: &Context<'_>, mut enough: impl FnMut(&[u8]) -> bool) -> Poll<io::Result<bool>> {
-        let handle = ready!(self.channel.home.poll_check(cx))?;
+        let handle = ready!(self.channel.binding.poll_check(cx))?;
         let mut filled = true;
         while filled && !enough(&self.buffer) {
             filled = !matches!(ready!(self.channel.poll_more(cx, handle, &mut self.buffer, &mut []))?, More::Eof);
@@ -93,7 +93,7 @@ impl Reader {
 
     #[inline]
     pub(crate) fn poll_read(&mut self, cx: &Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        let handle = ready!(self.channel.home.poll_check(cx))?;
+        let handle = ready!(self.channel.binding.poll_check(cx))?;
         if self.buffer.is_empty()
             && !into.is_empty()
             && let More::Placed(count) = ready!(self.channel.poll_more(cx, handle, &mut self.buffer, into))?

@@ -6,7 +6,7 @@
 //!    wake in vain, only new events count, until a call gets through.
 
 use super::policy::READS_THAT_WAIT_FIRST;
-use crate::io_loop::{FdWatch, Handle, Home, Interest, WakerSlot, budget, waiting_for};
+use crate::io_loop::{FdWatch, Handle, Interest, LoopBinding, WakerSlot, budget, waiting_for};
 use crate::ring::Trigger;
 use crate::sync::Mutex;
 use std::cell::{Cell, OnceCell};
@@ -65,7 +65,7 @@ impl Direction {
 /// Its owner must drop it before the descriptor. The kernel has then let go of that.
 pub(crate) struct Readiness {
     fd: RawFd,
-    pub(crate) home: Home,
+    pub(crate) binding: LoopBinding,
     directions: Box<[Direction; 2]>,
 }
 
@@ -79,7 +79,7 @@ pub(crate) struct Side<'a> {
 
 impl Readiness {
     pub(crate) fn new(fd: BorrowedFd<'_>) -> Readiness {
-        Readiness { fd: fd.as_raw_fd(), home: Home::default(), directions: Box::default() }
+        Readiness { fd: fd.as_raw_fd(), binding: LoopBinding::default(), directions: Box::default() }
     }
 
     /// `what` names the wait in the task dump.
@@ -104,7 +104,7 @@ impl<'a> Side<'a> {
     pub(crate) async fn wait(self) -> io::Result<()> {
         let _lock = self.direction().lock.lock().await;
         poll_fn(|cx| {
-            let handle = ready!(self.readiness.home.poll_check(cx))?;
+            let handle = ready!(self.readiness.binding.poll_check(cx))?;
             if self.direction().take_wake()? {
                 return Poll::Ready(Ok(()));
             }
@@ -148,7 +148,7 @@ impl<'a> Side<'a> {
         mut call: impl FnMut(&Handle) -> io::Result<T>,
         register: impl FnOnce(&FdWatch),
     ) -> Poll<io::Result<T>> {
-        let (direction, handle) = (self.direction(), ready!(self.readiness.home.poll_check(cx))?);
+        let (direction, handle) = (self.direction(), ready!(self.readiness.binding.poll_check(cx))?);
         let is_guess = !direction.take_wake()?;
         let waits_first = || direction.waits_first.replace(direction.waits_first.get().saturating_sub(1)) > 0;
         let is_watching = || direction.watch.get().is_some_and(|watch| watch.trigger().is_some());

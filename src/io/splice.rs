@@ -54,7 +54,7 @@ impl Splicer {
         if !*self.suitable.get_or_insert_with(suitable) {
             return None;
         }
-        from.home.check().ok()?;
+        from.binding.check().ok()?;
         through_pipe(to.check_writable().ok()?, from, to)
     }
 }

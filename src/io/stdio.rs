@@ -1,7 +1,7 @@
 //! Standard input, output and error, whether each is a terminal, a pipe or a file. Their flags are never changed.
 
 use super::{Descriptor, Reader, Writer, open, read_stream, write_stream};
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use crate::sys::{fd, impl_as_fd};
 use std::sync::{Mutex, PoisonError};
 
@@ -13,7 +13,7 @@ static UNREAD: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 /// It reads ahead. What it holds when it is dropped goes to the next handle made, so use one at a time, and do not
 /// mix it with [`std::io::stdin`].
 pub fn stdin() -> Stdin {
-    let (mut reader, _) = open(Descriptor::Standard(fd::standard(0)), Home::default());
+    let (mut reader, _) = open(Descriptor::Standard(fd::standard(0)), LoopBinding::default());
     reader.unread(std::mem::take(&mut *UNREAD.lock().unwrap_or_else(PoisonError::into_inner)));
     Stdin { reader }
 }
@@ -21,7 +21,8 @@ pub fn stdin() -> Stdin {
 fn output(number: u8) -> Writer {
     let stream = fd::standard(number);
     let is_file = fd::file_type(stream).is_ok_and(|kind| kind == libc::S_IFREG);
-    open(if is_file { Descriptor::StandardFile(stream) } else { Descriptor::Standard(stream) }, Home::default()).1
+    open(if is_file { Descriptor::StandardFile(stream) } else { Descriptor::Standard(stream) }, LoopBinding::default())
+        .1
 }
 
 /// A handle to standard output, with a queue of its own. `shutdown` ends only this handle.

@@ -89,7 +89,7 @@ impl Writer {
     }
 
     pub(crate) fn commit_shutdown(&mut self) -> io::Result<()> {
-        self.channel.home.check()?;
+        self.channel.binding.check()?;
         self.channel.shut_down();
         Ok(())
     }

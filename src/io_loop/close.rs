@@ -1,6 +1,5 @@
 //! Closing a loop.
 
-use super::handle::Handle;
 use super::host::Host;
 use super::report::{self, Reporter};
 use super::state::{Core, Phase};
@@ -48,7 +47,7 @@ fn close_current(core: &Rc<Core>, host: Option<&dyn Host>) -> io::Result<()> {
     core.advance_phase();
 
     for service in core.services.close() {
-        Reporter::contain("a destructor", move || service.close(&Handle::new(core.clone()), deadline));
+        Reporter::contain("a destructor", move || service.close(deadline));
     }
     Reporter::contain("a destructor", || drop(core.scheduler.take_all()));
     // The handler may hold a `Handle`, and so keep the loop's memory alive.

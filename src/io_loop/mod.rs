@@ -54,9 +54,10 @@ mod turn;
 mod guest;
 mod handle;
 
+mod binding;
 mod close;
 mod fd_watch;
-mod home;
+
 mod op;
 
 mod running;
@@ -73,11 +74,11 @@ pub use stats::Stats;
 pub use task_info::{TaskInfo, TaskState};
 
 pub(crate) use alarm::Alarm;
+pub(crate) use binding::LoopBinding;
 pub(crate) use cell::{Exit, Finish, Runnable, Shared};
 pub(crate) use current::{is_loop_running, next_rotation};
 pub(crate) use deferred::BeforeWait;
 pub(crate) use fd_watch::FdWatch;
-pub(crate) use home::Home;
 pub(crate) use ids::WakeKey;
 pub(crate) use op::Op;
 pub(crate) use report::{Panic, Payload, Reporter};

@@ -35,7 +35,7 @@ pub(crate) struct Op<T: Operation> {
 }
 
 impl<T: Operation> Op<T> {
-    /// Starts `operation` on a loop that [`Home::check`](super::Home::check) has just returned. `what` names it in
+    /// Starts `operation` on a loop that [`LoopBinding::check`](super::LoopBinding::check) has just returned. `what` names it in
     /// the task dump and in reports.
     pub(crate) fn start(handle: &Handle, what: &'static str, operation: T) -> Op<T> {
         let answer =

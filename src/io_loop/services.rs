@@ -1,6 +1,5 @@
 //! State that upper layers keep once for each loop, and through which they take part in its closing.
 
-use super::handle::Handle;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -14,7 +13,7 @@ pub(crate) trait Service: Any {
     }
 
     /// Called after the ring has closed, with the loop current. May block until `deadline`.
-    fn close(&self, _handle: &Handle, _deadline: Instant) {}
+    fn close(&self, _deadline: Instant) {}
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@
 //! 2. An accept starts only while a caller waits. The rest stay in the kernel's backlog, where limits work.
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
 
-use crate::io_loop::{Handle, Home, Scheduled, WakerSlot, budget, waiting_for};
+use crate::io_loop::{Handle, LoopBinding, Scheduled, WakerSlot, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
 use crate::ring::{OpId, OpKind};
 use crate::sync::{Handoff, Ticket};
@@ -27,7 +27,7 @@ pub(super) struct Acceptor(Rc<State>);
 
 struct State {
     fd: Rc<OwnedFd>,
-    home: Home,
+    binding: LoopBinding,
     results: Handoff<io::Result<Connection>>,
     accept: Cell<Option<OpId>>,
     /// The kernel has said that more connections are waiting.
@@ -44,7 +44,7 @@ impl Acceptor {
     pub(super) fn new(fd: OwnedFd) -> Acceptor {
         Acceptor(Rc::new(State {
             fd: Rc::new(fd),
-            home: Home::default(),
+            binding: LoopBinding::default(),
             results: Handoff::default(),
             accept: Cell::new(None),
             backlog: Cell::new(false),
@@ -58,12 +58,12 @@ impl Acceptor {
 
     /// Makes the current loop the listener's, if it has none yet.
     pub(super) fn bind_to_loop(&self) -> io::Result<()> {
-        self.0.home.check().map(drop)
+        self.0.binding.check().map(drop)
     }
 
     /// The listener's loop, which its connections share.
-    pub(super) fn home(&self) -> Home {
-        self.0.home.clone()
+    pub(super) fn binding(&self) -> LoopBinding {
+        self.0.binding.clone()
     }
 
     pub(super) async fn accept(&self) -> io::Result<Connection> {
@@ -109,7 +109,7 @@ impl State {
         ticket: &mut Ticket<'a, io::Result<Connection>>,
         wait: impl FnOnce(&mut Ticket<'a, io::Result<Connection>>, &Waker),
     ) -> Poll<io::Result<Connection>> {
-        let handle = ready!(self.home.poll_check(cx))?;
+        let handle = ready!(self.binding.poll_check(cx))?;
         if ticket.is_served() {
             ready!(budget::poll_spend(cx));
             return Poll::Ready(ticket.take().expect("the ticket is served"));
@@ -151,7 +151,7 @@ impl State {
     }
 
     fn on_accepted(self: Rc<Self>, result: io::Result<Accepted>) {
-        let handle = self.home.get().expect("a listener that accepts has a loop");
+        let handle = self.binding.get().expect("a listener that accepts has a loop");
         self.accept.set(None);
         // A direct accept on a blocking listener could block.
         let more = matches!(result, Ok(Accepted { more: true, .. }));
@@ -179,7 +179,7 @@ impl State {
         if let Some(pause) = self.pause.take() {
             pause.cancel();
         }
-        if let (Some(accept), Some(handle)) = (self.accept.get(), self.home.get()) {
+        if let (Some(accept), Some(handle)) = (self.accept.get(), self.binding.get()) {
             handle.ring().finish(accept);
         }
     }

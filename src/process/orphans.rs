@@ -108,7 +108,7 @@ fn wait_for_killed() {
 struct WaitsForKilled;
 
 impl Service for WaitsForKilled {
-    fn close(&self, _: &Handle, _: Instant) {
+    fn close(&self, _: Instant) {
         wait_for_killed();
     }
 }

@@ -1,6 +1,6 @@
 //! A listener for any signal that can be caught.
 
-use crate::io_loop::{FdWatch, Home, budget, waiting_for};
+use crate::io_loop::{FdWatch, LoopBinding, budget, waiting_for};
 use crate::ring::Trigger;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -66,7 +66,7 @@ impl From<SignalKind> for i32 {
 /// and SIGFPE.
 pub fn signal(kind: SignalKind) -> io::Result<Signal> {
     let (count, bell) = crate::sys::signal::catch(kind.0)?;
-    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell, home: Home::default(), watch: None })
+    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell, binding: LoopBinding::default(), watch: None })
 }
 
 /// A listener made by [`signal`].
@@ -75,7 +75,7 @@ pub struct Signal {
     count: &'static AtomicU64,
     seen: u64,
     bell: BorrowedFd<'static>,
-    home: Home,
+    binding: LoopBinding,
     watch: Option<FdWatch>,
 }
 
@@ -97,7 +97,7 @@ impl Signal {
     }
 
     pub(super) fn poll_arrival(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        let handle = ready!(self.home.poll_check(cx))?;
+        let handle = ready!(self.binding.poll_check(cx))?;
         let count = self.count.load(Ordering::SeqCst);
         if count != self.seen {
             // Whatever the budget: a busy neighbour in the same task must not keep a server from exiting.

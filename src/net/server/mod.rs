@@ -59,7 +59,7 @@ impl TcpListener {
     where
         Fut: Future<Output = io::Result<()>> + 'static,
     {
-        Ok(Server::start(self.acceptor.home().check()?.clone(), self.local_addr()?, self, handler))
+        Ok(Server::start(self.acceptor.binding().check()?.clone(), self.local_addr()?, self, handler))
     }
 }
 
@@ -96,7 +96,7 @@ impl UnixListener {
     where
         Fut: Future<Output = io::Result<()>> + 'static,
     {
-        Ok(Server::start(self.acceptor.home().check()?.clone(), self.local_addr()?, self, handler))
+        Ok(Server::start(self.acceptor.binding().check()?.clone(), self.local_addr()?, self, handler))
     }
 }
 

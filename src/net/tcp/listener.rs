@@ -49,12 +49,12 @@ impl TcpListener {
     /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
-        Ok((TcpStream::new(fd, self.acceptor.home()), peer.to_inet()?))
+        Ok((TcpStream::new(fd, self.acceptor.binding()), peer.to_inet()?))
     }
 
     #[cfg(feature = "futures-io")]
     pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<TcpStream>> {
-        self.acceptor.poll_next(cx).map_ok(|(fd, _)| TcpStream::new(fd, self.acceptor.home()))
+        self.acceptor.poll_next(cx).map_ok(|(fd, _)| TcpStream::new(fd, self.acceptor.binding()))
     }
 
     /// Adopts a listener, blocking or not. It belongs to the loop on which it first accepts.

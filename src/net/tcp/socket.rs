@@ -1,7 +1,7 @@
 //! A TCP socket that is neither listening nor connected yet.
 
 use super::{TcpListener, TcpStream};
-use crate::io_loop::{Home, Op};
+use crate::io_loop::{LoopBinding, Op};
 use crate::net::options::{tcp_options, unbound_socket};
 use crate::ring::ops::Connect;
 use crate::sys::socket;
@@ -44,10 +44,10 @@ impl TcpSocket {
     ///
     /// Dropping the call closes the socket, whether or not it has connected by then.
     pub async fn connect(self, addr: SocketAddr) -> io::Result<TcpStream> {
-        let home = Home::default();
-        let fd =
-            Op::start(home.check()?, "a connection to be made", Connect { socket: self.fd, to: addr.into() }).await?;
-        Ok(TcpStream::new(fd, home))
+        let binding = LoopBinding::default();
+        let fd = Op::start(binding.check()?, "a connection to be made", Connect { socket: self.fd, to: addr.into() })
+            .await?;
+        Ok(TcpStream::new(fd, binding))
     }
 }
 

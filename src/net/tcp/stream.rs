@@ -2,7 +2,7 @@
 
 use super::eyeballs;
 use crate::io::{Descriptor, Reader, Writer, read_stream, write_stream};
-use crate::io_loop::{Home, Remote};
+use crate::io_loop::{LoopBinding, Remote};
 use crate::net::lookup::{ToSocketAddrs, resolve};
 use crate::net::options::tcp_options;
 use crate::sys::{impl_as_fd, socket};
@@ -30,8 +30,8 @@ pub struct TcpStream {
 }
 
 impl TcpStream {
-    pub(super) fn new(fd: OwnedFd, home: Home) -> TcpStream {
-        let (reader, writer) = crate::io::open(Descriptor::Socket(fd), home);
+    pub(super) fn new(fd: OwnedFd, binding: LoopBinding) -> TcpStream {
+        let (reader, writer) = crate::io::open(Descriptor::Socket(fd), binding);
         TcpStream { reader, writer }
     }
 
@@ -89,7 +89,7 @@ impl TcpStream {
 
     /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
     pub fn from_std(stream: net::TcpStream) -> io::Result<TcpStream> {
-        Ok(TcpStream::new(stream.into(), Home::default()))
+        Ok(TcpStream::new(stream.into(), LoopBinding::default()))
     }
 
     /// Flushes, and returns the connection in blocking mode, with the bytes that had arrived but were not read.
@@ -123,7 +123,7 @@ impl TcpStream {
     {
         let (fd, unread) = crate::io::into_fd(self.reader, self.writer).await?;
         Ok(to.spawn(move || {
-            let mut stream = TcpStream::new(fd, Home::default());
+            let mut stream = TcpStream::new(fd, LoopBinding::default());
             stream.unread(unread);
             handler(stream)
         }))

@@ -61,12 +61,12 @@ impl UnixListener {
     /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
     pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
-        Ok((UnixStream::new(fd, self.acceptor.home()), peer.to_unix()?))
+        Ok((UnixStream::new(fd, self.acceptor.binding()), peer.to_unix()?))
     }
 
     #[cfg(feature = "futures-io")]
     pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<UnixStream>> {
-        self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(fd, self.acceptor.home()))
+        self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(fd, self.acceptor.binding()))
     }
 
     /// Adopts a listener, blocking or not.

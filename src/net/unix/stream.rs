@@ -2,7 +2,7 @@
 
 use super::{UCred, unix_socket};
 use crate::io::{Descriptor, Reader, Writer, read_stream, retry_while, write_stream};
-use crate::io_loop::Home;
+use crate::io_loop::LoopBinding;
 use crate::sys::{impl_as_fd, socket, unix};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -30,8 +30,8 @@ pub struct UnixStream {
 }
 
 impl UnixStream {
-    pub(in crate::net) fn new(fd: OwnedFd, home: Home) -> UnixStream {
-        let (reader, writer) = crate::io::open(Descriptor::Unix(fd), home);
+    pub(in crate::net) fn new(fd: OwnedFd, binding: LoopBinding) -> UnixStream {
+        let (reader, writer) = crate::io::open(Descriptor::Unix(fd), binding);
         UnixStream { reader, writer }
     }
 
@@ -52,18 +52,18 @@ impl UnixStream {
     ///
     /// Cancel safe. A dropped call has made no connection.
     pub async fn connect_addr(addr: &SocketAddr) -> io::Result<UnixStream> {
-        let home = Home::default();
-        std::future::poll_fn(|cx| home.poll_check(cx).map_ok(drop)).await?;
+        let binding = LoopBinding::default();
+        std::future::poll_fn(|cx| binding.poll_check(cx).map_ok(drop)).await?;
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         // No event tells of room in a backlog, so the ring's own connect would tie up a kernel thread or fail.
         retry_while(libc::EAGAIN, async || socket::connect(fd.as_fd(), &addr.into())).await?;
-        Ok(UnixStream::new(fd, home))
+        Ok(UnixStream::new(fd, binding))
     }
 
     /// Two streams that are connected to each other. Each belongs to the loop on which it is first read or written.
     pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
         let (left, right) = unix::pair(libc::SOCK_STREAM)?;
-        Ok((UnixStream::new(left, Home::default()), UnixStream::new(right, Home::default())))
+        Ok((UnixStream::new(left, LoopBinding::default()), UnixStream::new(right, LoopBinding::default())))
     }
 
     /// The peer's address.
@@ -132,7 +132,7 @@ impl UnixStream {
 
     /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
     pub fn from_std(stream: net::UnixStream) -> io::Result<UnixStream> {
-        Ok(UnixStream::new(stream.into(), Home::default()))
+        Ok(UnixStream::new(stream.into(), LoopBinding::default()))
     }
 
     /// Flushes, and returns the connection in blocking mode, with the bytes that had arrived but were not read.

@@ -73,7 +73,8 @@ impl Service for Jobs {
         self.awaited.get() > 0
     }
 
-    fn close(&self, handle: &Handle, deadline: Instant) {
+    fn close(&self, deadline: Instant) {
+        let handle = &Handle::current();
         let running = self.pool.close(deadline);
         self.pool.deliver_panics(handle);
         if running > 0 {

@@ -10,9 +10,9 @@ use std::task::{Context, Poll};
 
 /// Binds to the loop on which it is first used, and refuses every other.
 #[derive(Clone, Default)]
-pub(crate) struct Home(OnceCell<Handle>);
+pub(crate) struct LoopBinding(OnceCell<Handle>);
 
-impl Home {
+impl LoopBinding {
     /// The loop, if its ring is open and no other loop is running.
     #[inline]
     pub(crate) fn check(&self) -> io::Result<&Handle> {
@@ -67,9 +67,9 @@ impl Home {
     }
 }
 
-impl From<Handle> for Home {
+impl From<Handle> for LoopBinding {
     #[inline]
-    fn from(handle: Handle) -> Home {
-        Home(handle.into())
+    fn from(handle: Handle) -> LoopBinding {
+        LoopBinding(handle.into())
     }
 }
