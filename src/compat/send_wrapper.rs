@@ -65,11 +65,30 @@ unsafe impl<T> Sync for SendWrapper<T> {}
 
 impl<T> SendWrapper<T> {
     /// Binds `value` to the calling thread.
+    ///
+    /// ```
+    /// use ringloop::compat::SendWrapper;
+    ///
+    /// async fn notes() -> String {
+    ///     SendWrapper::new(ringloop::fs::read_to_string("notes.txt")).await.unwrap_or_default()
+    /// }
+    ///
+    /// let app: axum::Router = axum::Router::new().route("/", axum::routing::get(notes));
+    /// ```
     pub fn new(value: T) -> SendWrapper<T> {
         SendWrapper { value: ManuallyDrop::new(Box::pin(value)), thread: number_this_thread() }
     }
 
     /// The value, pinned.
+    ///
+    /// ```
+    /// use ringloop::compat::SendWrapper;
+    ///
+    /// # ringloop::run(async {
+    /// let mut wrapper = SendWrapper::new(async { 42 });
+    /// assert_eq!(wrapper.as_pin_mut().await, 42);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     #[inline]
     #[track_caller]
     pub fn as_pin_mut(&mut self) -> Pin<&mut T> {
@@ -78,6 +97,15 @@ impl<T> SendWrapper<T> {
     }
 
     /// Gives the value back.
+    ///
+    /// ```
+    /// use ringloop::compat::SendWrapper;
+    ///
+    /// let wrapper = SendWrapper::new(std::rc::Rc::new(42));
+    /// // It may travel, as long as it is used at home.
+    /// let wrapper = std::thread::spawn(move || wrapper).join().unwrap();
+    /// assert_eq!(*wrapper.into_inner(), 42);
+    /// ```
     #[track_caller]
     pub fn into_inner(self) -> T
     where

@@ -28,6 +28,19 @@ pub fn as_completed<F: IntoFuture>(futures: impl IntoIterator<Item = F>) -> AsCo
 }
 
 /// The futures given to [`as_completed`] that have yet to finish. Dropping it drops them.
+///
+/// ```
+/// use ringloop::future::as_completed;
+/// use ringloop::time::sleep;
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// let mut first_two = as_completed([1, 2, 60_000].map(|millis| sleep(Duration::from_millis(millis))));
+/// first_two.next().await;
+/// first_two.next().await;
+/// drop(first_two); // Cancels the slow one.
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 #[must_use = "the futures do nothing unless `next` is awaited"]
 pub struct AsCompleted<F: IntoFuture> {
     children: Children<F::IntoFuture>,
@@ -35,6 +48,18 @@ pub struct AsCompleted<F: IntoFuture> {
 
 impl<F: IntoFuture> AsCompleted<F> {
     /// Waits for the next future to finish, and returns its index and output, or `None` when none is left.
+    ///
+    /// ```
+    /// use ringloop::future::as_completed;
+    ///
+    /// # ringloop::run(async {
+    /// let texts = ["1", "two"];
+    /// let mut parsed = as_completed(texts.map(async |text| text.parse::<u8>()));
+    /// while let Some((index, result)) = parsed.next().await {
+    ///     println!("{}: {result:?}", texts[index]);
+    /// }
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Cancel safety
     ///
@@ -44,11 +69,31 @@ impl<F: IntoFuture> AsCompleted<F> {
     }
 
     /// How many outputs are still to come.
+    ///
+    /// ```
+    /// use ringloop::future::as_completed;
+    ///
+    /// # ringloop::run(async {
+    /// let mut jobs = as_completed((0..3).map(async |number| number));
+    /// jobs.next().await;
+    /// assert_eq!(jobs.len(), 2);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn len(&self) -> usize {
         self.children.unfinished()
     }
 
     /// Whether every output has been given.
+    ///
+    /// ```
+    /// use ringloop::future::as_completed;
+    ///
+    /// # ringloop::run(async {
+    /// let mut jobs = as_completed([async { 42 }]);
+    /// jobs.next().await;
+    /// assert!(jobs.is_empty());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -5,6 +5,18 @@ use std::any::Any;
 use std::{error, fmt, io};
 
 /// Why a task or promise has no value to give: it was cancelled, it panicked, or its result was already taken.
+///
+/// ```
+/// use ringloop::spawn;
+///
+/// # ringloop::run(async {
+/// match spawn(async { 42 }).await {
+///     Ok(answer) => println!("{answer}"),
+///     Err(error) if error.is_cancelled() => println!("no answer"),
+///     Err(error) => return Err(error.into()),
+/// }
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 pub struct JoinError(Cause);
 
 enum Cause {
@@ -32,21 +44,64 @@ impl JoinError {
     }
 
     /// Whether it was cancelled, its promise was dropped, or its loop closed first.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use std::future::pending;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(pending::<()>());
+    /// task.cancel();
+    /// assert!(task.await.unwrap_err().is_cancelled());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn is_cancelled(&self) -> bool {
         matches!(self.0, Cause::Cancelled)
     }
 
     /// Whether the task panicked.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(async { assert_eq!(1 + 1, 3) });
+    /// assert!(task.await.unwrap_err().is_panic());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn is_panic(&self) -> bool {
         matches!(self.0, Cause::Panic(_))
     }
 
     /// Whether an earlier call took the result.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// let mut task = spawn(async { 42 });
+    /// assert_eq!((&mut task).await?, 42);
+    /// assert!(task.await.unwrap_err().is_taken());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn is_taken(&self) -> bool {
         matches!(self.0, Cause::Taken)
     }
 
     /// The panic's payload, for [`std::panic::resume_unwind`].
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// // Passes a panic on, and takes a cancellation for no answer.
+    /// let answer = match spawn(async { 42 }).await.map_err(|error| error.try_into_panic()) {
+    ///     Ok(answer) => Some(answer),
+    ///     Err(Ok(payload)) => std::panic::resume_unwind(payload),
+    ///     Err(Err(_)) => None,
+    /// };
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -59,6 +114,15 @@ impl JoinError {
     }
 
     /// The panic's payload, for [`std::panic::resume_unwind`].
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// let error = spawn(async { panic!("broken") }).await.unwrap_err();
+    /// assert_eq!(error.into_panic().downcast_ref(), Some(&"broken"));
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Panics
     ///

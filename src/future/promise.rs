@@ -60,6 +60,16 @@ impl<T> Shared<T> {
 }
 
 /// The side of a [`LoopFuture`] that sets its result. Dropping it cancels the future.
+///
+/// ```
+/// use ringloop::future::promise;
+///
+/// # ringloop::run(async {
+/// let (reply, answer) = promise::<u32>();
+/// drop(reply);
+/// assert!(answer.await.unwrap_err().is_cancelled());
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 #[must_use = "dropping a Promise cancels its future"]
 pub struct Promise<T> {
     shared: Rc<Shared<T>>,
@@ -70,6 +80,17 @@ impl<T> Promise<T> {
     ///
     /// Callbacks may complete further promises, in a chain of any length. From 32 links deep, a link's callbacks run
     /// just after the callback that completed it, instead of inside it.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::future::promise;
+    ///
+    /// # ringloop::run(async {
+    /// let (reply, answer) = promise();
+    /// spawn(async { reply.set_result(6 * 7) });
+    /// assert_eq!(answer.await?, 42);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn set_result(self, value: T) {
         if !self.shared.outcome.is_done() {
             self.shared.finish(Ok(value));
@@ -77,11 +98,38 @@ impl<T> Promise<T> {
     }
 
     /// Whether nobody waits any more: the future was cancelled, or was dropped and has no done callback.
+    ///
+    /// ```
+    /// use ringloop::future::promise;
+    ///
+    /// let (reply, answer) = promise::<u32>();
+    /// drop(answer);
+    /// assert!(reply.is_closed(), "so the work can be skipped");
+    /// ```
     pub fn is_closed(&self) -> bool {
         self.shared.outcome.is_unwanted()
     }
 
     /// Waits until [`is_closed`](Self::is_closed), so that work on an unwanted result can stop.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::future::promise;
+    /// use ringloop::time::sleep;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let (mut reply, answer) = promise();
+    /// let worker = spawn(async move {
+    ///     ringloop::select! {
+    ///         () = sleep(Duration::from_secs(60)) => reply.set_result("done"),
+    ///         () = reply.closed() => println!("nobody waits any more"),
+    ///     }
+    /// });
+    /// drop(answer);
+    /// worker.await?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Cancel safety
     ///
@@ -112,6 +160,19 @@ impl<T> fmt::Debug for Promise<T> {
 
 /// A result that a [`Promise`] will set.
 ///
+/// ```
+/// use ringloop::future::promise;
+/// use ringloop::time::timeout;
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// let (reply, mut answer) = promise();
+/// assert!(timeout(Duration::from_millis(1), &mut answer).await.is_err());
+/// reply.set_result(42);
+/// assert_eq!(answer.await?, 42);
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Cancel safety
 ///
 /// Await it through `&mut` to be able to try again. Dropping it discards the result; done callbacks still run.
@@ -121,22 +182,56 @@ pub struct LoopFuture<T> {
 
 impl<T> LoopFuture<T> {
     /// Whether it has a result or was cancelled.
+    ///
+    /// ```
+    /// use ringloop::future::promise;
+    ///
+    /// let (reply, answer) = promise();
+    /// assert!(!answer.done());
+    /// reply.set_result(42);
+    /// assert!(answer.done());
+    /// ```
     pub fn done(&self) -> bool {
         self.shared.outcome.is_done()
     }
 
     /// Takes the result without waiting, or returns `None` while there is none. A second call gives
     /// [`JoinError::is_taken`].
+    ///
+    /// ```
+    /// use ringloop::future::promise;
+    ///
+    /// let (reply, mut answer) = promise();
+    /// assert!(answer.result().is_none());
+    /// reply.set_result(42);
+    /// assert_eq!(answer.result().unwrap().unwrap(), 42);
+    /// ```
     pub fn result(&mut self) -> Option<Result<T, JoinError>> {
         self.shared.outcome.take()
     }
 
     /// Shows `f` the result before anyone can take it. Callbacks run in order; one added later runs at once.
+    ///
+    /// ```
+    /// use ringloop::future::promise;
+    ///
+    /// let (reply, answer) = promise::<u32>();
+    /// answer.add_done_callback(|result| println!("the answer is {result:?}"));
+    /// reply.set_result(42);
+    /// ```
     pub fn add_done_callback(&self, f: impl FnOnce(&Result<T, JoinError>) + 'static) {
         self.shared.outcome.add_done_callback(Box::new(f));
     }
 
     /// Completes it as cancelled, so that a later `set_result` does nothing. Returns false if it was already done.
+    ///
+    /// ```
+    /// use ringloop::future::promise;
+    ///
+    /// let (reply, answer) = promise::<u32>();
+    /// assert!(answer.cancel());
+    /// assert!(reply.is_closed());
+    /// ```
     pub fn cancel(&self) -> bool {
         self.shared.cancel()
     }

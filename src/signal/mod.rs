@@ -11,6 +11,13 @@ use unix::{SignalKind, signal};
 
 /// Waits for SIGINT. The handler is in place when this call returns, before the future is polled.
 ///
+/// ```no_run
+/// # ringloop::run(async {
+/// println!("press Ctrl-C to stop");
+/// ringloop::signal::ctrl_c().await?;
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Cancel safety
 ///
 /// A signal that arrives while no listener exists is ignored. To miss none in a loop, keep a [`unix::Signal`].
@@ -19,6 +26,17 @@ pub fn ctrl_c() -> impl Future<Output = io::Result<()>> {
 }
 
 /// Waits for SIGINT or SIGTERM, the two ways in which a server is asked to exit. Otherwise as [`ctrl_c`].
+///
+/// ```no_run
+/// use ringloop::net::start_server;
+///
+/// # ringloop::run(async {
+/// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+/// ringloop::signal::interrupt_or_terminate().await?;
+/// server.close();
+/// server.wait_closed().await;
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 ///
 /// # Cancel safety
 ///

@@ -8,6 +8,14 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 /// A signal's number.
+///
+/// ```
+/// use ringloop::signal::unix::{SignalKind, signal};
+///
+/// # ringloop::run(async {
+/// let reloads = signal(SignalKind::hangup())?;
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SignalKind(i32);
 
@@ -36,11 +44,25 @@ impl SignalKind {
     }
 
     /// The signal with this number.
+    ///
+    /// ```
+    /// use ringloop::signal::unix::{SignalKind, signal};
+    ///
+    /// # ringloop::run(async {
+    /// let resumptions = signal(SignalKind::from_raw(libc::SIGCONT))?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub const fn from_raw(number: i32) -> SignalKind {
         SignalKind(number)
     }
 
     /// The signal's number.
+    ///
+    /// ```
+    /// use ringloop::signal::unix::SignalKind;
+    ///
+    /// assert_eq!(SignalKind::terminate().as_raw_value(), 15);
+    /// ```
     pub const fn as_raw_value(&self) -> i32 {
         self.0
     }
@@ -60,6 +82,17 @@ impl From<SignalKind> for i32 {
 
 /// Listens for `kind` from this call on. Every listener, on every loop, sees every signal. Needs no running loop.
 ///
+/// ```no_run
+/// use ringloop::signal::unix::{SignalKind, signal};
+///
+/// # ringloop::run(async {
+/// let mut hangups = signal(SignalKind::hangup())?;
+/// while hangups.recv().await.is_some() {
+///     println!("reading the settings again");
+/// }
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Errors
 ///
 /// `InvalidInput` for a number that is no signal, for SIGKILL and SIGSTOP, and for the faults SIGSEGV, SIGBUS, SIGILL
@@ -70,6 +103,20 @@ pub fn signal(kind: SignalKind) -> io::Result<Signal> {
 }
 
 /// A listener made by [`signal`].
+///
+/// ```no_run
+/// use ringloop::signal::unix::{SignalKind, signal};
+///
+/// # ringloop::run(async {
+/// let (mut hangups, mut terminations) = (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
+/// loop {
+///     ringloop::select! {
+///         Some(()) = hangups.recv() => println!("reopening the log"),
+///         _ = terminations.recv() => break,
+///     }
+/// }
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 pub struct Signal {
     kind: SignalKind,
     count: &'static AtomicU64,
@@ -84,6 +131,16 @@ impl Signal {
     ///
     /// Returns `None` if the listener cannot wait: its loop has closed, or another is running.
     ///
+    /// ```no_run
+    /// use ringloop::Handle;
+    /// use ringloop::signal::unix::{SignalKind, signal};
+    ///
+    /// # ringloop::run(async {
+    /// signal(SignalKind::user_defined1())?.recv().await;
+    /// println!("{:#?}", Handle::current().dump_tasks());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// Cancel safe. A signal that arrives for a dropped call is returned by the next one.
@@ -92,6 +149,16 @@ impl Signal {
     }
 
     /// As [`recv`](Self::recv), for hand-written futures.
+    ///
+    /// ```no_run
+    /// use ringloop::signal::unix::{SignalKind, signal};
+    /// use std::future::poll_fn;
+    ///
+    /// # ringloop::run(async {
+    /// let mut resizes = signal(SignalKind::window_change())?;
+    /// poll_fn(|cx| resizes.poll_recv(cx)).await;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Option<()>> {
         self.poll_arrival(cx).map(Result::ok)
     }

@@ -144,12 +144,33 @@ pub struct TaskGroup<T, E: Debug = std::io::Error> {
 
 impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     /// An empty group. Needs no running loop.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group = TaskGroup::<u8, String>::new();
+    /// assert_eq!(group.join().await, Ok(vec![]));
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn new() -> TaskGroup<T, E> {
         let (running, values, failure, spawned, dropped, waker) = Default::default();
         TaskGroup { state: Rc::new(State { running, values, failure, spawned, dropped, waker }) }
     }
 
     /// Runs `future` as a task of this group. Cancelling one task is no failure: it just gives no value.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    /// use std::future::pending;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group = TaskGroup::<(), &str>::new();
+    /// group.spawn(pending());
+    /// group.spawn(async { Err("refused") });
+    /// assert_eq!(group.join().await, Err("refused"));
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Panics
     ///
@@ -160,6 +181,20 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     }
 
     /// A handle with which other code, such as the group's own tasks, can add to the group.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<&str> = TaskGroup::new();
+    /// let spawner = group.spawner();
+    /// group.spawn(async move {
+    ///     spawner.spawn(async { Ok("child") });
+    ///     Ok("parent")
+    /// });
+    /// assert_eq!(group.join().await?, ["parent", "child"]);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn spawner(&self) -> GroupSpawner<T, E> {
         GroupSpawner { state: self.state.clone() }
     }
@@ -167,6 +202,18 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     /// Waits for the next value, in order of finishing, or returns `None` when no task is left.
     ///
     /// The group keeps each value until it is taken, so call this now and then in a group that lives long.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<u32> = TaskGroup::new();
+    /// (1..=3).for_each(|number| _ = group.spawn(async move { Ok(number) }));
+    /// while let Some(number) = group.next().await {
+    ///     println!("{} is done", number?);
+    /// }
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Panics
     ///
@@ -183,6 +230,23 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     }
 
     /// Waits for every task, and returns the values that `next` has not taken, in order of spawning.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    /// use ringloop::time::sleep;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<u64> = TaskGroup::new();
+    /// for millis in [2, 1] {
+    ///     group.spawn(async move {
+    ///         sleep(Duration::from_millis(millis)).await;
+    ///         Ok(millis)
+    ///     });
+    /// }
+    /// assert_eq!(group.join().await?, [2, 1]);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Errors
     ///
@@ -204,17 +268,58 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     }
 
     /// Cancels the tasks that are running. [`join`](Self::join) then waits until they have been dropped.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    /// use std::future::pending;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<&str> = TaskGroup::new();
+    /// group.spawn(pending());
+    /// group.spawn(async { Ok("the faster mirror") });
+    /// let first = group.next().await;
+    /// group.cancel_all();
+    /// assert!(group.join().await?.is_empty());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn cancel_all(&self) {
         self.state.cancel_all();
     }
 
     /// How many tasks are running, or have a value or failure that has not been taken.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<u32> = TaskGroup::new();
+    /// for job in 0..100 {
+    ///     // At most eight at once.
+    ///     if group.len() == 8 {
+    ///         group.next().await.transpose()?;
+    ///     }
+    ///     group.spawn(async move { Ok(job) });
+    /// }
+    /// group.join().await?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn len(&self) -> usize {
         let State { running, values, failure, .. } = &*self.state;
         running.borrow().len() + values.borrow().len() + usize::from(failure.borrow().is_some())
     }
 
     /// Whether [`len`](Self::len) is zero.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<()> = TaskGroup::new();
+    /// group.spawn(async { Ok(()) });
+    /// group.join().await?;
+    /// assert!(group.is_empty());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -245,12 +350,35 @@ impl<T, E: Debug> Debug for TaskGroup<T, E> {
 }
 
 /// Adds tasks to a [`TaskGroup`] without keeping it alive.
+///
+/// ```
+/// use ringloop::net::TcpListener;
+/// use ringloop::task::GroupSpawner;
+///
+/// /// Gives each client a task in the group, so that dropping the group disconnects them all.
+/// async fn accept_into(group: GroupSpawner<()>, listener: TcpListener) -> std::io::Result<()> {
+///     loop {
+///         let (mut stream, _) = listener.accept().await?;
+///         group.spawn(async move { stream.write_all(b"hello\n").await });
+///     }
+/// }
+/// ```
 pub struct GroupSpawner<T, E = std::io::Error> {
     state: Rc<State<T, E>>,
 }
 
 impl<T: 'static, E: Debug + 'static> GroupSpawner<T, E> {
     /// As [`TaskGroup::spawn`]. If the group has been dropped, the task is cancelled before it starts.
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<u32> = TaskGroup::new();
+    /// group.spawner().spawn(async { Ok(42) });
+    /// assert_eq!(group.join().await?, [42]);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     #[track_caller]
     pub fn spawn(&self, future: impl Future<Output = Result<T, E>> + 'static) -> CancelHandle {
         self.state.spawn(future)

@@ -12,6 +12,18 @@ use std::task::{Context, Poll};
 /// Dropping the [`Task`] detaches it. A panic that nobody takes from the `Task` goes to the loop's error handler;
 /// the task's return value is never inspected, so handle its errors inside it or await it.
 ///
+/// ```
+/// use ringloop::spawn;
+///
+/// # ringloop::run(async {
+/// // Tasks stay on this thread, so they can share an `Rc`.
+/// let words = std::rc::Rc::new(["ring", "loop"]);
+/// let shared = words.clone();
+/// let task = spawn(async move { shared.concat() });
+/// assert_eq!(task.await?, "ringloop");
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Panics
 ///
 /// If no loop is running on this thread.
@@ -23,6 +35,12 @@ pub fn spawn<F: Future + 'static>(future: F) -> Task<F::Output> {
 
 impl Handle {
     /// As [`spawn`], on this loop, whether or not it is running. On a closed loop the task is cancelled at once.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new().unwrap();
+    /// let task = io_loop.handle().spawn(async { 42 });
+    /// assert_eq!(io_loop.run_until_complete(task).unwrap(), 42);
+    /// ```
     #[inline]
     #[track_caller]
     pub fn spawn<F: Future + 'static>(&self, future: F) -> Task<F::Output> {
@@ -50,6 +68,19 @@ impl<T: 'static> Finish<T> for Outcome<T> {
 
 /// A running task, and a future for its result. Dropping it detaches the task, which carries on.
 ///
+/// ```
+/// use ringloop::spawn;
+/// use ringloop::time::{sleep, timeout};
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// let mut task = spawn(sleep(Duration::from_millis(3)));
+/// while timeout(Duration::from_millis(1), &mut task).await.is_err() {
+///     println!("still working");
+/// }
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Cancel safety
 ///
 /// Await it through `&mut` to be able to try again.
@@ -59,17 +90,51 @@ pub struct Task<T> {
 
 impl<T> Task<T> {
     /// Whether the task has returned, panicked or been dropped after a cancel.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::task::yield_now;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(async { 42 });
+    /// assert!(!task.done());
+    /// yield_now().await;
+    /// assert!(task.done());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn done(&self) -> bool {
         self.cell.is_done()
     }
 
     /// Takes the result without waiting, or returns `None` while there is none. A second call gives
     /// [`JoinError::is_taken`].
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::task::yield_now;
+    ///
+    /// # ringloop::run(async {
+    /// let mut task = spawn(async { 42 });
+    /// assert!(task.result().is_none());
+    /// yield_now().await;
+    /// assert_eq!(task.result().unwrap()?, 42);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn result(&mut self) -> Option<Result<T, JoinError>> {
         self.cell.take()
     }
 
     /// Shows `f` the result before anyone can take it. Callbacks run in order; one added later runs at once.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(async { 42 });
+    /// task.add_done_callback(|result| println!("it ended with {result:?}"));
+    /// task.await?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn add_done_callback(&self, f: impl FnOnce(&Result<T, JoinError>) + 'static) {
         self.cell.add_done_callback(Box::new(f));
     }
@@ -77,26 +142,88 @@ impl<T> Task<T> {
     /// Cancels the task: it is never polled again, and its destructors run by the next turn.
     ///
     /// Returns false if it was already done. A task that cancels itself stops at its next await.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::time::sleep;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(sleep(Duration::from_secs(60)));
+    /// assert!(task.cancel());
+    /// assert!(task.await.unwrap_err().is_cancelled());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn cancel(&self) -> bool {
         self.cell.runnable().cancel()
     }
 
     /// A handle that can cancel the task after this one has been moved into an await.
+    ///
+    /// ```
+    /// use ringloop::{Handle, spawn};
+    /// use std::future::pending;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(pending::<()>());
+    /// let handle = task.cancel_handle();
+    /// Handle::current().call_later(Duration::from_millis(1), move || _ = handle.cancel());
+    /// assert!(task.await.is_err());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn cancel_handle(&self) -> CancelHandle {
         CancelHandle::new(self.cell.runnable().clone())
     }
 
     /// Makes dropping this handle cancel the task, instead of detaching it.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::time::timeout;
+    /// use std::future::pending;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// // A plain `Task` would carry on after the timeout.
+    /// let task = spawn(pending::<()>()).cancel_on_drop();
+    /// assert!(timeout(Duration::from_millis(1), task).await.is_err());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn cancel_on_drop(self) -> CancelOnDrop<T> {
         CancelOnDrop { task: Some(self) }
     }
 
     /// Names the task in `Debug`, in [`Handle::dump_tasks`] and in reports about it.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use std::future::pending;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(pending::<()>());
+    /// task.set_name("heartbeat");
+    /// assert!(format!("{task:?}").contains("heartbeat"));
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn set_name(&self, name: impl Into<String>) {
         self.cell.runnable().set_name(name.into());
     }
 
     /// The task's name and state.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::task::yield_now;
+    /// use ringloop::time::sleep;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(sleep(Duration::from_secs(60)));
+    /// yield_now().await;
+    /// println!("{:?}", task.info());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn info(&self) -> TaskInfo {
         self.cell.runnable().info()
     }
@@ -135,6 +262,21 @@ impl<T> fmt::Debug for Task<T> {
 
 /// A [`Task`] that is cancelled when this is dropped. It derefs to the task, and awaiting it gives the task's result.
 ///
+/// ```
+/// use ringloop::spawn;
+/// use ringloop::task::CancelOnDrop;
+/// use std::future::pending;
+///
+/// # ringloop::run(async {
+/// struct Session {
+///     heartbeat: CancelOnDrop<()>,
+/// }
+///
+/// let session = Session { heartbeat: spawn(pending()).cancel_on_drop() };
+/// drop(session); // Stops the heartbeat too.
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Cancel safety
 ///
 /// Await it through `&mut` to be able to try again.
@@ -146,6 +288,16 @@ pub struct CancelOnDrop<T> {
 
 impl<T> CancelOnDrop<T> {
     /// Gives the plain handle back.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(async { 42 }).cancel_on_drop();
+    /// // From here on it is to finish, whatever becomes of its handle.
+    /// drop(task.detach());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn detach(mut self) -> Task<T> {
         self.task.take().expect("the task is here until now")
     }
@@ -186,6 +338,17 @@ impl<T> fmt::Debug for CancelOnDrop<T> {
 }
 
 /// Cancels a task without owning its result. Dropping it does nothing.
+///
+/// ```
+/// use ringloop::spawn;
+/// use std::future::pending;
+///
+/// # ringloop::run(async {
+/// let mut downloads = std::collections::HashMap::new();
+/// downloads.insert("report.pdf", spawn(pending::<()>()).cancel_handle());
+/// downloads["report.pdf"].cancel();
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 #[derive(Clone)]
 pub struct CancelHandle {
     task: Runnable,
@@ -197,16 +360,48 @@ impl CancelHandle {
     }
 
     /// As [`Task::set_name`].
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    /// use std::future::pending;
+    ///
+    /// # ringloop::run(async {
+    /// let group: TaskGroup<()> = TaskGroup::new();
+    /// group.spawn(pending()).set_name("uploader");
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn set_name(&self, name: impl Into<String>) {
         self.task.set_name(name.into());
     }
 
     /// As [`Task::cancel`].
+    ///
+    /// ```
+    /// use ringloop::task::TaskGroup;
+    /// use std::future::pending;
+    ///
+    /// # ringloop::run(async {
+    /// let mut group: TaskGroup<()> = TaskGroup::new();
+    /// assert!(group.spawn(pending()).cancel());
+    /// assert!(group.join().await?.is_empty());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn cancel(&self) -> bool {
         self.task.cancel()
     }
 
     /// Whether the task has ended.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// let task = spawn(async { 42 });
+    /// let handle = task.cancel_handle();
+    /// task.await?;
+    /// assert!(handle.done());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn done(&self) -> bool {
         self.task.is_finished()
     }

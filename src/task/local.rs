@@ -35,6 +35,18 @@ type Slot<T> = thread::LocalKey<RefCell<Option<Rc<T>>>>;
 
 /// A key, declared with [`task_local!`], whose value each future sets for itself. A task does not inherit the value
 /// of the one that spawned it.
+///
+/// ```
+/// # ringloop::run(async {
+/// ringloop::task_local!(static REQUEST: u32);
+///
+/// fn log(message: &str) {
+///     println!("request {}: {message}", REQUEST.get());
+/// }
+///
+/// ringloop::join!(REQUEST.scope(1, async { log("started") }), REQUEST.scope(2, async { log("started") }));
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 pub struct LocalKey<T: 'static> {
     slot: &'static Slot<T>,
 }
@@ -47,6 +59,17 @@ impl<T: 'static> LocalKey<T> {
 
     /// Gives the key `value` while `future` is being polled or dropped. Scopes may nest.
     ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// ringloop::task_local!(static REQUEST: u32);
+    ///
+    /// let task = spawn(REQUEST.scope(7, async { REQUEST.get() }));
+    /// assert_eq!(task.await?, 7);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// As safe as `future`.
@@ -55,12 +78,24 @@ impl<T: 'static> LocalKey<T> {
     }
 
     /// Gives the key `value` while `f` runs.
+    ///
+    /// ```
+    /// ringloop::task_local!(static REQUEST: u32);
+    ///
+    /// assert_eq!(REQUEST.sync_scope(7, || REQUEST.get()), 7);
+    /// ```
     pub fn sync_scope<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
         let _scope = self.enter(Rc::new(value));
         f()
     }
 
     /// Calls `f` with the value.
+    ///
+    /// ```
+    /// ringloop::task_local!(static USER: String);
+    ///
+    /// USER.sync_scope("ada".to_owned(), || assert_eq!(USER.with(String::len), 3));
+    /// ```
     ///
     /// # Panics
     ///
@@ -74,12 +109,31 @@ impl<T: 'static> LocalKey<T> {
     }
 
     /// Calls `f` with the value, or fails outside a [`scope`](Self::scope) of this key.
+    ///
+    /// ```
+    /// ringloop::task_local!(static REQUEST: u32);
+    ///
+    /// let prefix = REQUEST.try_with(|id| format!("request {id}: ")).unwrap_or_default();
+    /// assert_eq!(prefix, "");
+    /// ```
     pub fn try_with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
         let value = self.slot.try_with(|slot| slot.borrow().clone()).ok().flatten();
         value.map(|value| f(&value)).ok_or(AccessError(()))
     }
 
     /// A clone of the value.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    ///
+    /// # ringloop::run(async {
+    /// ringloop::task_local!(static REQUEST: u32);
+    ///
+    /// // Passes the value on to a new task.
+    /// let parent = async { spawn(REQUEST.scope(REQUEST.get(), async { REQUEST.get() })).await };
+    /// assert_eq!(REQUEST.scope(7, parent).await?, 7);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Panics
     ///
@@ -116,6 +170,14 @@ impl<T> Drop for Scope<T> {
 }
 
 /// The future of [`LocalKey::scope`].
+///
+/// ```
+/// ringloop::task_local!(static REQUEST: u32);
+///
+/// fn numbered<F: Future>(id: u32, handler: F) -> ringloop::task::TaskLocalFuture<u32, F> {
+///     REQUEST.scope(id, handler)
+/// }
+/// ```
 #[must_use = "a scope does nothing unless it is awaited"]
 pub struct TaskLocalFuture<T: 'static, F> {
     key: &'static LocalKey<T>,
@@ -147,6 +209,13 @@ impl<T: fmt::Debug, F> fmt::Debug for TaskLocalFuture<T, F> {
 }
 
 /// A task-local key was read outside its scope.
+///
+/// ```
+/// ringloop::task_local!(static REQUEST: u32);
+///
+/// let error = REQUEST.try_with(|id| *id).unwrap_err();
+/// assert!(error.to_string().contains("no value"));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AccessError(());
 

@@ -102,6 +102,14 @@ impl Remote {
 
 /// A task on some loop, from [`Remote::spawn`]. Any thread may wait for it, with or without a loop of its own.
 ///
+/// ```
+/// use ringloop::{Handle, Remote};
+///
+/// async fn count_timers(other_loop: &Remote) -> Result<usize, ringloop::JoinError> {
+///     other_loop.spawn(async || Handle::current().stats().timers()).await
+/// }
+/// ```
+///
 /// # Cancel safety
 ///
 /// Await it through `&mut` to be able to try again. Dropping it detaches the task, which carries on.
@@ -113,6 +121,16 @@ pub struct RemoteTask<T> {
 
 impl<T> RemoteTask<T> {
     /// Blocks this thread until the task ends. Its loop has to be running on another.
+    ///
+    /// ```
+    /// use ringloop::Handle;
+    ///
+    /// # ringloop::run(async {
+    /// let remote = Handle::current().remote();
+    /// let on_thread = move || remote.spawn(async || 42).wait();
+    /// assert_eq!(ringloop::task::spawn_blocking(on_thread).await??, 42);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Panics
     ///
@@ -130,11 +148,29 @@ impl<T> RemoteTask<T> {
     }
 
     /// Whether the task has ended, so that waiting for it would not block.
+    ///
+    /// ```
+    /// /// Forgets the tasks that have ended.
+    /// fn prune(tasks: &mut Vec<ringloop::RemoteTask<()>>) {
+    ///     tasks.retain(|task| !task.done());
+    /// }
+    /// ```
     pub fn done(&self) -> bool {
         self.taken || self.link.done.load(Ordering::Acquire)
     }
 
     /// Cancels the task, and returns false if it had already ended. A poll that is under way runs to its next await.
+    ///
+    /// ```
+    /// use ringloop::Handle;
+    /// use std::future::pending;
+    ///
+    /// # ringloop::run(async {
+    /// let task = Handle::current().remote().spawn(pending::<()>);
+    /// assert!(task.cancel());
+    /// assert!(task.await.unwrap_err().is_cancelled());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn cancel(&self) -> bool {
         self.link.cancel.send(()).is_ok()
     }

@@ -5,6 +5,18 @@ use crate::future::as_completed;
 use std::future::poll_fn;
 
 /// When [`wait`] returns.
+///
+/// ```
+/// use ringloop::spawn;
+/// use ringloop::task::ReturnWhen;
+/// use std::future::pending;
+///
+/// # ringloop::run(async {
+/// let mut tasks = vec![spawn(pending::<()>()), spawn(pending())];
+/// tasks[0].cancel();
+/// assert_eq!(ringloop::task::wait(&mut tasks, ReturnWhen::FirstFailure).await.len(), 1);
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReturnWhen {

@@ -6,6 +6,18 @@ use std::task::Poll;
 
 /// Lets everything else that is ready run, along with I/O and timers, and carries on in the next turn.
 ///
+/// ```
+/// use ringloop::task::yield_now;
+///
+/// # ringloop::run(async {
+/// let (numbers, mut sum) = (vec![1u64; 100_000], 0);
+/// for chunk in numbers.chunks(10_000) {
+///     sum += chunk.iter().sum::<u64>();
+///     yield_now().await;
+/// }
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Cancel safety
 ///
 /// Cancel safe.

@@ -11,6 +11,17 @@ const LONG_DELAY: Duration = Duration::from_secs(1);
 
 /// Waits until `delay` has passed, counted from this call.
 ///
+/// ```
+/// use ringloop::time::{now, sleep};
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// let start = now();
+/// sleep(Duration::from_millis(2)).await;
+/// assert!(now() - start >= Duration::from_millis(2));
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Cancel safety
 ///
 /// Cancel safe.
@@ -25,6 +36,17 @@ pub fn sleep(delay: Duration) -> Sleep {
 }
 
 /// Waits until the loop's clock reaches `deadline`.
+///
+/// ```
+/// use ringloop::time::{now, sleep_until};
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// let deadline = now() + Duration::from_millis(2);
+/// sleep_until(deadline).await;
+/// assert!(now() >= deadline);
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 ///
 /// # Cancel safety
 ///
@@ -44,6 +66,22 @@ enum Origin {
 
 /// The future of [`sleep`] and [`sleep_until`]. It is `Send`, `Sync` and `Unpin`, and may be dropped on any thread.
 ///
+/// ```
+/// use ringloop::time::{interval, sleep};
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// // One deadline for a whole loop.
+/// let (mut limit, mut ticks) = (sleep(Duration::from_millis(3)), interval(Duration::from_millis(1)));
+/// loop {
+///     ringloop::select! {
+///         () = &mut limit => break,
+///         _ = ticks.tick() => println!("tick"),
+///     }
+/// }
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Panics
 ///
 /// If polled while no loop is running.
@@ -56,17 +94,50 @@ pub struct Sleep {
 
 impl Sleep {
     /// When it ends.
+    ///
+    /// ```
+    /// use ringloop::time::{now, sleep};
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let limit = sleep(Duration::from_secs(60));
+    /// println!("{:?} left", limit.deadline() - now());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn deadline(&self) -> Instant {
         self.deadline
     }
 
     /// Whether the deadline has passed.
+    ///
+    /// ```
+    /// use ringloop::time::sleep;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let mut nap = sleep(Duration::from_millis(1));
+    /// (&mut nap).await;
+    /// assert!(nap.is_elapsed());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn is_elapsed(&self) -> bool {
         self.deadline <= now()
     }
 
     /// Moves the deadline, even of a sleep that has ended. A task that waits for it goes on waiting, unless the new
     /// deadline has passed.
+    ///
+    /// ```
+    /// use ringloop::time::{now, sleep};
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let mut idle = sleep(Duration::from_millis(1));
+    /// // Something has happened, so the idle time starts again.
+    /// idle.reset(now() + Duration::from_millis(2));
+    /// idle.await;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn reset(&mut self, deadline: Instant) {
         let waker = self.alarm.take().and_then(Alarm::into_waker);
         *self = sleep_until(deadline);

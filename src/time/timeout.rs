@@ -30,6 +30,20 @@ pub fn timeout<F: IntoFuture>(limit: Duration, future: F) -> Timeout<F::IntoFutu
 
 /// As [`timeout`], until the loop's clock reaches `deadline`.
 ///
+/// ```
+/// use ringloop::net::TcpStream;
+/// use ringloop::time::{now, timeout_at};
+/// use std::time::Duration;
+///
+/// /// The connect and the greeting share one deadline.
+/// async fn connect(addr: &str) -> std::io::Result<TcpStream> {
+///     let deadline = now() + Duration::from_secs(5);
+///     let mut stream = timeout_at(deadline, TcpStream::connect(addr)).await??;
+///     timeout_at(deadline, stream.read_line(&mut String::new())).await??;
+///     Ok(stream)
+/// }
+/// ```
+///
 /// # Cancel safety
 ///
 /// As safe as `future`, which is dropped with the `Timeout`.
@@ -39,6 +53,15 @@ pub fn timeout_at<F: IntoFuture>(deadline: Instant, future: F) -> Timeout<F::Int
 }
 
 /// The future of [`timeout`] and [`timeout_at`].
+///
+/// ```
+/// use ringloop::time::timeout;
+/// use std::time::Duration;
+///
+/// fn within_a_second<F: Future>(work: F) -> ringloop::time::Timeout<F> {
+///     timeout(Duration::from_secs(1), work)
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use = "a Timeout does nothing unless it is awaited"]
 pub struct Timeout<F> {
@@ -48,6 +71,20 @@ pub struct Timeout<F> {
 
 impl<F> Timeout<F> {
     /// Gives up the deadline and returns the future.
+    ///
+    /// ```
+    /// use ringloop::spawn;
+    /// use ringloop::time::timeout;
+    /// use std::time::Duration;
+    ///
+    /// # ringloop::run(async {
+    /// let mut limited = timeout(Duration::ZERO, spawn(async { 42 }));
+    /// if (&mut limited).await.is_err() {
+    ///     println!("this is taking a while");
+    ///     assert_eq!(limited.into_inner().await?, 42);
+    /// }
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn into_inner(self) -> F {
         self.future
     }
@@ -72,6 +109,17 @@ impl<F: Future> Future for Timeout<F> {
 }
 
 /// The error of a [`timeout`] that ran out. Converts to an I/O error of kind `TimedOut`.
+///
+/// ```
+/// use ringloop::time::timeout;
+/// use std::future::pending;
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// let elapsed = timeout(Duration::from_millis(1), pending::<()>()).await.unwrap_err();
+/// assert_eq!(std::io::Error::from(elapsed).kind(), std::io::ErrorKind::TimedOut);
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Elapsed(());
 

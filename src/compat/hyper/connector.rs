@@ -33,12 +33,32 @@ pub struct Connector {
 
 impl Connector {
     /// A connector for `http` URLs. It refuses `https`, which it would otherwise send in the clear.
+    ///
+    /// ```
+    /// use hyper_util::client::legacy::Client;
+    /// use ringloop::compat::hyper::{Connector, Executor};
+    ///
+    /// let client = Client::builder(Executor::new()).build::<_, String>(Connector::new());
+    /// ```
     pub fn new() -> Connector {
         Connector::default()
     }
 
     /// A connector that also opens the TCP connection for `https` URLs. It does no TLS: give it to a connector that
     /// does, such as hyper-rustls's.
+    ///
+    /// ```
+    /// use ringloop::compat::hyper::Connector;
+    ///
+    /// # ringloop::run(async {
+    /// let mut connector = Connector::under_tls();
+    /// # let listener = ringloop::net::TcpListener::bind("127.0.0.1:0").await?;
+    /// # let url = format!("https://{}/", listener.local_addr()?).parse().unwrap();
+    /// // What a TLS connector does, before its handshake.
+    /// let stream = tower_service::Service::call(&mut connector, url).await?.into_inner();
+    /// assert!(stream.peer_addr()?.ip().is_loopback());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn under_tls() -> Connector {
         Connector { under_tls: true }
     }

@@ -14,15 +14,46 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 ///
 /// It is `Send + Sync` by the rules of [`SendWrapper`]: used off the thread that made it, it panics, and dropped
 /// there, it leaks the stream.
+///
+/// ```
+/// use hyper::client::conn::http1;
+/// use ringloop::spawn;
+/// use ringloop::compat::hyper::Io;
+/// use ringloop::net::TcpStream;
+///
+/// /// One HTTP/1 connection, without a pool.
+/// async fn open(addr: &str) -> Result<http1::SendRequest<String>, Box<dyn std::error::Error>> {
+///     let (sender, connection) = http1::handshake(Io::new(TcpStream::connect(addr).await?)).await?;
+///     spawn(connection);
+///     Ok(sender)
+/// }
+/// ```
 pub struct Io<T>(SendWrapper<T>);
 
 impl<T> Io<T> {
     /// Wraps `stream`.
+    ///
+    /// ```
+    /// use ringloop::compat::hyper::Io;
+    ///
+    /// async fn greet(upgraded: hyper::upgrade::Upgraded) -> std::io::Result<()> {
+    ///     tokio::io::AsyncWriteExt::write_all(&mut Io::new(upgraded), b"hello").await
+    /// }
+    /// ```
     pub fn new(stream: T) -> Io<T> {
         Io(SendWrapper::new(stream))
     }
 
     /// The stream.
+    ///
+    /// ```
+    /// use ringloop::compat::hyper::Io;
+    /// use ringloop::net::TcpStream;
+    ///
+    /// fn peer_of(io: &Io<TcpStream>) -> std::io::Result<std::net::SocketAddr> {
+    ///     io.get_ref().peer_addr()
+    /// }
+    /// ```
     #[track_caller]
     pub fn get_ref(&self) -> &T {
         &self.0
@@ -31,12 +62,32 @@ impl<T> Io<T> {
 
 impl<T: Unpin> Io<T> {
     /// The stream.
+    ///
+    /// ```
+    /// use ringloop::compat::hyper::Io;
+    /// use ringloop::net::TcpStream;
+    ///
+    /// async fn send_preamble(io: &mut Io<TcpStream>) -> std::io::Result<()> {
+    ///     io.get_mut().write_all(b"PROXY UNKNOWN\r\n").await
+    /// }
+    /// ```
     #[track_caller]
     pub fn get_mut(&mut self) -> &mut T {
         &mut self.0
     }
 
     /// Gives the stream back. The wrapper holds no bytes of its own.
+    ///
+    /// ```
+    /// use hyper::client::conn::http1;
+    /// use ringloop::compat::hyper::Io;
+    /// use ringloop::net::TcpStream;
+    ///
+    /// /// Takes the socket back from hyper, with the bytes that it had read ahead.
+    /// fn take_back(parts: http1::Parts<Io<TcpStream>>) -> (TcpStream, hyper::body::Bytes) {
+    ///     (parts.io.into_inner(), parts.read_buf)
+    /// }
+    /// ```
     #[track_caller]
     pub fn into_inner(self) -> T {
         self.0.into_inner()

@@ -8,6 +8,12 @@ use std::time::{Duration, Instant};
 
 /// Runs hyper's background work as tasks of the current loop. The futures need not be `Send`.
 ///
+/// ```
+/// use ringloop::compat::hyper::Executor;
+///
+/// let http2 = hyper::server::conn::http2::Builder::new(Executor::new());
+/// ```
+///
 /// # Panics
 ///
 /// If hyper uses it while no loop is running on the thread.
@@ -17,6 +23,13 @@ pub struct Executor;
 
 impl Executor {
     /// The executor. It holds nothing, so it can be made anywhere.
+    ///
+    /// ```
+    /// use hyper_util::client::legacy::Client;
+    /// use ringloop::compat::hyper::{Connector, Executor};
+    ///
+    /// let client = Client::builder(Executor::new()).build::<_, String>(Connector::new());
+    /// ```
     pub fn new() -> Executor {
         Executor
     }
@@ -29,12 +42,29 @@ impl<F: Future + 'static> rt::Executor<F> for Executor {
 }
 
 /// Runs hyper's timeouts on the current loop's clock, real or virtual.
+///
+/// ```
+/// use ringloop::compat::hyper::Timer;
+/// use std::time::Duration;
+///
+/// let mut http1 = hyper::server::conn::http1::Builder::new();
+/// http1.timer(Timer::new()).header_read_timeout(Duration::from_secs(5));
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Timer;
 
 impl Timer {
     /// The timer. It holds nothing, so it can be made anywhere.
+    ///
+    /// ```
+    /// use hyper_util::client::legacy::Client;
+    /// use ringloop::compat::hyper::{Executor, Timer};
+    /// use std::time::Duration;
+    ///
+    /// let mut client = Client::builder(Executor::new());
+    /// client.pool_timer(Timer::new()).pool_idle_timeout(Duration::from_secs(30));
+    /// ```
     pub fn new() -> Timer {
         Timer
     }

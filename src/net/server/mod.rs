@@ -52,6 +52,15 @@ where
 impl TcpListener {
     /// As [`start_server`], on this listener, with the options that it has.
     ///
+    /// ```
+    /// use ringloop::net::TcpListener;
+    ///
+    /// # ringloop::run(async {
+    /// let listener = TcpListener::bind("127.0.0.1:0").await?;
+    /// let server = listener.serve(async |mut stream, peer| stream.send(format!("hello, {peer}\n")).await)?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
+    ///
     /// # Errors
     ///
     /// If the listener has no loop and none is running, or its loop is closed or is not the one that runs.
@@ -74,6 +83,20 @@ impl ConnectionSource for TcpListener {
 
 /// As [`start_server`], on a Unix socket that is bound as by [`UnixListener::bind`].
 ///
+/// ```
+/// use ringloop::net::{UnixStream, start_unix_server};
+///
+/// # ringloop::run(async {
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("socket");
+/// start_unix_server(&path, async |mut stream, _| stream.write_all(b"hello").await).await?;
+///
+/// let mut greeting = String::new();
+/// UnixStream::connect(&path).await?.read_to_string(&mut greeting).await?;
+/// assert_eq!(greeting, "hello");
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
 /// # Cancel safety
 ///
 /// It finishes in its first poll.
@@ -89,6 +112,16 @@ where
 
 impl UnixListener {
     /// As [`TcpListener::serve`].
+    ///
+    /// ```
+    /// use ringloop::net::UnixListener;
+    ///
+    /// # ringloop::run(async {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("socket");
+    /// let server = UnixListener::bind(path)?.serve(async |mut stream, _| stream.write_all(b"hello").await)?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn serve<Fut>(
         self,
         handler: impl Fn(UnixStream, unix::SocketAddr) -> Fut + 'static,
@@ -114,6 +147,21 @@ impl ConnectionSource for UnixListener {
 /// Dropping it leaves the server running, and its clones control the same server. To shut down gracefully,
 /// [`close`](Self::close) it, give [`wait_closed`](Self::wait_closed) some time, and then
 /// [`cancel_clients`](Self::cancel_clients).
+///
+/// ```
+/// use ringloop::net::start_server;
+/// use ringloop::time::timeout;
+/// use std::time::Duration;
+///
+/// # ringloop::run(async {
+/// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+/// // Later, to shut down:
+/// server.close();
+/// if timeout(Duration::from_secs(5), server.wait_closed()).await.is_err() {
+///     server.cancel_clients();
+/// }
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Server<A = SocketAddr> {
     state: Rc<State>,
@@ -134,16 +182,46 @@ impl<A: Clone> Server<A> {
     }
 
     /// The address that the server listens on, or did until it was closed.
+    ///
+    /// ```
+    /// use ringloop::net::{TcpStream, start_server};
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// let client = TcpStream::connect(server.local_addr()?).await?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn local_addr(&self) -> io::Result<A> {
         Ok(self.addr.clone())
     }
 
     /// Stops accepting, and frees the address before it returns. Handlers that are running carry on.
+    ///
+    /// ```
+    /// use ringloop::net::{TcpListener, start_server};
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// server.close();
+    /// let successor = TcpListener::bind(server.local_addr()?).await?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn close(&self) {
         self.state.close();
     }
 
     /// Whether the server has yet to be closed.
+    ///
+    /// ```
+    /// use ringloop::net::start_server;
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// assert!(server.is_serving());
+    /// server.close();
+    /// assert!(!server.is_serving());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn is_serving(&self) -> bool {
         !self.state.is_closed()
     }
@@ -151,6 +229,17 @@ impl<A: Clone> Server<A> {
     /// Waits until the server has been closed and every handler has ended. Any number of tasks may wait.
     ///
     /// A handler that awaits this waits for itself, for ever.
+    ///
+    /// ```
+    /// use ringloop::net::start_server;
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// server.close();
+    /// server.wait_closed().await;
+    /// assert_eq!(server.connections(), 0);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     ///
     /// # Cancel safety
     ///
@@ -160,16 +249,46 @@ impl<A: Clone> Server<A> {
     }
 
     /// Cancels the handlers that are running, which drops their connections. It does not stop the accepting.
+    ///
+    /// ```
+    /// use ringloop::net::start_server;
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// // Shuts down without waiting for the clients.
+    /// server.close();
+    /// server.cancel_clients();
+    /// server.wait_closed().await;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn cancel_clients(&self) {
         self.state.cancel_clients();
     }
 
     /// How many handlers are running.
+    ///
+    /// ```
+    /// use ringloop::net::start_server;
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// println!("{} clients are connected", server.connections());
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn connections(&self) -> usize {
         self.state.connections()
     }
 
     /// The most handlers that run at once, if there is a limit.
+    ///
+    /// ```
+    /// use ringloop::net::start_server;
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// assert_eq!(server.max_connections(), None);
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn max_connections(&self) -> Option<usize> {
         self.state.limit()
     }
@@ -178,6 +297,16 @@ impl<A: Clone> Server<A> {
     ///
     /// At the limit the server stops accepting, so new clients wait in the kernel's backlog. Zero pauses it. Call this
     /// before the next await, and it holds from the first connection on. Lowering it ends no handler.
+    ///
+    /// ```
+    /// use ringloop::net::start_server;
+    ///
+    /// # ringloop::run(async {
+    /// let server = start_server("127.0.0.1:0", async |mut stream, _| stream.write_all(b"hello").await).await?;
+    /// server.set_max_connections(1000);
+    /// assert_eq!(server.max_connections(), Some(1000));
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
     pub fn set_max_connections(&self, limit: usize) {
         self.state.set_limit(limit);
     }
