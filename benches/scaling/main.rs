@@ -64,7 +64,8 @@ fn report_sockets() -> io::Result<()> {
     report_timed("Idle connections of a loop that closes", size, 3, sockets::close_loop)?;
     report_timed("Lingering streams that end together", size, 3, sockets::end_lingering)?;
     report_timed("TCP streams dropped in one turn", size, 3, sockets::drop_streams)?;
-    report_timed("UDP sockets dropped in one turn", size, 3, |count| sockets::drop_udp(count, false))
+    report_timed("UDP sockets dropped in one turn", size, 3, |count| sockets::drop_udp(count, false))?;
+    report_timed("The same, reading ahead", size, 3, |count| sockets::drop_udp(count, true))
 }
 
 fn main() -> io::Result<()> {

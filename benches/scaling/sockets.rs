@@ -98,7 +98,7 @@ pub fn drop_udp(count: usize, reads_ahead: bool) -> io::Result<Duration> {
     let (sender, mut readers, mut addrs) = (net::UdpSocket::bind("127.0.0.1:0")?, Vec::new(), Vec::new());
     for _ in 0..count {
         let socket = UdpSocket::from_std(net::UdpSocket::bind("127.0.0.1:0")?)?;
-        _ = reads_ahead; // READ_AHEAD
+        socket.set_read_ahead(reads_ahead)?;
         addrs.push(socket.local_addr()?);
         readers.push(async move { socket.recv(&mut [0]).await });
     }

@@ -34,6 +34,6 @@ pub(crate) use descriptor::Descriptor;
 pub(crate) use methods::{read_methods, write_methods};
 pub(crate) use passed_fds::fds_lost;
 pub(crate) use reader::{line_too_long, push_utf8};
-pub(crate) use readiness::Readiness;
+pub(crate) use readiness::{Caller, Readiness, Side, Waiters};
 pub(crate) use retry::retry_while;
 pub(crate) use traits::{HasReader, HasWriter, read_stream, write_stream};

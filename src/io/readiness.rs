@@ -8,7 +8,7 @@
 use super::policy::READS_THAT_WAIT_FIRST;
 use crate::io_loop::{FdWatch, Handle, Interest, LoopBinding, WakerSlot, budget, waiting_for};
 use crate::ring::Trigger;
-use crate::sync::Mutex;
+use crate::sync::{Mutex, MutexGuard};
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
 use std::io;
@@ -26,11 +26,30 @@ enum LastWake {
     InVain,
 }
 
+/// Who waits in a direction.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    /// The call that holds the direction's lock.
+    LockHolder,
+    /// A hand-written future, which does not queue for the lock.
+    Poller,
+}
+
+/// The waker of each kind of [`Caller`].
+#[derive(Default)]
+pub(crate) struct Waiters([WakerSlot; 2]);
+
+impl Waiters {
+    #[inline]
+    pub(crate) fn wake(&self) {
+        self.0.iter().for_each(WakerSlot::wake);
+    }
+}
+
 #[derive(Default)]
 struct Direction {
     watch: OnceCell<FdWatch>,
-    /// A hand-written future, which does not queue for `lock`. The watch itself wakes the call that holds that.
-    poller: Rc<WakerSlot>,
+    waiters: Rc<Waiters>,
     lock: Mutex<()>,
     last_wake: Cell<LastWake>,
     missed_last_time: Cell<bool>,
@@ -56,7 +75,12 @@ impl Direction {
         if self.last_wake.get() != LastWake::Used {
             let is_in_vain = kind == Some(io::ErrorKind::WouldBlock);
             self.last_wake.set(if is_in_vain { LastWake::InVain } else { LastWake::Used });
-            self.watch.get().filter(|_| !is_in_vain).inspect(|watch| watch.stop());
+            if !is_in_vain && let Some(watch) = self.watch.get().filter(|watch| watch.trigger() == Some(Trigger::Edge))
+            {
+                watch.stop();
+                // Another caller may have been waiting on it.
+                self.waiters.wake();
+            }
         }
         missed
     }
@@ -100,23 +124,49 @@ impl<'a> Side<'a> {
         &self.readiness.directions[usize::from(self.interest.is_writable())]
     }
 
+    /// Queues behind the other calls. This spends budget, so a call that always succeeds still yields.
+    #[inline]
+    pub(crate) fn lock(self) -> impl Future<Output = MutexGuard<'a, ()>> {
+        self.direction().lock.lock()
+    }
+
+    /// For an owner that has another source of results, which is to wake the callers too.
+    pub(crate) fn waiters(self) -> Rc<Waiters> {
+        self.direction().waiters.clone()
+    }
+
+    /// Forgets the descriptor's readiness, now that the other source is to wake the callers.
+    pub(crate) fn stop_watching(self) {
+        if let Some(watch) = self.direction().watch.get() {
+            watch.stop();
+            watch.take_answer();
+        }
+    }
+
+    /// Leaves `caller` waiting, for the watch or for the other source.
+    #[inline]
+    pub(crate) fn park<T>(self, cx: &Context<'_>, caller: Caller) -> Poll<T> {
+        self.direction().waiters.0[caller as usize].register(cx.waker());
+        waiting_for(self.what)
+    }
+
     /// Waits until the descriptor is ready, or was since the last call.
     pub(crate) async fn wait(self) -> io::Result<()> {
-        let _lock = self.direction().lock.lock().await;
-        poll_fn(|cx| {
-            let handle = ready!(self.readiness.binding.poll_check(cx))?;
-            if self.direction().take_wake()? {
-                return Poll::Ready(Ok(()));
-            }
-            self.arm(handle).register(cx.waker());
-            waiting_for(self.what)
-        })
-        .await
+        let _lock = self.lock().await;
+        poll_fn(|cx| self.poll_ready(cx, ready!(self.readiness.binding.poll_check(cx))?)).await
+    }
+
+    /// One step of [`wait`](Self::wait), with the lock held.
+    pub(crate) fn poll_ready(self, cx: &Context<'_>, handle: &Handle) -> Poll<io::Result<()>> {
+        if self.direction().take_wake()? {
+            return Poll::Ready(Ok(()));
+        }
+        self.arm(handle);
+        self.park(cx, Caller::LockHolder)
     }
 
     /// Notes the result of a call that was made without waiting, so that a loop around [`wait`](Self::wait) cannot
     /// spin either.
-    #[expect(dead_code, reason = "for the `try_` calls of datagram sockets")]
     #[inline]
     pub(crate) fn tried<T>(self, result: io::Result<T>) -> io::Result<T> {
         self.direction().note(&result);
@@ -126,34 +176,40 @@ impl<'a> Side<'a> {
     /// Repeats `call`, which must not block, until it gives something other than `WouldBlock`.
     #[inline]
     pub(crate) async fn attempt<T>(self, mut call: impl FnMut(&Handle) -> io::Result<T>) -> io::Result<T> {
-        // Taking the lock spends budget, so a call that always succeeds still yields.
-        let _lock = self.direction().lock.lock().await;
-        poll_fn(|cx| self.poll_call(cx, &mut call, |watch| watch.register(cx.waker()))).await
+        let _lock = self.lock().await;
+        poll_fn(|cx| {
+            let handle = ready!(self.readiness.binding.poll_check(cx))?;
+            self.poll_call(cx, handle, Caller::LockHolder, || call(handle))
+        })
+        .await
     }
 
     /// As [`attempt`](Self::attempt), without queueing behind other calls. Only the last waker given is woken.
     pub(crate) fn poll_attempt<T>(
         self,
         cx: &Context<'_>,
-        call: impl FnMut(&Handle) -> io::Result<T>,
+        call: impl FnOnce(&Handle) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         ready!(budget::poll_spend(cx));
-        self.poll_call(cx, call, |_| self.direction().poller.register(cx.waker()))
+        let handle = ready!(self.readiness.binding.poll_check(cx))?;
+        self.poll_call(cx, handle, Caller::Poller, || call(handle))
     }
 
+    /// One step of either: makes `call` unless it is likely to find nothing, and waits if it has not got through.
     #[inline]
-    fn poll_call<T>(
+    pub(crate) fn poll_call<T>(
         self,
         cx: &Context<'_>,
-        mut call: impl FnMut(&Handle) -> io::Result<T>,
-        register: impl FnOnce(&FdWatch),
+        handle: &Handle,
+        caller: Caller,
+        call: impl FnOnce() -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
-        let (direction, handle) = (self.direction(), ready!(self.readiness.binding.poll_check(cx))?);
+        let direction = self.direction();
         let is_guess = !direction.take_wake()?;
         let waits_first = || direction.waits_first.replace(direction.waits_first.get().saturating_sub(1)) > 0;
         let is_watching = || direction.watch.get().is_some_and(|watch| watch.trigger().is_some());
         if !(is_guess && (waits_first() || is_watching())) {
-            let result = call(handle);
+            let result = call();
             let missed = direction.note(&result);
             if is_guess && direction.missed_last_time.replace(missed) && missed && self.interest.is_readable() {
                 direction.waits_first.set(READS_THAT_WAIT_FIRST);
@@ -162,17 +218,16 @@ impl<'a> Side<'a> {
                 return Poll::Ready(result);
             }
         }
-        register(self.arm(handle));
-        waiting_for(self.what)
+        self.arm(handle);
+        self.park(cx, caller)
     }
 
-    fn arm(self, handle: &Handle) -> &'a FdWatch {
+    fn arm(self, handle: &Handle) {
         let direction = self.direction();
         let watch = direction.watch.get_or_init(|| {
-            let poller = direction.poller.clone();
-            FdWatch::with_callback(handle, self.readiness.fd, self.interest.0, move || poller.wake())
+            let waiters = direction.waiters.clone();
+            FdWatch::with_callback(handle, self.readiness.fd, self.interest.0, move || waiters.wake())
         });
         watch.arm(if direction.last_wake.get() == LastWake::InVain { Trigger::Edge } else { Trigger::Level });
-        watch
     }
 }

@@ -1,11 +1,15 @@
 //! What UDP and Unix datagram sockets share.
 //!
-//! The ring only waits. A datagram goes straight between the kernel and the caller's slice, in the poll that returns,
-//! so none is cut to a buffer's size, held for an idle socket, or lost with a dropped call.
+//! By default the ring only waits, and a datagram goes straight between the kernel and the caller's slice, in the poll
+//! that returns. A UDP socket may also read ahead and queue what it sends. Those datagrams belong to the socket, so a
+//! dropped call loses none either way.
 
 mod byte_queue;
 mod failures;
+mod held;
 mod methods;
+mod read_ahead;
+mod receiving;
 mod send_queue;
 mod unsent;
 
@@ -15,8 +19,7 @@ use crate::io::Readiness;
 use crate::io_loop::{Handle, budget};
 use crate::ring::OpKind;
 use crate::sys::impl_as_fd;
-use crate::sys::message::recv_from;
-use crate::sys::socket::RawAddr;
+use read_ahead::ReadAhead;
 use send_queue::SendQueue;
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
@@ -26,21 +29,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-const TO_RECEIVE: &str = "a datagram";
 const TO_SEND: &str = "room to send a datagram";
-
-/// A direct call that receives one datagram. It returns how many bytes it took from the socket, and its result.
-pub(super) trait Receive<T>: FnMut(BorrowedFd<'_>) -> io::Result<(usize, T)> {}
-impl<T, F: FnMut(BorrowedFd<'_>) -> io::Result<(usize, T)>> Receive<T> for F {}
-
-#[inline]
-pub(super) fn recv_into(buf: &mut [u8]) -> impl Receive<(usize, RawAddr)> {
-    |fd: BorrowedFd<'_>| recv_from(fd, buf, 0).map(|received| (received.0, received))
-}
-
-pub(super) fn peek_into(buf: &mut [u8]) -> impl Receive<(usize, RawAddr)> {
-    |fd: BorrowedFd<'_>| recv_from(fd, buf, libc::MSG_PEEK).map(|seen| (0, seen))
-}
 
 /// A direct call that sends, and returns how many bytes.
 pub(super) trait Transmit: FnMut(BorrowedFd<'_>) -> io::Result<usize> {}
@@ -48,6 +37,9 @@ impl<F: FnMut(BorrowedFd<'_>) -> io::Result<usize>> Transmit for F {}
 
 pub(super) struct Datagrams {
     readiness: Readiness,
+    reads_ahead: Cell<bool>,
+    /// Made by the first wait with that setting.
+    read_ahead: OnceCell<Rc<ReadAhead>>,
     /// Made when the first datagram is queued.
     send_queue: OnceCell<Rc<SendQueue>>,
     pub(super) high_water: Cell<usize>,
@@ -60,6 +52,8 @@ impl Datagrams {
     pub(super) fn new(fd: OwnedFd) -> Datagrams {
         Datagrams {
             readiness: Readiness::new(fd.as_fd()),
+            reads_ahead: Cell::new(false),
+            read_ahead: OnceCell::new(),
             send_queue: OnceCell::new(),
             high_water: Cell::new(64 * 1024),
             queue_limit: Cell::new(8 << 20),
@@ -74,6 +68,7 @@ impl Datagrams {
 
     /// The socket, in blocking mode.
     pub(super) fn into_fd(self) -> io::Result<OwnedFd> {
+        self.read_ahead.get().inspect(|ahead| ahead.report_leftovers());
         let fd = self.fd.clone();
         drop(self);
         crate::sys::fd::set_nonblocking(fd.as_fd(), false)?;
@@ -83,33 +78,6 @@ impl Datagrams {
     /// The loop that counts a `try_` call, which needs none and binds to none.
     fn counting_loop(&self) -> Option<Handle> {
         self.readiness.binding.get().cloned().or_else(Handle::try_current)
-    }
-
-    #[inline]
-    fn recv_on<T>(&self, handle: &Handle, call: &mut impl Receive<T>) -> io::Result<T> {
-        let (len, received) = handle.ring().direct(OpKind::Recv, || call(self.as_fd()))?;
-        handle.ring().count_bytes_in(len);
-        Ok(received)
-    }
-
-    #[inline]
-    pub(super) async fn recv<T>(&self, mut call: impl Receive<T>) -> io::Result<T> {
-        self.readiness.reading(TO_RECEIVE).attempt(|handle| self.recv_on(handle, &mut call)).await
-    }
-
-    pub(super) fn poll_recv<T>(&self, cx: &Context<'_>, mut call: impl Receive<T>) -> Poll<io::Result<T>> {
-        self.readiness.reading(TO_RECEIVE).poll_attempt(cx, |handle| self.recv_on(handle, &mut call))
-    }
-
-    pub(super) fn try_recv<T>(&self, mut call: impl Receive<T>) -> io::Result<T> {
-        match self.counting_loop() {
-            Some(handle) => self.recv_on(&handle, &mut call),
-            None => Ok(call(self.as_fd())?.1),
-        }
-    }
-
-    pub(super) async fn readable(&self) -> io::Result<()> {
-        self.readiness.reading(TO_RECEIVE).wait().await
     }
 
     #[inline]
@@ -132,10 +100,10 @@ impl Datagrams {
 
     pub(super) fn try_send(&self, mut call: impl Transmit) -> io::Result<usize> {
         self.try_send_queued()?;
-        match self.counting_loop() {
+        self.readiness.writing(TO_SEND).tried(match self.counting_loop() {
             Some(handle) => self.send_on(&handle, &mut call),
             None => call(self.as_fd()),
-        }
+        })
     }
 
     pub(super) async fn writable(&self) -> io::Result<()> {
@@ -203,6 +171,7 @@ impl Datagrams {
 
 impl Drop for Datagrams {
     fn drop(&mut self) {
+        self.read_ahead.get().inspect(|ahead| ahead.stop());
         self.send_queue.get().inspect(|queue| queue.close());
     }
 }

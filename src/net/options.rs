@@ -58,9 +58,9 @@ macro_rules! plain_options {
     (@from u32, $raw:ident) => { $raw.cast_unsigned() };
 }
 
-/// The options of every socket.
+/// The options of every socket. `$taken_error` gives a pending error that has left the kernel already.
 macro_rules! socket_options {
-    ($type:ty) => {
+    ($type:ty $(, $taken_error:expr)?) => {
         impl $type {
             $crate::net::options::plain_options! {
                 /// Sets the size of the kernel's send buffer. It doubles the value and keeps it within its limits.
@@ -71,6 +71,9 @@ macro_rules! socket_options {
 
             /// Takes the socket's pending error (`SO_ERROR`), if it has one.
             pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
+                $(if let Some(error) = $taken_error(self) {
+                    return Ok(Some(error));
+                })?
                 let errno =
                     $crate::sys::socket::option(std::os::fd::AsFd::as_fd(self), libc::SOL_SOCKET, libc::SO_ERROR)?;
                 Ok((errno != 0).then(|| std::io::Error::from_raw_os_error(errno)))
@@ -81,8 +84,8 @@ macro_rules! socket_options {
 
 /// The options of every IPv4 or IPv6 socket.
 macro_rules! ip_options {
-    ($type:ty) => {
-        $crate::net::options::socket_options!($type);
+    ($type:ty $(, $taken_error:expr)?) => {
+        $crate::net::options::socket_options!($type $(, $taken_error)?);
 
         impl $type {
             /// The address that the socket is bound to.

@@ -25,6 +25,7 @@ impl Ring {
     pub(super) fn deliver(mut open: RefMut<'_, Open>, id: OpId, cqe: Cqe) {
         match &open.table.get(id).expect("the caller has just seen it").work {
             Work::Watch(_) => return Ring::deliver_events(open, id, cqe),
+            Work::Datagrams(_) => return Ring::deliver_datagram(open, id, cqe),
             Work::Recv(Receive { owner, .. }) if cqueue::more(cqe.flags) => {
                 let owner = owner.clone();
                 // SAFETY: this is a receive's completion, and the only place that sees it.
@@ -46,7 +47,7 @@ impl Ring {
                 // SAFETY: the completion carries this operation's id, and a poll's success never gets here.
                 unsafe { operation.complete(cqe.outcome(), cqe.flags) };
             }
-            Work::Watch(_) => unreachable!("a poll's completions are delivered above"),
+            Work::Watch(_) | Work::Datagrams(_) => unreachable!("their completions are delivered above"),
         }
     }
 

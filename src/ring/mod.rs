@@ -9,6 +9,7 @@ mod buf;
 mod cancel;
 mod complete;
 mod counters;
+mod datagrams;
 mod deliver;
 mod direct;
 #[cfg(feature = "testing")]
@@ -29,6 +30,7 @@ mod table;
 mod watch;
 
 pub use buf::Buf;
+pub(crate) use datagrams::DatagramSink;
 #[cfg(feature = "testing")]
 pub use faults::Faults;
 pub use operation::OpKind;
@@ -41,6 +43,7 @@ pub(crate) use watch::{Trigger, Watch, Watcher};
 
 use crate::sys::message::Envelope;
 use counters::Counters;
+use datagrams::DatagramBuffers;
 use hook::Hook;
 use io_uring::opcode;
 use operation::{WithCallback, Work};
@@ -68,6 +71,8 @@ pub(crate) enum Wait {
 struct Open {
     queues: Queues,
     buffers: BufRing,
+    /// `None` until a socket reads ahead, and `Some(None)` if they could not be made.
+    datagram_buffers: Option<Option<DatagramBuffers>>,
     table: Table,
     set_aside: SetAside,
     /// The operations to cancel with the next enter.
@@ -97,6 +102,7 @@ impl Ring {
         let open = Open {
             queues,
             buffers,
+            datagram_buffers: None,
             table: Table::default(),
             set_aside: SetAside::default(),
             cancels: Vec::new(),
@@ -216,7 +222,7 @@ impl Ring {
         let wait = if open.has_completions() { Wait::No } else { wait };
         if matches!(wait, Wait::No) && !open.needs_enter() {
             // A hosted ring goes on receiving without any enter.
-            open.buffers.refill();
+            open.offer_buffers();
             return Ok(());
         }
         open.enter(wait)
@@ -278,8 +284,16 @@ impl Open {
     /// Enters with the entries that are already queued.
     #[inline]
     fn submit(&mut self, wait: Wait) -> io::Result<()> {
-        self.buffers.refill();
+        self.offer_buffers();
         self.queues.enter(wait)
+    }
+
+    #[inline]
+    fn offer_buffers(&mut self) {
+        self.buffers.refill();
+        if let Some(Some(buffers)) = &self.datagram_buffers {
+            buffers.publish();
+        }
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! What can be in flight, and the contract with the kernel for one-shot operations.
 #![cfg_attr(not(feature = "testing"), allow(dead_code, reason = "kinds and shortening serve the fault hook"))]
 
+use super::datagrams::ReceiveDatagrams;
 use super::stream::{Receive, Send};
 use super::watch::{Trigger, Watch, poll};
 use io_uring::squeue;
@@ -149,6 +150,7 @@ impl<T: Operation, F: FnOnce(T::Output)> Once for WithCallback<T, F> {
 pub(super) enum Work {
     Recv(Receive),
     Send(Send),
+    Datagrams(ReceiveDatagrams),
     Watch(Watch),
     Once(Box<dyn Once>),
 }
@@ -159,6 +161,7 @@ impl Work {
         match self {
             Work::Recv(receive) => receive.entry(),
             Work::Send(send) => send.first(usize::MAX),
+            Work::Datagrams(receive) => receive.entry(),
             Work::Watch(watch) => watch.entry(watch.trigger == Trigger::Edge),
             Work::Once(operation) => operation.entry(),
         }
@@ -166,7 +169,7 @@ impl Work {
 
     pub(super) fn kind(&self) -> OpKind {
         match self {
-            Work::Recv(_) => OpKind::Recv,
+            Work::Recv(_) | Work::Datagrams(_) => OpKind::Recv,
             Work::Send(_) => OpKind::Send,
             Work::Watch(_) => OpKind::Other,
             Work::Once(operation) => operation.kind(),
@@ -176,7 +179,7 @@ impl Work {
     /// The poll to put in the operation's place after EAGAIN or EINTR, if the ring should retry it.
     pub(super) fn entry_before_retry(&self) -> Option<squeue::Entry> {
         let (fd, events) = match self {
-            Work::Recv(_) | Work::Send(_) => return None,
+            Work::Recv(_) | Work::Send(_) | Work::Datagrams(_) => return None,
             Work::Watch(watch) => (watch.fd, watch.events),
             Work::Once(operation) => operation.retry_when()?,
         };

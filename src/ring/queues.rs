@@ -2,11 +2,12 @@
 
 use super::Wait;
 use super::hook::Hook;
-use io_uring::types::{SubmitArgs, Timespec};
+use io_uring::types::{BufRingEntry, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, squeue};
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::ptr::NonNull;
 use std::time::Duration;
 
 /// Longer waits are cut to this, because the kernel's seconds are signed.
@@ -45,6 +46,21 @@ impl Queues {
 
     pub(super) fn descriptor(&self) -> RawFd {
         self.uring.as_raw_fd()
+    }
+
+    /// Registers a ring of `count` provided buffers.
+    ///
+    /// # Safety
+    ///
+    /// The entries must be page-aligned and that many, and stay mapped until no receive on `group` is in flight.
+    pub(super) unsafe fn register_buffers(
+        &mut self,
+        entries: NonNull<BufRingEntry>,
+        count: u16,
+        group: u16,
+    ) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.uring.submitter().register_buf_ring_with_flags(entries.as_ptr() as u64, count, group, 0) }
     }
 
     /// Queues `entry`, and returns false if it had to go to the backlog.

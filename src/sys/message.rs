@@ -167,6 +167,31 @@ pub(crate) fn recv_from(socket: BorrowedFd<'_>, into: &mut [u8], flags: c_int) -
     Ok((len, source))
 }
 
+/// A UDP datagram that has left the kernel already, in the kernel's form.
+#[derive(Clone, Copy)]
+pub(crate) struct Datagram<'a> {
+    pub(crate) source: &'a [u8],
+    pub(crate) control: &'a [u8],
+    pub(crate) payload: &'a [u8],
+}
+
+impl Datagram<'_> {
+    /// Gives what [`recv_from`] would have.
+    #[inline]
+    pub(crate) fn recv_from(self, into: &mut [u8]) -> (usize, RawAddr) {
+        let len = self.payload.len().min(into.len());
+        into[..len].copy_from_slice(&self.payload[..len]);
+        (len, RawAddr::from_bytes(self.source))
+    }
+
+    /// Gives what [`recv`] would have.
+    pub(crate) fn recv(self, into: &mut [u8], mut control: impl FnMut(c_int, c_int, &[u8])) -> Message {
+        parse(self.control).for_each(|(level, kind, data)| control(level, kind, data));
+        let (len, source) = self.recv_from(into);
+        Message { len, source, truncated: len < self.payload.len(), fds: Vec::new(), fds_lost: false }
+    }
+}
+
 fn name_of(to: Option<&RawAddr>) -> (*const libc::sockaddr, libc::socklen_t) {
     to.map_or((ptr::null(), 0), |to| (to.as_ptr(), to.len))
 }

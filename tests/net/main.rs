@@ -8,4 +8,6 @@ mod protocols;
 mod servers;
 mod udp_options;
 mod udp_queue;
+mod udp_read_ahead;
+mod udp_waiting;
 mod unix;

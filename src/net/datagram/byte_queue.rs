@@ -3,14 +3,15 @@
 use crate::ring::spare;
 use std::mem;
 
-/// The first block has room for a burst of small datagrams.
-const FIRST_BLOCK: usize = 8 * 1024;
+/// An empty queue's first block is as large as the last burst was, up to this.
+const LARGEST_FIRST_BLOCK: usize = 256 * 1024;
 
 #[derive(Default)]
 pub(super) struct ByteQueue {
     block: Vec<u8>,
     /// Those before this have been consumed.
     start: usize,
+    first_block: usize,
 }
 
 impl ByteQueue {
@@ -20,24 +21,29 @@ impl ByteQueue {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, bytes: &[u8]) {
-        if self.block.capacity() - self.block.len() < bytes.len() {
-            self.move_to_new_block(bytes.len());
+    pub(super) fn push<const N: usize>(&mut self, parts: [&[u8]; N]) {
+        let len = parts.iter().map(|part| part.len()).sum();
+        if self.block.capacity() - self.block.len() < len {
+            self.move_to_new_block(len);
         }
-        self.block.extend_from_slice(bytes);
+        for part in parts {
+            self.block.extend_from_slice(part);
+        }
     }
 
     fn move_to_new_block(&mut self, room: usize) {
-        let mut block = spare::take((2 * self.bytes().len() + room).max(FIRST_BLOCK));
+        let mut block = spare::take((2 * self.bytes().len() + room).max(self.first_block));
         block.extend_from_slice(self.bytes());
-        spare::give(mem::replace(self, ByteQueue { block, start: 0 }).block);
+        self.start = 0;
+        spare::give(mem::replace(&mut self.block, block));
     }
 
     #[inline]
     pub(super) fn consume(&mut self, len: usize) {
         self.start += len;
         if self.start == self.block.len() {
-            spare::give(mem::take(self).block);
+            self.first_block = mem::take(&mut self.start).min(LARGEST_FIRST_BLOCK);
+            spare::give(mem::take(&mut self.block));
         }
     }
 }

@@ -6,7 +6,6 @@ macro_rules! datagram_methods {
         const _: () = {
             use std::task::{Context, Poll};
             use std::{io, os::fd::AsFd};
-            use $crate::net::datagram::{peek_into, recv_into};
             use $crate::sys::message::send_to;
 
             impl $type {
@@ -17,7 +16,7 @@ macro_rules! datagram_methods {
                 ///
                 /// Cancel safe. A datagram that arrives for a dropped call goes to the next one.
                 pub async fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.recv(recv_into(buf)).await?;
+                    let (len, source) = self.datagrams.recv(|next| next.recv_from(buf)).await?;
                     Ok((len, source.$parse()?))
                 }
 
@@ -27,7 +26,7 @@ macro_rules! datagram_methods {
                 ///
                 /// Cancel safe.
                 pub async fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
-                    Ok(self.datagrams.recv(recv_into(buf)).await?.0)
+                    Ok(self.datagrams.recv(|next| next.recv_from(buf)).await?.0)
                 }
 
                 /// As [`recv_from`](Self::recv_from), but leaves the datagram for the next call.
@@ -36,19 +35,19 @@ macro_rules! datagram_methods {
                 ///
                 /// Cancel safe.
                 pub async fn peek_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.recv(peek_into(buf)).await?;
+                    let (len, source) = self.datagrams.recv(|next| next.peek_from(buf)).await?;
                     Ok((len, source.$parse()?))
                 }
 
                 /// As [`recv_from`](Self::recv_from), but fails with `WouldBlock` instead of waiting.
                 pub fn try_recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.try_recv(recv_into(buf))?;
+                    let (len, source) = self.datagrams.try_recv(|next| next.recv_from(buf))?;
                     Ok((len, source.$parse()?))
                 }
 
                 /// As [`recv_from`](Self::recv_from), for one hand-written future at a time.
                 pub fn poll_recv_from(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<(usize, $addr)>> {
-                    let received = self.datagrams.poll_recv(cx, recv_into(buf))?;
+                    let received = self.datagrams.poll_recv(cx, |next| next.recv_from(buf))?;
                     received.map(|(len, source)| Ok((len, source.$parse()?)))
                 }
 
@@ -96,7 +95,8 @@ macro_rules! datagram_methods {
                     Ok(std::os::fd::OwnedFd::from(socket).into())
                 }
 
-                /// Returns the socket, in blocking mode. Datagrams that were not received are still in it.
+                /// Returns the socket, in blocking mode. Datagrams that were not received are still in it, except
+                /// those that a UDP socket has read ahead: they are dropped, and the error handler is told.
                 pub fn into_std(self) -> io::Result<$std> {
                     Ok(self.datagrams.into_fd()?.into())
                 }

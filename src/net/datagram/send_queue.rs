@@ -1,8 +1,5 @@
 //! A UDP socket's queue of datagrams to send: all that a turn queues leaves at its end, in order.
 //!
-//! It sends with `sendmmsg`. In the ring, a send that finds no room can be overtaken by the next one, and linking them
-//! would let one failure cancel the rest.
-//!
 //! | From | On | To |
 //! | --- | --- | --- |
 //! | `Idle` | A datagram is queued | `AtEndOfTurn` |
@@ -12,25 +9,23 @@
 
 use super::failures::Failures;
 use super::unsent::Unsent;
-use crate::io_loop::{BeforeWait, Handle, LoopError, LoopErrorKind};
-use crate::ring::{OpId, OpKind, ops};
+use crate::io::policy::datagrams::SENT_PER_TURN;
+use crate::io_loop::{BeforeWait, FdWatch, Handle, LoopError, LoopErrorKind};
+use crate::ring::{OpKind, Trigger};
 use crate::sync::Event;
 use crate::sys::batch::{MAX_MESSAGES, send_many};
 use crate::sys::socket::option;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::rc::{Rc, Weak};
 
-/// A long queue is worked off in steps of about this many datagrams, with a turn of the loop in between.
-const DATAGRAMS_PER_TURN: u64 = 1024;
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Sending {
     Idle,
     AtEndOfTurn,
-    WhenWritable(OpId),
+    WhenWritable,
 }
 
 pub(super) struct SendQueue {
@@ -39,6 +34,7 @@ pub(super) struct SendQueue {
     handle: Handle,
     unsent: RefCell<Unsent>,
     state: Cell<Sending>,
+    room: FdWatch,
     failures: Rc<Failures>,
     /// Raised for a moment whenever datagrams have left.
     progress: Event,
@@ -48,7 +44,11 @@ pub(super) struct SendQueue {
 
 impl SendQueue {
     pub(super) fn new(socket: &Rc<OwnedFd>, handle: &Handle) -> Rc<SendQueue> {
-        Rc::new(SendQueue {
+        Rc::new_cyclic(|queue: &Weak<SendQueue>| SendQueue {
+            room: FdWatch::with_callback(handle, socket.as_raw_fd(), libc::POLLOUT, {
+                let queue = queue.clone();
+                move || queue.upgrade().iter().for_each(SendQueue::on_room)
+            }),
             socket: Rc::downgrade(socket),
             handle: handle.clone(),
             unsent: RefCell::default(),
@@ -83,7 +83,7 @@ impl SendQueue {
     }
 
     fn send_at_end_of_turn(self: &Rc<Self>) {
-        self.state.set(Sending::AtEndOfTurn);
+        self.enter(Sending::AtEndOfTurn);
         self.handle.defer(self.clone());
     }
 
@@ -103,14 +103,13 @@ impl SendQueue {
 
     /// Sends a turn's share without waiting for the end of the turn.
     pub(super) fn send_early(&self) {
-        self.send(DATAGRAMS_PER_TURN);
+        self.send(SENT_PER_TURN);
     }
 
     /// Sends all that the kernel takes at once, and reports the rest and any failure that nobody has heard of.
     pub(super) fn close(&self) {
-        if let Sending::WhenWritable(poll) = self.state.replace(Sending::Idle) {
-            self.handle.ring().finish(poll);
-        }
+        self.room.stop();
+        self.enter(Sending::Idle);
         self.send(u64::MAX);
         self.failures.report(&self.handle);
         let left = self.unsent.take().count();
@@ -120,37 +119,36 @@ impl SendQueue {
         }
     }
 
-    /// Sends a turn's share, and arranges to go on if more is left.
-    fn advance(self: Rc<Self>) {
-        self.send(DATAGRAMS_PER_TURN);
-        self.state.set(Sending::Idle);
-        let Some(fd) = self.socket.upgrade().filter(|_| !self.is_empty() && !self.handle.ring().is_closed()) else {
-            return;
-        };
-        self.handle.writer_became_busy();
-        let queue = self.clone();
-        let poll = self.handle.ring().submit(ops::Poll { fd, events: libc::POLLOUT }, move |_| {
-            queue.handle.writer_became_idle();
-            if let Sending::WhenWritable(_) = queue.state.get() {
-                queue.send_at_end_of_turn();
-            }
-        });
-        self.state.set(Sending::WhenWritable(poll));
+    /// A loop that closes waits for a queue that waits for room.
+    fn enter(&self, state: Sending) {
+        if self.state.replace(state) == Sending::WhenWritable {
+            self.handle.writer_became_idle();
+        }
+        if state == Sending::WhenWritable {
+            self.handle.writer_became_busy();
+        }
     }
 
-    /// Sends until about `most` datagrams have left, the queue is empty or the kernel is full.
-    fn send(&self, most: u64) {
-        let Some(socket) = self.socket.upgrade() else { return };
+    fn on_room(self: &Rc<Self>) {
+        if self.state.get() == Sending::WhenWritable {
+            self.send_at_end_of_turn();
+        }
+    }
+
+    /// Sends until about `most` datagrams have left, the queue is empty or the kernel is full. Returns whether it was.
+    fn send(&self, most: u64) -> bool {
+        let Some(socket) = self.socket.upgrade() else { return false };
         let mut unsent = self.unsent.borrow_mut();
-        let (start, mut may_join, mut is_retry) = (unsent.removed(), self.can_segment, false);
-        while unsent.count() > 0 && unsent.removed() - start < most {
+        let (start, mut may_join, mut is_retry, mut is_full) = (unsent.removed(), self.can_segment, false, false);
+        while !is_full && unsent.count() > 0 && unsent.removed() - start < most {
             let Err(error) = self.send_batch(socket.as_fd(), &mut unsent, may_join) else {
                 is_retry = false;
                 continue;
             };
             let was_joined = unsent.messages(may_join).next().is_some_and(|(_, count)| count > 1);
             match error.raw_os_error() {
-                Some(libc::EAGAIN | libc::EINTR) => break,
+                Some(libc::EAGAIN) => is_full = true,
+                Some(libc::EINTR) => break,
                 // The segments are too large for the path, or its device cannot take them. Singly they may pass.
                 Some(libc::EINVAL | libc::EMSGSIZE | libc::EIO) if was_joined => may_join = false,
                 // The error may be the news of an earlier datagram's fate, which is no reason to lose this one.
@@ -169,6 +167,7 @@ impl SendQueue {
             self.progress.set();
             self.progress.clear();
         }
+        is_full
     }
 
     /// Makes one system call, and removes what it sent.
@@ -177,7 +176,7 @@ impl SendQueue {
         let mut total = 0;
         let messages = counts.iter_mut().zip(unsent.messages(may_join)).map_while(|(slot, (message, count))| {
             (*slot, total) = (count, total + count as u64);
-            (total <= DATAGRAMS_PER_TURN).then_some(message)
+            (total <= SENT_PER_TURN).then_some(message)
         });
         let sent = ring.direct(OpKind::Send, || send_many(socket, messages))?;
         ring.count_bytes_out(unsent.remove(counts[..sent].iter().sum()));
@@ -187,6 +186,13 @@ impl SendQueue {
 
 impl BeforeWait for SendQueue {
     fn before_wait(self: Rc<Self>) {
-        self.advance();
+        let was_full = self.send(SENT_PER_TURN);
+        if self.is_empty() {
+            self.room.stop();
+            return self.enter(Sending::Idle);
+        }
+        self.enter(Sending::WhenWritable);
+        // A full socket may poll as ready all the while, for an unread error queue.
+        self.room.arm(if was_full { Trigger::Edge } else { Trigger::Level });
     }
 }

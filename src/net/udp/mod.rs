@@ -46,6 +46,8 @@ impl UdpSocket {
     }
 
     /// Makes the first of `addr`'s addresses that works the one peer for [`send`](Self::send) and all receiving.
+    /// Datagrams that have arrived already are still delivered, whoever sent them and whether or not they were read
+    /// ahead.
     ///
     /// # Cancel safety
     ///
@@ -74,6 +76,52 @@ impl UdpSocket {
     /// As [`send_to`](Self::send_to), for one hand-written future at a time.
     pub fn poll_send_to(&self, cx: &mut Context<'_>, bytes: &[u8], addr: SocketAddr) -> Poll<io::Result<usize>> {
         self.datagrams.poll_send(cx, |fd| send_to(fd, bytes, Some(&addr.into())))
+    }
+
+    /// Lets the socket receive datagrams before they are asked for, many for one system call; off by default. Turn it on
+    /// unless something else reads the same socket, such as another process or a call on its descriptor.
+    ///
+    /// Every method gives the same datagrams and errors in the same order either way. The socket stops reading ahead
+    /// once it holds 256 KiB, after which the kernel's buffer fills as usual, and an idle one holds nothing. Turning it
+    /// off loses nothing, but [`into_std`](Self::into_std) has to drop what is held.
+    ///
+    /// ```
+    /// # ringloop::run(async {
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// socket.set_read_ahead(true)?;
+    /// for _ in 0..20 {
+    ///     socket.queue_to(b"hits:1|c", socket.local_addr()?)?;
+    /// }
+    /// for _ in 0..20 {
+    ///     assert_eq!(socket.recv(&mut [0; 1500]).await?, 8);
+    /// }
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the descriptor that was adopted is not a datagram socket of IPv4 or IPv6.
+    pub fn set_read_ahead(&self, enabled: bool) -> io::Result<()> {
+        if enabled {
+            self.local_addr()?;
+            if socket::option(self.as_fd(), libc::SOL_SOCKET, libc::SO_TYPE)? != libc::SOCK_DGRAM {
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, "only a datagram socket can read ahead"));
+            }
+        }
+        self.datagrams.set_read_ahead(enabled);
+        Ok(())
+    }
+
+    /// Whether the socket [reads ahead](Self::set_read_ahead).
+    ///
+    /// ```
+    /// let socket = ringloop::net::UdpSocket::from_std(std::net::UdpSocket::bind("127.0.0.1:0")?)?;
+    /// assert!(!socket.read_ahead());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn read_ahead(&self) -> bool {
+        self.datagrams.reads_ahead()
     }
 
     plain_options! {
@@ -122,7 +170,7 @@ fn membership(group: &Ipv6Addr, interface: u32) -> libc::ipv6_mreq {
 }
 
 datagram_methods!(UdpSocket, net::UdpSocket, SocketAddr, to_inet);
-ip_options!(UdpSocket);
+ip_options!(UdpSocket, |socket: &UdpSocket| socket.datagrams.take_error_read_ahead());
 
 impl TryFrom<net::UdpSocket> for UdpSocket {
     type Error = io::Error;

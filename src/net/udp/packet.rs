@@ -4,7 +4,6 @@ use super::UdpSocket;
 use crate::net::options::{is_v6, plain_options};
 use crate::sys::message::{self, Control};
 use crate::sys::socket::{self, RawAddr, option, set_option};
-use crate::sys::transfer::Target;
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_UDP, c_int};
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
@@ -176,12 +175,6 @@ impl RecvMeta {
     }
 }
 
-fn recv(socket: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<RecvMeta> {
-    let mut details = Details::default();
-    let message = message::recv(socket, Target::Slice(buf), |level, kind, data| details.note(level, kind, data))?;
-    Ok(RecvMeta { len: message.len, source: message.source.to_inet()?, truncated: message.truncated, details })
-}
-
 impl UdpSocket {
     /// As [`recv_from`](Self::recv_from), with all that the kernel tells about the datagram.
     ///
@@ -189,7 +182,10 @@ impl UdpSocket {
     ///
     /// Cancel safe.
     pub async fn recv_msg(&self, buf: &mut [u8]) -> io::Result<RecvMeta> {
-        self.datagrams.recv(|fd| recv(fd, buf).map(|meta| (meta.len, meta))).await
+        let mut details = Details::default();
+        let message =
+            self.datagrams.recv(|next| next.recv_msg(buf, |level, kind, data| details.note(level, kind, data))).await?;
+        Ok(RecvMeta { len: message.len, source: message.source.to_inet()?, truncated: message.truncated, details })
     }
 
     /// As [`send_to`](Self::send_to), in the way that `meta` describes.

@@ -4,7 +4,6 @@ use super::unix_socket;
 use crate::io::{fds_lost, retry_while};
 use crate::net::datagram::{Datagrams, datagram_methods};
 use crate::sys::message::{self, Control};
-use crate::sys::transfer::Target;
 use crate::sys::{socket, unix};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -102,10 +101,7 @@ impl UnixDatagram {
     ///
     /// Cancel safe.
     pub async fn recv_with_fds(&self, buf: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-        let message = self
-            .datagrams
-            .recv(|fd| message::recv(fd, Target::Slice(buf), |_, _, _| {}).map(|message| (message.len, message)))
-            .await?;
+        let message = self.datagrams.recv(|next| next.recv_msg(buf, |_, _, _| {})).await?;
         if message.fds_lost { Err(fds_lost()) } else { Ok((message.len, message.fds)) }
     }
 }
