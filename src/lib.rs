@@ -101,7 +101,7 @@ pub use {
         Builder, Closed, Handle, HandlerId, Interest, IoLoop, LoopError, LoopErrorKind, Ready, Remote, Scheduled,
         Stats, run,
     },
-    ring::Buf,
+    ring::{Backend, Buf},
     task::{RemoteTask, Task, spawn},
 };
 

@@ -1,7 +1,7 @@
 //! A loop's settings.
 
 use super::host::Host;
-use crate::ring::RingConfig;
+use crate::ring::{Backend, RingConfig};
 use std::io;
 use std::os::fd::RawFd;
 use std::time::Duration;
@@ -26,8 +26,6 @@ pub struct Builder {
     pub(crate) start_host: Option<StartHost>,
     pub(super) debug: bool,
     pub(super) slow_job_limit: Duration,
-    /// Draws the order in which ready tasks run.
-    pub(crate) seed: Option<u64>,
     pub(crate) linger_timeout: Duration,
     pub(crate) max_blocking_threads: usize,
     pub(crate) blocking_keep_alive: Duration,
@@ -44,7 +42,6 @@ impl Default for Builder {
             start_host: None,
             debug: false,
             slow_job_limit: Duration::from_millis(100),
-            seed: None,
             linger_timeout: Duration::from_secs(15),
             max_blocking_threads: 64,
             blocking_keep_alive: Duration::from_secs(10),
@@ -53,6 +50,20 @@ impl Default for Builder {
 }
 
 impl Builder {
+    /// What carries out the loop's operations; [`Backend::Auto`] by default.
+    ///
+    /// ```
+    /// use ringloop::{Backend, IoLoop};
+    ///
+    /// if let Err(why) = IoLoop::builder().backend(Backend::IoUring).build() {
+    ///     eprintln!("{why}");
+    /// }
+    /// ```
+    pub fn backend(mut self, backend: Backend) -> Builder {
+        self.ring.backend = backend;
+        self
+    }
+
     /// The size of the submission queue, from 1 to 32,768; 256 by default.
     ///
     /// It limits how many operations one system call submits, not how many are in flight.

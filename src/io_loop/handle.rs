@@ -14,7 +14,7 @@ use super::stats::Stats;
 use super::task_info::TaskInfo;
 use super::timers::deadline_after;
 use super::{current, wait};
-use crate::ring::Ring;
+use crate::ring::{Backend, Ring};
 use std::os::fd::AsFd;
 use std::panic::Location;
 use std::rc::Rc;
@@ -106,6 +106,17 @@ impl Handle {
     /// ```
     pub fn is_closed(&self) -> bool {
         self.core.phase() != Phase::Open
+    }
+
+    /// What carries out this loop's operations: [`Backend::IoUring`] or [`Backend::Emulated`].
+    ///
+    /// ```
+    /// let backend = ringloop::IoLoop::new()?.handle().backend();
+    /// println!("running on {backend:?}");
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn backend(&self) -> Backend {
+        self.ring().backend()
     }
 
     /// The time on this loop's clock. It is the real time unless the loop has

@@ -62,7 +62,7 @@ impl Core {
             deferred: Deferred::default(),
             services: Services::default(),
             meter: Meter::new(settings.track_busy_time),
-            random: Random::new(settings.seed.unwrap_or(0)),
+            random: Random::new(settings.ring.seed.unwrap_or(0)),
             id,
             phase: Cell::new(Phase::Open),
             stop_requested: Cell::new(false),

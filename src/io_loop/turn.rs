@@ -102,7 +102,7 @@ impl<'a> Run<'a> {
 #[inline(always)]
 pub(super) fn begin_turn(core: &Core) -> usize {
     #[cfg(feature = "testing")]
-    if core.settings.seed.is_some() {
+    if core.settings.ring.seed.is_some() {
         core.scheduler.shuffle(&core.random);
     }
     let ready = core.scheduler.ready();

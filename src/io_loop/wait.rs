@@ -3,7 +3,7 @@
 use super::report::{LoopError, Reporter};
 use super::state::Core;
 use super::timers::deadline_after;
-use crate::ring::Wait;
+use crate::ring::{Backend, Wait};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
@@ -59,8 +59,9 @@ fn spin(core: &Core, deadline: Option<Instant>) -> io::Result<bool> {
 }
 
 fn wait_in_virtual_time(core: &Core) -> io::Result<()> {
-    // An enter may spend its whole batch on wakes that complete nothing, so one empty enter proves little.
-    for _ in 0..CATCH_UP_ENTERS {
+    // The kernel may spend an enter's whole batch on wakes that complete nothing, so one empty enter proves little.
+    let rounds = if core.ring.backend() == Backend::Emulated { 1 } else { CATCH_UP_ENTERS };
+    for _ in 0..rounds {
         if catch_up(core, CATCH_UP_ENTERS)? || core.ring.has_work() {
             return Ok(());
         }

@@ -4,6 +4,10 @@
 
 use super::OpKind;
 use crate::sys::random::Random;
+use std::cell::Cell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Faults to inject, each with a probability from 0 to 1. By default there are none.
 ///
@@ -18,8 +22,23 @@ pub struct Faults {
     short_io: f64,
     delay: f64,
     empty_pool: f64,
-    errors: Vec<(OpKind, i32, f64)>,
+    rules: Vec<Rule>,
     enter_errors: Vec<(i32, f64)>,
+}
+
+/// A fault that is aimed at one kind of operation.
+#[derive(Clone, Debug)]
+struct Rule {
+    kind: OpKind,
+    action: Action,
+    path: Option<PathBuf>,
+    nth: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+enum Action {
+    Fail { errno: i32, probability: f64 },
+    Take(Range<Duration>),
 }
 
 #[track_caller]
@@ -39,48 +58,210 @@ fn checked_errno(errno: i32) -> i32 {
 /// Each method panics on a probability outside 0 to 1, or an error number that is not positive.
 impl Faults {
     /// No faults.
+    ///
+    /// ```
+    /// use ringloop::testing::Faults;
+    ///
+    /// let slow_and_short = Faults::new().delay(0.5).short_io(0.5);
+    /// ```
     pub fn new() -> Faults {
         Faults::default()
     }
 
     /// Some of each fault that a correct program does not notice: short I/O, delays, an empty pool and interrupted
     /// system calls.
+    ///
+    /// ```
+    /// use ringloop::testing::{Faults, Simulation};
+    ///
+    /// let faults = Faults::harmless();
+    /// Simulation::new().seeds(0..5).faults(faults).run(async || {
+    ///     let file = tempfile::NamedTempFile::new().unwrap();
+    ///     ringloop::fs::write(&file, "all of it").await.unwrap();
+    ///     assert_eq!(ringloop::fs::read(&file).await.unwrap(), b"all of it");
+    /// });
+    /// ```
     pub fn harmless() -> Faults {
         Faults::new().short_io(0.3).delay(0.2).empty_pool(0.1).fail_enter(libc::EINTR, 0.1)
     }
 
     /// Makes a read or write of a stream or file move only some of its bytes. Datagrams and `O_DIRECT` are spared.
+    ///
+    /// ```
+    /// use ringloop::testing::{Faults, Simulation};
+    ///
+    /// let faults = Faults::new().short_io(1.0);
+    /// Simulation::new().seeds(0..5).faults(faults).run(async || {
+    ///     let file = ringloop::fs::File::from_std(tempfile::tempfile().unwrap());
+    ///     assert!(file.write(b"hello").await.unwrap() < 5);
+    /// });
+    /// ```
     #[track_caller]
     pub fn short_io(self, probability: f64) -> Faults {
         Faults { short_io: checked(probability), ..self }
     }
 
     /// Holds a completion back for a few turns, so that others overtake it.
+    ///
+    /// ```
+    /// use ringloop::testing::Faults;
+    ///
+    /// let one_in_five_is_late = Faults::new().delay(0.2);
+    /// ```
     #[track_caller]
     pub fn delay(self, probability: f64) -> Faults {
         Faults { delay: checked(probability), ..self }
     }
 
     /// Makes a receive find the buffer pool empty.
+    ///
+    /// ```
+    /// use ringloop::testing::Faults;
+    ///
+    /// let short_of_buffers = Faults::new().empty_pool(0.5);
+    /// ```
     #[track_caller]
     pub fn empty_pool(self, probability: f64) -> Faults {
         Faults { empty_pool: checked(probability), ..self }
     }
 
     /// Makes an operation of that kind fail with `errno`, instead of running.
+    ///
+    /// ```
+    /// use ringloop::testing::{Faults, OpKind, Simulation};
+    ///
+    /// let faults = Faults::new().fail(OpKind::Write, libc::ENOSPC, 1.0);
+    /// Simulation::new().seeds(0..5).faults(faults).run(async || {
+    ///     let file = tempfile::NamedTempFile::new().unwrap();
+    ///     let error = ringloop::fs::write(&file, "text").await.unwrap_err();
+    ///     assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+    /// });
+    /// ```
     #[track_caller]
-    pub fn fail(mut self, kind: OpKind, errno: i32, probability: f64) -> Faults {
-        assert!(kind != OpKind::Other, "the loop's own operations cannot be made to fail");
-        self.errors.push((kind, checked_errno(errno), checked(probability)));
+    pub fn fail(self, kind: OpKind, errno: i32, probability: f64) -> Faults {
+        self.with_rule(kind, Action::Fail { errno: checked_errno(errno), probability: checked(probability) })
+    }
+
+    /// Makes each operation of that kind take a time drawn from `range`, on the loop's clock. A range such as
+    /// `time..time` gives exactly that time.
+    ///
+    /// An operation has no effect until its time is over. That of a receive or an accept counts from when something
+    /// arrives. Pipes are not slowed, nor are the `try_` calls of sockets, which cannot wait.
+    ///
+    /// ```
+    /// use ringloop::testing::{Faults, OpKind, Simulation};
+    /// use std::time::Duration;
+    ///
+    /// let faults = Faults::new().latency(OpKind::Sync, Duration::from_secs(5)..Duration::from_secs(9));
+    /// Simulation::new().seeds(0..5).faults(faults).run(async || {
+    ///     let file = ringloop::fs::File::from_std(tempfile::tempfile().unwrap());
+    ///     assert!(ringloop::time::timeout(Duration::from_secs(1), file.sync_all()).await.is_err());
+    /// });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the range ends before it starts.
+    #[track_caller]
+    pub fn latency(self, kind: OpKind, range: Range<Duration>) -> Faults {
+        assert!(range.start <= range.end, "a latency's range must not end before it starts, as {range:?} does");
+        self.with_rule(kind, Action::Take(range))
+    }
+
+    /// Narrows the latest [`fail`](Self::fail) or [`latency`](Self::latency) to one file, or to a folder and all that
+    /// is in it. A relative `path` matches in any folder, so a test need not know where its files will be.
+    ///
+    /// ```
+    /// use ringloop::testing::{Faults, OpKind, Simulation};
+    ///
+    /// let faults = Faults::new().fail(OpKind::Write, libc::EIO, 1.0).only_path("wal");
+    /// Simulation::new().seeds(0..5).faults(faults).run(async || {
+    ///     let folder = tempfile::tempdir().unwrap();
+    ///     assert!(ringloop::fs::write(folder.path().join("index"), "text").await.is_ok());
+    ///     assert!(ringloop::fs::write(folder.path().join("wal"), "text").await.is_err());
+    /// });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If there is no such fault, or `path` is empty.
+    #[track_caller]
+    pub fn only_path(mut self, path: impl AsRef<Path>) -> Faults {
+        let path: PathBuf = path.as_ref().components().filter(|part| part.as_os_str() != ".").collect();
+        assert!(!path.as_os_str().is_empty(), "`only_path` needs the name of a file or folder");
+        self.latest_rule("only_path").path = Some(path);
+        self
+    }
+
+    /// Narrows the latest [`fail`](Self::fail) or [`latency`](Self::latency) to the `nth` operation that it would
+    /// apply to, counting from 1 for each seed.
+    ///
+    /// ```
+    /// use ringloop::testing::{Faults, OpKind, Simulation};
+    ///
+    /// let faults = Faults::new().fail(OpKind::Sync, libc::EIO, 1.0).only_nth(2);
+    /// Simulation::new().seeds(0..5).faults(faults).run(async || {
+    ///     let file = ringloop::fs::File::from_std(tempfile::tempfile().unwrap());
+    ///     assert!(file.sync_data().await.is_ok());
+    ///     assert!(file.sync_data().await.is_err());
+    /// });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If there is no such fault, or `nth` is zero.
+    #[track_caller]
+    pub fn only_nth(mut self, nth: u64) -> Faults {
+        assert!(nth > 0, "`only_nth` counts from 1");
+        self.latest_rule("only_nth").nth = Some(nth);
         self
     }
 
     /// Makes `io_uring_enter` fail with `errno`, having submitted nothing. The loop rides out EINTR, EAGAIN, EBUSY
     /// and ENOMEM, and panics on any other.
+    ///
+    /// ```
+    /// use ringloop::testing::Faults;
+    ///
+    /// let under_a_profiler = Faults::new().fail_enter(libc::EINTR, 0.1);
+    /// ```
     #[track_caller]
     pub fn fail_enter(mut self, errno: i32, probability: f64) -> Faults {
         self.enter_errors.push((checked_errno(errno), checked(probability)));
         self
+    }
+
+    pub(crate) fn has_latency(&self) -> bool {
+        self.rules.iter().any(Rule::is_latency)
+    }
+
+    #[track_caller]
+    fn with_rule(mut self, kind: OpKind, action: Action) -> Faults {
+        assert!(kind != OpKind::Other, "the loop's own operations cannot be made to fail, or slowed");
+        self.rules.push(Rule { kind, action, path: None, nth: None });
+        self
+    }
+
+    #[track_caller]
+    fn latest_rule(&mut self, caller: &str) -> &mut Rule {
+        let Some(rule) = self.rules.last_mut() else {
+            panic!("`{caller}` narrows a fault: call `fail` or `latency` first")
+        };
+        rule
+    }
+}
+
+impl Rule {
+    fn is_latency(&self) -> bool {
+        matches!(self.action, Action::Take(_))
+    }
+
+    fn covers(&self, paths: &[PathBuf]) -> bool {
+        let Some(aim) = &self.path else { return true };
+        // An open file's path has no symbolic links in it.
+        let resolved = aim.is_absolute().then(|| aim.canonicalize().ok()).flatten();
+        let is_aim = |path: &Path| path.ends_with(aim) || Some(path) == resolved.as_deref();
+        paths.iter().flat_map(|path| path.ancestors()).any(is_aim)
     }
 }
 
@@ -91,7 +272,8 @@ pub(super) struct Injector {
     lengths: Random,
     delays: Random,
     enters: Random,
-    errors: [Random; OpKind::Metadata as usize + 1],
+    /// For each rule: its series, and how many operations it has applied to.
+    rules: Vec<(Random, Cell<u64>)>,
 }
 
 fn strikes(random: &Random, probability: f64) -> bool {
@@ -102,13 +284,9 @@ impl Injector {
     pub(super) fn new(faults: Faults, seed: u64) -> Injector {
         let seeds = Random::new(seed);
         let series = || Random::new(seeds.next());
-        Injector {
-            faults,
-            lengths: series(),
-            delays: series(),
-            enters: series(),
-            errors: std::array::from_fn(|_| series()),
-        }
+        let (lengths, delays, enters) = (series(), series(), series());
+        let rules = faults.rules.iter().map(|_| (series(), Cell::new(0))).collect();
+        Injector { faults, lengths, delays, enters, rules }
     }
 
     pub(super) fn shorten(&self, len: usize) -> usize {
@@ -120,9 +298,33 @@ impl Injector {
         1 + self.lengths.next() as usize % limit
     }
 
-    pub(super) fn error(&self, kind: OpKind) -> Option<i32> {
-        let mut errors = self.faults.errors.iter().filter(|fault| fault.0 == kind);
-        errors.find(|fault| strikes(&self.errors[kind as usize], fault.2)).map(|fault| fault.1)
+    /// Counts an operation of that kind, on those paths, and draws its error and its latency.
+    pub(super) fn draw(&self, kind: OpKind, paths: &[PathBuf]) -> (Option<i32>, Duration) {
+        let (mut error, mut latency) = (None, Duration::ZERO);
+        for (rule, (random, count)) in self.faults.rules.iter().zip(&self.rules) {
+            if rule.kind != kind || !rule.covers(paths) {
+                continue;
+            }
+            count.set(count.get() + 1);
+            match &rule.action {
+                _ if rule.nth.is_some_and(|nth| nth != count.get()) => {}
+                &Action::Fail { errno, probability } => error = error.or(strikes(random, probability).then_some(errno)),
+                Action::Take(range) => {
+                    let width = u64::try_from((range.end - range.start).as_nanos()).unwrap_or(u64::MAX);
+                    let extra = Duration::from_nanos(random.next().checked_rem(width).unwrap_or(0));
+                    latency = latency.saturating_add(range.start + extra);
+                }
+            }
+        }
+        (error, latency)
+    }
+
+    pub(super) fn aims_at_paths(&self) -> bool {
+        self.faults.rules.iter().any(|rule| rule.path.is_some())
+    }
+
+    pub(super) fn slows(&self, kind: OpKind) -> bool {
+        self.faults.rules.iter().any(|rule| rule.kind == kind && rule.is_latency())
     }
 
     pub(super) fn pool_is_empty(&self) -> bool {
@@ -139,7 +341,7 @@ impl Injector {
     }
 
     pub(super) fn touches_receives(&self) -> bool {
-        let Faults { short_io, empty_pool, errors, .. } = &self.faults;
-        *short_io > 0.0 || *empty_pool > 0.0 || errors.iter().any(|fault| fault.0 == OpKind::Recv)
+        let Faults { short_io, empty_pool, rules, .. } = &self.faults;
+        *short_io > 0.0 || *empty_pool > 0.0 || rules.iter().any(|rule| rule.kind == OpKind::Recv)
     }
 }

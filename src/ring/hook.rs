@@ -8,7 +8,7 @@ pub(super) use empty::Hook;
 
 #[cfg(not(feature = "testing"))]
 mod empty {
-    use crate::ring::queues::Cqe;
+    use crate::ring::queues::{Cqe, Queues};
     use crate::ring::table::Slot;
     use crate::ring::{OpId, OpKind, RingConfig};
     use io_uring::squeue;
@@ -23,7 +23,17 @@ mod empty {
         }
 
         #[inline]
-        pub(in crate::ring) fn tamper(&self, _: OpId, _: &mut Slot, _: usize) -> Option<squeue::Entry> {
+        pub(in crate::ring) fn is_simulated(&self) -> bool {
+            false
+        }
+
+        #[inline]
+        pub(in crate::ring) fn slows(&self, _: OpKind) -> bool {
+            false
+        }
+
+        #[inline]
+        pub(in crate::ring) fn tamper(&self, _: OpId, _: &mut Slot, _: &mut Queues, _: usize) -> Option<squeue::Entry> {
             None
         }
 

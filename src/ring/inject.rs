@@ -1,21 +1,26 @@
 //! The hook with the `testing` feature: where injected faults meet operations, completions and direct calls.
 
+use super::emulated::simulated::{Timer, effect_of};
 use super::faults::Injector;
 use super::operation::Work;
-use super::queues::Cqe;
+use super::ops::Effect;
+use super::queues::{Cqe, Queues};
 use super::table::{Slot, Tag};
-use super::{OpId, OpKind, RingConfig};
+use super::{Backend, OpId, OpKind, Ring, RingConfig};
 use io_uring::{opcode, squeue};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::io;
 use std::rc::Rc;
 
-/// Does nothing on a loop that was given no faults.
+/// Does nothing outside a `Simulation`.
 #[derive(Clone, Default)]
 pub(super) struct Hook(Option<Rc<Active>>);
 
 struct Active {
     injector: Injector,
+    /// The stand-in carries out the operations, in the seed's order.
+    is_simulated: bool,
     /// Operations whose entry does nothing, and stands for this error.
     failing: RefCell<HashMap<OpId, i32>>,
     /// Delayed completions, oldest first, each with the reaps that it has yet to sit out.
@@ -31,19 +36,61 @@ impl Cqe {
 
 impl Hook {
     pub(super) fn new(config: &RingConfig) -> Hook {
-        Hook(config.faults.clone().map(|(faults, seed)| {
-            let injector = Injector::new(faults, seed);
-            Rc::new(Active { injector, failing: RefCell::default(), held: RefCell::default(), closed: false.into() })
+        Hook(config.seed.map(|seed| {
+            let injector = Injector::new(config.faults.clone().unwrap_or_default(), seed);
+            let is_simulated = config.backend != Backend::IoUring;
+            Rc::new(Active {
+                injector,
+                is_simulated,
+                failing: RefCell::default(),
+                held: RefCell::default(),
+                closed: false.into(),
+            })
         }))
+    }
+
+    #[inline]
+    pub(super) fn is_simulated(&self) -> bool {
+        self.0.as_ref().is_some_and(|active| active.is_simulated)
+    }
+
+    /// Whether operations of that kind have a latency.
+    #[inline]
+    pub(super) fn slows(&self, kind: OpKind) -> bool {
+        self.0.as_ref().is_some_and(|active| active.injector.slows(kind))
     }
 
     /// The entry to submit in place of the slot's own, if a fault calls for one.
     #[inline]
-    pub(super) fn tamper(&self, id: OpId, slot: &mut Slot, buffer_size: usize) -> Option<squeue::Entry> {
+    pub(super) fn tamper(
+        &self,
+        id: OpId,
+        slot: &mut Slot,
+        queues: &mut Queues,
+        buffer_size: usize,
+    ) -> Option<squeue::Entry> {
         let Active { injector, failing, .. } = self.0.as_deref()?;
-        let kind = slot.work.kind();
+        let effect = match &mut slot.work {
+            // SAFETY: the operation keeps what its entry names.
+            Work::Once(operation) => unsafe { effect_of(operation.entry()) },
+            _ => None,
+        };
+        let kind = match (slot.work.kind(), &effect) {
+            (OpKind::Metadata, Some(effect)) => effect.kind(),
+            (kind, _) => kind,
+        };
+        let paths = effect.as_ref().filter(|_| injector.aims_at_paths()).map(Effect::paths).unwrap_or_default();
+        let (error, latency) = injector.draw(kind, &paths);
+        if let Some(emulator) = queues.emulator() {
+            if !latency.is_zero() {
+                emulator.slow_down(Tag::Operation(id).user_data(), latency);
+            }
+            if let (Some(Effect::Sync(fd)), Some(_)) = (effect, error) {
+                emulator.fail_sync(fd);
+            }
+        }
         let empty_pool = || (kind == OpKind::Recv && injector.pool_is_empty()).then_some(libc::ENOBUFS);
-        if let Some(errno) = injector.error(kind).or_else(empty_pool) {
+        if let Some(errno) = error.or_else(empty_pool) {
             failing.borrow_mut().insert(id, errno);
             slot.polling = false;
             return Some(opcode::Nop::new().build());
@@ -108,7 +155,7 @@ impl Hook {
     #[inline]
     pub(super) fn direct_error(&self, kind: OpKind) -> Option<i32> {
         // A false EAGAIN would make the caller wait for an event that has already come.
-        self.0.as_ref()?.injector.error(kind).filter(|&errno| errno != libc::EAGAIN)
+        self.0.as_ref()?.injector.draw(kind, &[]).0.filter(|&errno| errno != libc::EAGAIN)
     }
 
     /// How many of `len` bytes a direct call moves.
@@ -129,5 +176,18 @@ impl Hook {
             active.closed.set(true);
             active.held.borrow_mut().iter_mut().for_each(|(_, reaps)| *reaps = 0);
         }
+    }
+}
+
+/// What the `testing` module asks of a ring that [is simulated](Ring::is_simulated).
+impl Ring {
+    pub(crate) fn set_timer(&self, timer: Timer) {
+        if let Some(emulator) = self.open().queues.emulator() {
+            emulator.set_timer(timer);
+        }
+    }
+
+    pub(crate) fn cut_power(&self) -> io::Result<()> {
+        self.open().queues.emulator().expect("callers check that it is simulated").cut_power()
     }
 }

@@ -5,6 +5,7 @@
 //! 3. Completions call their owners, who may call back in, so none runs while anything here is borrowed.
 //! 4. If the kernel cannot be shown to have let go, memory is leaked rather than freed.
 
+mod backend;
 mod buf;
 mod cancel;
 mod complete;
@@ -12,6 +13,8 @@ mod counters;
 mod datagrams;
 mod deliver;
 mod direct;
+#[cfg(any(feature = "fallback", feature = "testing"))]
+mod emulated;
 #[cfg(feature = "testing")]
 mod faults;
 mod hook;
@@ -27,8 +30,10 @@ mod setup;
 pub(crate) mod spare;
 mod stream;
 mod table;
+mod uring;
 mod watch;
 
+pub use backend::Backend;
 pub use buf::Buf;
 pub(crate) use datagrams::DatagramSink;
 #[cfg(feature = "testing")]
@@ -85,6 +90,7 @@ struct Open {
 
 pub(crate) struct Ring {
     open: RefCell<Option<Open>>,
+    backend: Backend,
     capped_multishot: bool,
     buffer_size: usize,
     /// Set once a close has begun; nothing may be submitted after that.
@@ -95,9 +101,8 @@ pub(crate) struct Ring {
 
 impl Ring {
     pub(crate) fn new(config: &RingConfig) -> io::Result<Ring> {
-        let (mut queues, buffers) = setup::open(config)?;
-        let capped_multishot = setup::has_capped_multishot(&mut queues)?;
-        let hook = Hook::new(config);
+        let setup::Opened { mut queues, buffers, capped_multishot } = setup::open(config)?;
+        let (hook, backend) = (Hook::new(config), queues.backend());
         queues.hook = hook.clone();
         let open = Open {
             queues,
@@ -110,6 +115,7 @@ impl Ring {
             hook: hook.clone(),
         };
         Ok(Ring {
+            backend,
             hook,
             open: Some(open).into(),
             capped_multishot,
@@ -137,7 +143,8 @@ impl Ring {
 
     /// Whether an operation is in flight that ends without help from a peer, such as a file read.
     pub(crate) fn has_brief_operations(&self) -> bool {
-        self.open().table.brief > 0
+        // In a simulation, one either has its turn coming, which counts as work, or waits for the clock.
+        self.open().table.brief > 0 && !self.is_simulated()
     }
 
     #[inline]
@@ -146,9 +153,10 @@ impl Ring {
         self.counters.operations.update(|count| count + 1);
         wake_parked_loop();
         let mut open = self.open();
-        let (id, slot) = open.table.insert(work);
+        let Open { table, queues, .. } = &mut *open;
+        let (id, slot) = table.insert(work);
         slot.polling = matches!(&slot.work, Work::Once(operation) if operation.polls_first());
-        if let Some(entry) = self.hook.tamper(id, slot, self.buffer_size) {
+        if let Some(entry) = self.hook.tamper(id, slot, queues, self.buffer_size) {
             open.push(entry.user_data(Tag::Operation(id).user_data()));
             return id;
         }
@@ -298,7 +306,8 @@ impl Open {
 
     #[inline]
     fn start_trim_timer(&mut self) {
-        if self.buffers.begin_trim_period() {
+        // The real clock has no say in a simulation.
+        if !self.hook.is_simulated() && self.buffers.begin_trim_period() {
             self.push(opcode::Timeout::new(&raw const pool::TRIM_PERIOD).build().user_data(Tag::Trim.user_data()));
         }
     }

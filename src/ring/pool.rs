@@ -6,7 +6,8 @@
 //! 4. After a burst, the memory of free buffers that go unused for a while returns to the system.
 
 use super::Buf;
-use io_uring::{IoUring, cqueue, types::BufRingEntry, types::Timespec};
+use super::queues::Queues;
+use io_uring::{cqueue, types::BufRingEntry, types::Timespec};
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ptr::{self, NonNull};
@@ -95,14 +96,13 @@ pub(super) struct BufRing {
 }
 
 impl BufRing {
-    pub(super) fn register(uring: &IoUring, count: usize, size: usize) -> io::Result<BufRing> {
+    pub(super) fn register(queues: &mut Queues, count: usize, size: usize) -> io::Result<BufRing> {
         // The extra line keeps buffers from all starting in the same cache set.
         let stride = size.next_multiple_of(CACHE_LINE) + CACHE_LINE;
         let slots = count.next_power_of_two();
         let (entries, memory) = (Mapping::new(slots * size_of::<BufRingEntry>())?, Mapping::new(count * stride)?);
-        let address = entries.start.as_ptr() as u64;
         // SAFETY: the entries are page-aligned and that many, and are unmapped only when no receive is in flight.
-        unsafe { uring.submitter().register_buf_ring_with_flags(address, slots as u16, GROUP, 0) }?;
+        unsafe { queues.register_buffers(entries.start.cast(), slots as u16, GROUP) }?;
         let pool = Rc::new(Pool { memory, free: RefCell::new((0..count as u16).rev().collect()), lent: Cell::new(0) });
         let depth = FIRST_DEPTH.min(count);
         Ok(BufRing {

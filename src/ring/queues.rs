@@ -1,20 +1,19 @@
-//! The submission and completion queues, and the one place that calls `io_uring_enter`.
+//! The submission and completion queues. Nothing above them knows whether the kernel or the stand-in is behind them.
 
-use super::Wait;
+#[cfg(any(feature = "fallback", feature = "testing"))]
+use super::emulated::Emulator;
 use super::hook::Hook;
-use io_uring::types::{BufRingEntry, SubmitArgs, Timespec};
-use io_uring::{EnterFlags, IoUring, squeue};
-use std::collections::VecDeque;
+use super::uring::Uring;
+use super::{Backend, Wait};
+use io_uring::{squeue, types::BufRingEntry};
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-/// Longer waits are cut to this, because the kernel's seconds are signed.
-const LONGEST_WAIT: Duration = Duration::from_secs(u32::MAX as u64);
 /// A batch is whole with this many completions besides those of the entries that go with the enter. More would
 /// outrun the receive buffers that the pool offers at first.
-const BATCH: u32 = 32;
+pub(super) const BATCH: u32 = 32;
 
 /// One completion, copied out of the queue.
 #[derive(Clone, Copy)]
@@ -24,35 +23,55 @@ pub(super) struct Cqe {
     pub(super) flags: u32,
 }
 
+/// Who takes the entries. Both have the same methods.
+#[allow(clippy::large_enum_variant, reason = "there is one for each loop, and the ring is the usual one")]
+pub(super) enum Server {
+    Uring(Uring),
+    #[cfg(any(feature = "fallback", feature = "testing"))]
+    Emulated(Box<Emulator>),
+}
+
+macro_rules! on_either {
+    ($server:expr, $name:ident => $call:expr) => {
+        match $server {
+            Server::Uring($name) => $call,
+            #[cfg(any(feature = "fallback", feature = "testing"))]
+            Server::Emulated($name) => $call,
+        }
+    };
+}
+
 pub(super) struct Queues {
-    uring: IoUring,
-    /// Entries that found the submission queue full, oldest first.
-    backlog: VecDeque<squeue::Entry>,
-    wait_flags: EnterFlags,
-    /// Zero if the kernel has no minimum wait, as before Linux 6.12.
-    batch_window: Duration,
+    server: Server,
     pub(super) enters: u64,
     pub(super) hook: Hook,
 }
 
 impl Queues {
-    pub(super) fn new(uring: IoUring, batch_window: Duration) -> Queues {
-        // Without the flag, an idle loop shows as iowait in system monitors.
-        let wait_flags =
-            if uring.params().is_feature_no_iowait() { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
-        let batch_window = if uring.params().is_feature_min_timeout() { batch_window } else { Duration::ZERO };
-        Queues { uring, backlog: VecDeque::new(), wait_flags, batch_window, enters: 0, hook: Hook::default() }
+    pub(super) fn new(server: Server) -> Queues {
+        Queues { server, enters: 0, hook: Hook::default() }
     }
 
+    pub(super) fn backend(&self) -> Backend {
+        if matches!(self.server, Server::Uring(_)) { Backend::IoUring } else { Backend::Emulated }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(super) fn emulator(&mut self) -> Option<&mut Emulator> {
+        if let Server::Emulated(emulator) = &mut self.server { Some(emulator) } else { None }
+    }
+
+    /// Becomes readable when there is something to reap, or for an enter to find.
     pub(super) fn descriptor(&self) -> RawFd {
-        self.uring.as_raw_fd()
+        on_either!(&self.server, server => server.descriptor())
     }
 
-    /// Registers a ring of `count` provided buffers.
+    /// Lets receives on `group` take their buffers from `entries`.
     ///
     /// # Safety
     ///
-    /// The entries must be page-aligned and that many, and stay mapped until no receive on `group` is in flight.
+    /// `entries` must be a page-aligned ring of `count` entries, a power of two, that only this thread writes to, and
+    /// that stays mapped while a receive on `group` is in flight.
     pub(super) unsafe fn register_buffers(
         &mut self,
         entries: NonNull<BufRingEntry>,
@@ -60,7 +79,7 @@ impl Queues {
         group: u16,
     ) -> io::Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.uring.submitter().register_buf_ring_with_flags(entries.as_ptr() as u64, count, group, 0) }
+        unsafe { on_either!(&mut self.server, server => server.register_buffers(entries, count, group)) }
     }
 
     /// Queues `entry`, and returns false if it had to go to the backlog.
@@ -71,87 +90,50 @@ impl Queues {
     #[inline]
     pub(super) unsafe fn push(&mut self, entry: squeue::Entry) -> bool {
         // SAFETY: the caller's promise.
-        if self.backlog.is_empty() && unsafe { self.uring.submission().push(&entry) }.is_ok() {
-            return true;
-        }
-        self.backlog.push_back(entry);
-        false
+        unsafe { on_either!(&mut self.server, server => server.push(entry)) }
     }
 
     pub(super) fn has_room_for(&mut self, count: usize) -> bool {
-        let queue = self.uring.submission();
-        self.backlog.is_empty() && queue.capacity() - queue.len() >= count
+        on_either!(&mut self.server, server => server.has_room_for(count))
     }
 
     /// Whether there are entries to submit, or may be completions that only an enter will post.
     #[inline]
     pub(super) fn needs_enter(&mut self) -> bool {
-        let queue = self.uring.submission();
-        !queue.is_empty() || queue.taskrun() || queue.cq_overflow() || !self.backlog.is_empty()
+        on_either!(&mut self.server, server => server.needs_enter())
     }
 
     pub(super) fn has_entries(&mut self) -> bool {
-        !self.uring.submission().is_empty() || !self.backlog.is_empty()
+        on_either!(&mut self.server, server => server.has_entries())
     }
 
     #[inline]
     pub(super) fn has_completions(&mut self) -> bool {
-        !self.uring.completion().is_empty()
+        on_either!(&mut self.server, server => server.has_completions())
     }
 
     #[inline]
     pub(super) fn pop(&mut self) -> Option<Cqe> {
-        let cqe = self.uring.completion().next()?;
-        Some(Cqe { user_data: cqe.user_data(), result: cqe.result(), flags: cqe.flags() })
+        on_either!(&mut self.server, server => server.pop())
     }
 
     /// Submits what it can and waits. Passing errors count as success: the caller looks at the queue and the clock.
     pub(super) fn enter(&mut self, wait: Wait) -> io::Result<()> {
-        while !self.backlog.is_empty() {
-            self.move_backlog();
-            if !self.backlog.is_empty() && self.enter_once(Wait::No)? == 0 {
+        while on_either!(&mut self.server, server => server.has_backlog()) {
+            if self.enter_once(Wait::No)? == 0 {
                 return Ok(());
             }
         }
         self.enter_once(wait).map(drop)
     }
 
-    #[cold]
-    fn move_backlog(&mut self) {
-        let mut queue = self.uring.submission();
-        // SAFETY: the promise made to `push` still holds, as the entry has not completed.
-        while self.backlog.front().is_some_and(|entry| unsafe { queue.push(entry) }.is_ok()) {
-            self.backlog.pop_front();
-        }
-    }
-
-    /// Returns how many entries the kernel took.
+    /// Returns how many entries were taken.
     #[inline]
     fn enter_once(&mut self, wait: Wait) -> io::Result<usize> {
         self.enters += 1;
-        if let Some(errno) = self.hook.enter_error() {
-            return self.ride_out(io::Error::from_raw_os_error(errno), wait);
-        }
-        let queued = self.uring.submission().len() as u32;
-        // Under DEFER_TASKRUN nothing completes without GETEVENTS.
-        let flags = self.wait_flags | EnterFlags::GETEVENTS;
-        let submitter = self.uring.submitter();
-        // SAFETY: the argument matches the flags and outlives the call.
-        let result = unsafe {
-            match wait {
-                Wait::No => submitter.enter::<libc::sigset_t>(queued, 0, flags.bits(), None),
-                Wait::Forever => submitter.enter::<libc::sigset_t>(queued, 1, flags.bits(), None),
-                Wait::AtMost(time) | Wait::Batch(time) => {
-                    // After the window, the kernel settles for one completion, but only if there is also a timeout.
-                    let window =
-                        if matches!(wait, Wait::Batch(_)) { self.batch_window.min(time) } else { Duration::ZERO };
-                    let window_us = u32::try_from(window.as_micros()).unwrap_or(u32::MAX);
-                    let wanted = if window_us == 0 { 1 } else { queued + BATCH };
-                    let time = Timespec::from(time.min(LONGEST_WAIT));
-                    let args = SubmitArgs::new().min_wait_usec(window_us).timespec(&time);
-                    submitter.enter(queued, wanted, (flags | EnterFlags::EXT_ARG).bits(), Some(&args))
-                }
-            }
+        let result = match self.hook.enter_error() {
+            Some(errno) => Err(io::Error::from_raw_os_error(errno)),
+            None => on_either!(&mut self.server, server => server.enter(wait)),
         };
         result.or_else(|error| self.ride_out(error, wait))
     }

@@ -1,8 +1,11 @@
-//! Creating a ring, probing what the kernel can do, and explaining why it would not start.
+//! Creating a ring or its stand-in, probing what it can do, and explaining why it would not start.
 
-use super::Wait;
+#[cfg(any(feature = "fallback", feature = "testing"))]
+use super::emulated::Emulator;
 use super::pool::{BufRing, GROUP};
-use super::queues::Queues;
+use super::queues::{Queues, Server};
+use super::uring::Uring;
+use super::{Backend, Wait};
 use io_uring::{IoUring, opcode, types::Fd};
 use std::io;
 use std::time::Duration;
@@ -14,6 +17,7 @@ const MAX_BUFFER_SIZE: usize = 1 << 30;
 
 #[derive(Clone, Debug)]
 pub(crate) struct RingConfig {
+    pub(crate) backend: Backend,
     pub(crate) entries: u32,
     pub(crate) buffer_count: usize,
     pub(crate) buffer_size: usize,
@@ -23,14 +27,17 @@ pub(crate) struct RingConfig {
     pub(crate) batch_window: Duration,
     /// Another runtime does the waiting, by watching the ring's descriptor.
     pub(crate) hosted: bool,
-    /// With the seed that they are drawn from.
+    /// A simulation's: it draws the order of tasks and of operations, and the faults.
+    pub(crate) seed: Option<u64>,
     #[cfg(feature = "testing")]
-    pub(crate) faults: Option<(super::Faults, u64)>,
+    pub(crate) faults: Option<super::Faults>,
 }
 
 impl Default for RingConfig {
     fn default() -> RingConfig {
         RingConfig {
+            backend: Backend::Auto,
+            seed: None,
             entries: 256,
             buffer_count: 512,
             buffer_size: 32 * 1024,
@@ -60,8 +67,47 @@ impl RingConfig {
     }
 }
 
-pub(super) fn open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
+/// Queues that work, with their receive buffers.
+pub(super) struct Opened {
+    pub(super) queues: Queues,
+    pub(super) buffers: BufRing,
+    /// A multishot receive can be given a byte cap (Linux 6.17).
+    pub(super) capped_multishot: bool,
+}
+
+pub(super) fn open(config: &RingConfig) -> io::Result<Opened> {
     config.validate()?;
+    match config.backend {
+        Backend::IoUring => open_uring(config).map_err(explain),
+        Backend::Auto if config.seed.is_none() => open_uring(config).or_else(|error| {
+            if cfg!(feature = "fallback") && !is_out_of_descriptors(&error) {
+                open_emulated(config)
+            } else {
+                Err(explain(error))
+            }
+        }),
+        Backend::Auto | Backend::Emulated => open_emulated(config),
+    }
+}
+
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+#[cfg(any(feature = "fallback", feature = "testing"))]
+fn open_emulated(config: &RingConfig) -> io::Result<Opened> {
+    Emulator::new(config).and_then(|emulator| prepare(Server::Emulated(Box::new(emulator)), config)).map_err(|error| {
+        let advice = if is_out_of_descriptors(&error) { ": raise RLIMIT_NOFILE (ulimit -n)" } else { "" };
+        io::Error::new(error.kind(), format!("cannot start the stand-in for io_uring: {error}{advice}"))
+    })
+}
+
+#[cfg(not(any(feature = "fallback", feature = "testing")))]
+fn open_emulated(_: &RingConfig) -> io::Result<Opened> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "Backend::Emulated needs ringloop's `fallback` feature"))
+}
+
+fn open_uring(config: &RingConfig) -> io::Result<Opened> {
     let mut config = config.clone();
     // Some kernels charge rings to RLIMIT_MEMLOCK and free closed ones late: retry for a moment, ever smaller.
     for pause_ms in [1, 4, 15, 40, 80, 160] {
@@ -71,13 +117,13 @@ pub(super) fn open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
                 config.entries = config.entries.min((config.entries / 4).max(8));
                 config.buffer_count = config.buffer_count.min((config.buffer_count / 2).max(256));
             }
-            result => return result.map_err(explain),
+            result => return result,
         }
     }
-    try_open(&config).map_err(explain)
+    try_open(&config)
 }
 
-fn try_open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
+fn try_open(config: &RingConfig) -> io::Result<Opened> {
     let mut builder = IoUring::builder();
     builder.dontfork().setup_single_issuer().setup_taskrun_flag().setup_submit_all();
     if config.hosted {
@@ -95,8 +141,14 @@ fn try_open(config: &RingConfig) -> io::Result<(Queues, BufRing)> {
         result => result?,
     };
     uring.submitter().register_iowq_max_workers(&mut [config.kernel_workers; 2])?;
-    let buffers = BufRing::register(&uring, config.buffer_count, config.buffer_size)?;
-    Ok((Queues::new(uring, config.batch_window), buffers))
+    prepare(Server::Uring(Uring::new(uring, config.batch_window)), config)
+}
+
+fn prepare(server: Server, config: &RingConfig) -> io::Result<Opened> {
+    let mut queues = Queues::new(server);
+    let buffers = BufRing::register(&mut queues, config.buffer_count, config.buffer_size)?;
+    let capped_multishot = has_capped_multishot(&mut queues)?;
+    Ok(Opened { queues, buffers, capped_multishot })
 }
 
 fn explain(error: io::Error) -> io::Error {
@@ -118,15 +170,20 @@ fn explain(error: io::Error) -> io::Error {
         Some(libc::EMFILE | libc::ENFILE) => "there is no free file descriptor; raise RLIMIT_NOFILE (ulimit -n)",
         _ => "check that this is Linux 6.1 or later and that no sandbox restricts io_uring",
     };
-    io::Error::new(error.kind(), format!("cannot start io_uring: {error}: {advice}"))
+    let other_way = match cfg!(feature = "fallback") {
+        _ if is_out_of_descriptors(&error) => "",
+        true => "; or choose Backend::Auto, which the `fallback` feature lets run without io_uring",
+        false => "; or build with ringloop's `fallback` feature, which runs without io_uring",
+    };
+    io::Error::new(error.kind(), format!("cannot start io_uring: {error}: {advice}{other_way}"))
 }
 
-/// Whether a multishot receive can be given a byte cap (Linux 6.17). Also proves that entering is allowed.
-pub(super) fn has_capped_multishot(queues: &mut Queues) -> io::Result<bool> {
+/// Also proves that entering is allowed.
+fn has_capped_multishot(queues: &mut Queues) -> io::Result<bool> {
     // SAFETY: the entry names no memory and no open descriptor.
     unsafe { queues.push(opcode::RecvMulti::new(Fd(-1), GROUP).total_len(1).build()) };
     loop {
-        queues.enter(Wait::Forever).map_err(explain)?;
+        queues.enter(Wait::Forever)?;
         if let Some(cqe) = queues.pop() {
             // The kernel checks the options before the descriptor, and answers EINVAL to one it does not know.
             return Ok(cqe.result == -libc::EBADF);

@@ -1,15 +1,29 @@
 //! Tools for testing code that runs on ringloop. Needs the `testing` feature.
 //!
-//! - A [`Simulation`] runs a test many times, each with ready tasks in an order drawn from a seed, in virtual time.
-//! - [`Faults`] add short I/O, delays and errors, drawn from the same seed.
+//! - A [`Simulation`] runs a test many times in virtual time, each with tasks and I/O in an order drawn from a seed.
+//! - [`Faults`] add short I/O, delays, latency and errors, drawn from the same seed.
+//! - [`power_cut`] loses what a disk might: the writes and renames that were not synced.
 //! - [`check_cancellation`] drops a future at each of its awaits in turn.
 //!
-//! A failure prints its seed. Setting the environment variable `RINGLOOP_SEED` to it repeats the order of tasks and
-//! the injected faults, though not the timing of real I/O.
+//! A failure prints its seed. Setting the environment variable `RINGLOOP_SEED` to it repeats that run.
+//!
+//! ```
+//! use ringloop::testing::{Faults, Simulation};
+//!
+//! Simulation::new().seeds(0..10).faults(Faults::harmless()).run(async || {
+//!     let (mut client, mut server) = ringloop::net::UnixStream::pair().unwrap();
+//!     client.write_all(b"PING\n").await.unwrap();
+//!     let mut line = String::new();
+//!     server.read_line(&mut line).await.unwrap();
+//!     assert_eq!(line, "PING\n");
+//! });
+//! ```
 
 mod cancellation;
+mod power_cut;
 mod simulation;
 
 pub use crate::ring::{Faults, OpKind};
 pub use cancellation::{Interruption, check_cancellation};
-pub use simulation::Simulation;
+pub use power_cut::power_cut;
+pub use simulation::{Simulation, seed};

@@ -53,6 +53,7 @@ fn a_second_copy_on_the_same_port_fails_however_many_threads_each_has() {
 }
 
 #[test]
+#[cfg_attr(feature = "fallback", ignore = "with `fallback` it starts all the same")]
 fn denied_io_uring_gets_one_line_with_the_remedy() {
     for threads in ["1", "2"] {
         let mut command = example("echo_server");

@@ -1,5 +1,6 @@
 //! A race in the kernel can leave the ring's "completions are waiting" flag up with none waiting. These raise it by hand.
 
+use crate::support::isolated_on_io_uring as isolated;
 use crate::support::*;
 use ringloop::time::sleep;
 use ringloop::{Handle, IoLoop};

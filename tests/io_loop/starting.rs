@@ -14,6 +14,7 @@ fn start_error_when_denied(call: libc::c_long, errno: i32) -> std::io::Error {
 }
 
 #[test]
+#[cfg_attr(feature = "fallback", ignore = "with `fallback` it starts all the same")]
 fn a_seccomp_filter_is_named_with_its_remedy() {
     for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_register, libc::SYS_io_uring_enter] {
         for errno in [libc::EPERM, libc::ENOSYS] {
@@ -25,6 +26,7 @@ fn a_seccomp_filter_is_named_with_its_remedy() {
 }
 
 #[test]
+#[cfg_attr(feature = "fallback", ignore = "with `fallback` it starts all the same")]
 fn an_old_kernel_and_short_locked_memory_are_named() {
     assert!(start_error_when_denied(libc::SYS_io_uring_setup, libc::EINVAL).to_string().contains("Linux 6.1"));
     assert!(start_error_when_denied(libc::SYS_io_uring_setup, libc::ENOMEM).to_string().contains("ulimit -l"));

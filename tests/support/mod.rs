@@ -195,3 +195,29 @@ pub async fn assert_all_returned(buffers: usize) {
     until(|| stats().operations_in_flight() == 0).await;
     assert_eq!((stats().free_buffers(), stats().timers()), (buffers, 0));
 }
+
+/// Whether the kernel lets this process have an io_uring.
+pub fn has_io_uring() -> bool {
+    IoLoop::builder().backend(ringloop::Backend::IoUring).build().is_ok()
+}
+
+/// For a test that is about the real ring: returns true, and says so, where there is none.
+pub fn skipped_without_io_uring(why: &str) -> bool {
+    let (is_skipped, thread) = (!has_io_uring(), thread::current());
+    if is_skipped {
+        // Past the harness, which would hide it.
+        _ = writeln!(
+            std::io::stderr(),
+            "SKIPPED {}: io_uring is denied here, and {why}",
+            thread.name().unwrap_or("a test")
+        );
+    }
+    is_skipped
+}
+
+/// As [`isolated`], for a test that reaches into the real ring.
+pub fn isolated_on_io_uring(test: impl FnOnce()) {
+    if !skipped_without_io_uring("it reaches into the real ring") {
+        isolated(test);
+    }
+}

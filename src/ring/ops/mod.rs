@@ -3,14 +3,17 @@
 mod connection;
 #[cfg(feature = "custom-ops")]
 pub(crate) mod custom;
+mod effect;
 mod file;
-mod job;
 mod timeout;
 mod transfer;
 
-pub(crate) use connection::{Accept, Accepted, Connect};
-pub(crate) use file::{Change, Close, FileChange, Open, PathChange};
+#[cfg(feature = "testing")]
 #[allow(unused_imports)]
-pub(crate) use job::*;
+pub(crate) use super::emulated::simulated::Job;
+pub(crate) use connection::{Accept, Accepted, Connect};
+#[allow(unused_imports)]
+pub(crate) use effect::Effect;
+pub(crate) use file::{Change, Close, FileChange, Open, PathChange};
 pub(crate) use timeout::Timeout;
 pub(crate) use transfer::{Place, Poll, Read, Write};
