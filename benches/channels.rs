@@ -21,14 +21,10 @@ fn timed(client: impl FnOnce() + Send, server: impl FnOnce() + Send) -> Duration
 
 /// The same programs for either runtime.
 macro_rules! contestant {
-    ($runtime:ident, $run:expr) => {
-        mod $runtime {
-            use super::{CAPACITY, Duration, timed};
-            use ::$runtime::sync::{mpsc, oneshot};
-
-            fn run(main: impl Future<Output = ()> + Send + 'static) {
-                $run(main)
-            }
+    ($name:ident, $runtime:ident, $run:ident) => {
+        mod $name {
+            use super::{CAPACITY, Duration, timed, $run};
+            use $runtime::sync::{mpsc, oneshot};
 
             pub fn stream(count: u64) -> Duration {
                 let (sender, mut receiver) = mpsc::channel(CAPACITY);
@@ -44,7 +40,7 @@ macro_rules! contestant {
                     }
                     assert_eq!(sum, count * (count - 1) / 2);
                 };
-                timed(|| run(produce), || run(consume))
+                timed(|| $run(produce), || $run(consume))
             }
 
             pub fn requests<const IN_FLIGHT: u64>(count: u64) -> Duration {
@@ -56,8 +52,8 @@ macro_rules! contestant {
                         assert_eq!(answer.await, Ok(number + 1));
                     }
                 };
-                let clients = async move {
-                    let tasks: Vec<_> = (0..IN_FLIGHT).map(|_| ::$runtime::spawn(ask(sender.clone()))).collect();
+                let clients = move || async move {
+                    let tasks: Vec<_> = (0..IN_FLIGHT).map(|_| $runtime::spawn(ask(sender.clone()))).collect();
                     for task in tasks {
                         task.await.unwrap();
                     }
@@ -67,17 +63,23 @@ macro_rules! contestant {
                         reply.send(number + 1).unwrap();
                     }
                 };
-                timed(|| run(clients), || run(serve))
+                timed(|| $run(clients()), || $run(serve))
             }
         }
     };
 }
 
-contestant!(ringloop, |main| ::ringloop::run(main).unwrap());
-contestant!(tokio, |main| {
-    let runtime = ::tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(runtime.spawn(main)).unwrap()
-});
+fn run_on_ringloop(main: impl Future<Output = ()> + 'static) {
+    ringloop::run(async { ringloop::spawn(main).await }).unwrap().unwrap();
+}
+
+fn run_on_tokio(main: impl Future<Output = ()> + Send + 'static) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(runtime.spawn(main)).unwrap();
+}
+
+contestant!(ours, ringloop, run_on_ringloop);
+contestant!(theirs, tokio, run_on_tokio);
 
 fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
@@ -91,11 +93,9 @@ fn report(name: &str, count: u64, contestants: [fn(u64) -> Duration; 2]) {
     println!("| {name} | {ours:.0} | {theirs:.0} | {ratio:.2} |");
 }
 
-fn main() -> std::io::Result<()> {
-    ::ringloop::IoLoop::new()?;
+fn main() {
     println!("| Items per second | ringloop | tokio | Ratio |\n| --- | --- | --- | --- |");
-    report("A stream", 1_000_000, [ringloop::stream, tokio::stream]);
-    report("Requests, 64 in flight", 256_000, [ringloop::requests::<64>, tokio::requests::<64>]);
-    report("Requests, 1 in flight", 3_000, [ringloop::requests::<1>, tokio::requests::<1>]);
-    Ok(())
+    report("A stream", 1_000_000, [ours::stream, theirs::stream]);
+    report("Requests, 64 in flight", 256_000, [ours::requests::<64>, theirs::requests::<64>]);
+    report("Requests, 1 in flight", 3_000, [ours::requests::<1>, theirs::requests::<1>]);
 }

@@ -22,6 +22,8 @@ pub(super) const UNBOUNDED: usize = usize::MAX;
 const SENDER_WAITS: usize = 1;
 /// In `freed`: one slot.
 const SLOT: usize = 2;
+/// About a microsecond or two, and less than std's mutex spins before it sleeps.
+const BACK_OFF_SPINS: usize = 64;
 /// An idle unbounded channel keeps memory for no more items than this in each of its two queues.
 const KEPT_WHEN_IDLE: usize = 4096;
 
@@ -103,6 +105,15 @@ impl<T> Shared<T> {
     #[inline]
     fn lock(&self) -> Locked<'_, T> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The receiver's way to lock. If it followed a busy sender item by item, the mutex and the queue would move between
+    /// their cores for each one. So when it meets a sender, it lets that get a batch ahead.
+    fn lock_after_senders(&self) -> Locked<'_, T> {
+        self.state.try_lock().unwrap_or_else(|_| {
+            (0..BACK_OFF_SPINS).for_each(|_| std::hint::spin_loop());
+            self.lock()
+        })
     }
 
     /// Takes a slot for a call that has not waited, unless others wait.
@@ -201,7 +212,7 @@ impl<T> Shared<T> {
 
     /// Moves all that was sent into `batch`, which must be empty. It stays empty if nothing will ever come.
     pub(super) fn poll_batch(&self, batch: &mut VecDeque<T>, waker: Option<&Waker>) -> Poll<()> {
-        let mut state = self.lock();
+        let mut state = self.lock_after_senders();
         if !state.queue.is_empty() || !state.can_grow() {
             mem::swap(&mut state.queue, batch);
             return Poll::Ready(());

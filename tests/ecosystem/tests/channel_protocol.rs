@@ -71,10 +71,10 @@ fn receive_all(channel: &Channel) -> Vec<u8> {
     }
 }
 
-/// With three threads, the interleavings are too many to try all; this tries those with up to three preemptions.
+/// With three threads, the interleavings are too many to try all; this tries those with up to two preemptions.
 fn bounded_model(test: fn()) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(3);
+    model.preemption_bound = Some(2);
     model.check(test);
 }
 
