@@ -1,30 +1,43 @@
 //! A key-value server that speaks enough of Redis's protocol for `redis-cli` and `redis-benchmark`.
+//!
+//! Each loop accepts connections and owns a shard of the keys. A [`session`] sends each command to the [`shard`] that
+//! owns its key. Changes go through the [`log`] to the [`writer`] on the first loop. See `docs/kv-server.md`.
 
 #![forbid(unsafe_code)]
 
 #[path = "../support/cli.rs"]
 mod cli;
+mod data_file;
+mod format;
 mod log;
 mod resp;
+mod session;
+mod shard;
 mod store;
+mod version1;
+mod writer;
 
+use data_file::DataFile;
 use log::Log;
-use resp::Stop;
-use ringloop::net::{TcpStream, start_server};
-use ringloop::sync::Queue;
+use ringloop::net::TcpStream;
+use ringloop::per_core::{Listeners, PerCore, Worker};
+use ringloop::sync::mpsc::Sender;
 use ringloop::{signal, time};
-use std::cell::RefCell;
-use std::io;
+use session::{Next, Session, Shards};
+use shard::{Request, Shard};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 use store::Store;
+use writer::Writer;
 
 /// Replies to a pipeline are sent once they reach this size, so that they cannot pile up.
 const REPLY_BATCH: usize = 64 * 1024;
+const COMPACT_FROM: u64 = 1 << 20;
 
-/// Serves PING, GET, SET, DEL and INCR.
+/// Serves PING, ECHO, GET, SET, DEL, INCR, INCRBY and QUIT.
 #[derive(clap::Parser)]
 #[command(name = "kv_server")]
 struct Args {
@@ -32,91 +45,97 @@ struct Args {
     #[arg(default_value = "127.0.0.1:6379")]
     addr: String,
 
-    /// The append-only file, which has each write before it is acknowledged [default: keep nothing]
+    /// The data file, which has each write before it is acknowledged [default: keep nothing]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
+
+    /// How many loops to run, each with a share of the keys; it may change between runs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: u16,
 }
 
-struct Database {
-    store: RefCell<Store>,
-    log: Option<Log>,
-    /// A failure of the log ends the server.
-    fatal: Queue<io::Error>,
+fn warn(message: std::fmt::Arguments<'_>) {
+    _ = writeln!(io::stderr(), "{message}");
 }
 
-impl Database {
-    /// Runs commands off the front of `input`, until it says why not or there is a batch of replies.
-    fn run_commands(&self, input: &mut &[u8], replies: &mut Vec<u8>) -> Option<Stop> {
-        while replies.len() < REPLY_BATCH {
-            match resp::command(input) {
-                Ok(command) if self.store.borrow_mut().execute(&command, replies) => {
-                    self.log.iter().for_each(|log| log.append(&command))
-                }
-                Ok(_) => {}
-                Err(stop) => return Some(stop),
+async fn converse(mut stream: TcpStream, mut session: Session) -> io::Result<()> {
+    let (mut input, mut output) = (Vec::new(), Vec::new());
+    loop {
+        let Some(more) = stream.recv().await? else { return Ok(()) };
+        input.extend_from_slice(&more);
+        drop(more);
+        let mut rest = &input[..];
+        let (replies, next) = session.run(&mut rest).await?;
+        input.drain(..input.len() - rest.len());
+        input.shrink_to(2 * input.len() + 1024);
+        let mut replies = replies.into_iter();
+        while let Some(reply) = replies.next() {
+            reply.put(&mut output);
+            if output.len() >= REPLY_BATCH || replies.len() == 0 {
+                stream.send(std::mem::take(&mut output)).await?;
             }
         }
-        None
-    }
-
-    async fn converse(&self, stream: &mut TcpStream) -> io::Result<()> {
-        let (mut input, mut start, mut replies) = (Vec::new(), 0, Vec::new());
-        loop {
-            let mut rest = &input[start..];
-            let stop = self.run_commands(&mut rest, &mut replies);
-            start = input.len() - rest.len();
-            // Reads wait too, so that no client is shown what a crash could undo.
-            if let Some(log) = &self.log
-                && let Err(error) = log.commit().await
-            {
-                _ = self.fatal.try_put(error);
-                return Ok(());
-            }
-            stream.send(std::mem::take(&mut replies)).await?;
-            match stop {
-                None => {}
-                Some(Stop::Invalid(why)) => return refuse(stream, why).await,
-                Some(Stop::Incomplete) => {
-                    input.drain(..std::mem::take(&mut start));
-                    input.shrink_to(2 * input.len() + 1024);
-                    let Some(more) = stream.recv().await? else { return Ok(()) };
-                    input.extend_from_slice(&more);
-                }
-            }
+        if next == Next::Close {
+            stream.shutdown().await?;
+            // Closing with bytes unread would reset the connection, and the client might never see the last reply.
+            _ = time::timeout(Duration::from_secs(2), async { while let Ok(Some(_)) = stream.recv().await {} }).await;
+            return Ok(());
         }
     }
 }
 
-async fn refuse(stream: &mut TcpStream, why: &str) -> io::Result<()> {
-    stream.send(format!("-ERR Protocol error: {why}\r\n")).await?;
-    stream.shutdown().await?;
-    // Closing with bytes unread would reset the connection, and the client might never see the reason.
-    _ = time::timeout(Duration::from_secs(2), async { while let Ok(Some(_)) = stream.recv().await {} }).await;
-    Ok(())
-}
-
-async fn serve(args: Args) -> io::Result<()> {
-    let (mut store, mut log, fatal) = (Store::default(), None, Queue::bounded(1));
+/// Reads the data file, if there is one. Returns every loop's shard, and the writer.
+async fn load(args: &Args, shards: &[Sender<Request>]) -> io::Result<(Vec<Shard>, Option<Writer>)> {
+    let mut stores: Vec<_> = shards.iter().map(|_| Store::default()).collect();
+    let (mut log, mut writer) = (None, None);
     if let Some(path) = &args.data {
         let cannot_use = |error| io::Error::other(format!("cannot use {path:?}: {error}"));
-        log = Some(Log::open(path, &mut store).await.map_err(cannot_use)?);
+        let file = DataFile::open(path, &mut stores).await.map_err(cannot_use)?;
+        let ((sender, commits), live_size) = (Log::new(), stores.iter().map(Store::size).sum());
+        writer = Some(Writer { file, commits, shards: shards.to_vec(), live_size, compact_from: COMPACT_FROM });
+        log = Some(sender);
     }
-    let database = Rc::new(Database { store: RefCell::new(store), log, fatal: fatal.clone() });
-    let addr = args.addr.trim();
-    let attend = move |mut stream, _| {
-        let database = database.clone();
+    Ok((stores.into_iter().map(|store| Shard::new(store, log.clone())).collect(), writer))
+}
+
+async fn work(worker: Worker, args: &Args, listeners: &Listeners) -> io::Result<()> {
+    let (all, requests) = worker.channels(1024);
+    let (loops, mut loaded) = worker.channels(1);
+    let mut writer = None;
+    if worker.index() == 0 {
+        let shards;
+        (shards, writer) = load(args, &all).await?;
+        loops.iter().zip(shards).for_each(|(to_loop, shard)| _ = to_loop.try_send(shard));
+    }
+    let Some(own) = loaded.recv().await.map(Rc::new) else { return Ok(()) };
+    ringloop::spawn(own.clone().serve(requests));
+    let shards = Rc::new(Shards { own, own_index: worker.index(), all });
+    let _server = listeners.take()?.serve(move |stream, _| {
+        let session = Session::new(shards.clone());
         // However a client leaves, that is no failure of the server.
-        async move { database.converse(&mut stream).await.or(Ok(())) }
-    };
-    let server = start_server(addr, attend).await.map_err(cli::cannot_listen(addr))?;
-    let exit = signal::interrupt_or_terminate();
-    cli::announce(server.local_addr()?)?;
-    ringloop::select! {
-        result = exit => result,
-        Some(error) = fatal.get() => Err(io::Error::other(format!("cannot write the data file: {error}"))),
+        async move { converse(stream, session).await.or(Ok(())) }
+    })?;
+    worker.ready().await;
+    if worker.index() > 0 {
+        return std::future::pending().await;
     }
+    let exit = signal::interrupt_or_terminate();
+    cli::announce(listeners.local_addr())?;
+    ringloop::select! {
+        result = exit => result.map(|()| worker.stop_all()),
+        Some(error) = async { writer?.run().await.err() } => {
+            Err(io::Error::other(format!("cannot write the data file: {error}")))
+        }
+    }
+}
+
+fn serve(args: Args) -> io::Result<()> {
+    let (addr, threads) = (args.addr.trim(), args.threads.into());
+    let listeners = Listeners::bind(addr, threads).map_err(cli::cannot_listen(addr))?;
+    listeners.set_nodelay(true)?;
+    PerCore::new(threads).run(async |worker| work(worker, &args, &listeners).await).map(drop)
 }
 
 fn main() -> ExitCode {
-    cli::main(|args| ringloop::run(serve(args))?)
+    cli::main(serve)
 }

@@ -1,6 +1,7 @@
 //! The part of Redis's protocol that carries commands and replies.
 
 use std::io::Write;
+use std::sync::Arc;
 
 /// The limits on one request: its bytes, the bytes of one that is typed as a line, and its arguments.
 const MAX_REQUEST: usize = 16 << 20;
@@ -8,6 +9,7 @@ const MAX_LINE: usize = 64 * 1024;
 const MAX_ARGUMENTS: usize = 16 * 1024;
 const TOO_LARGE: &str = "the request is over the limit of 16 MiB, 16384 arguments, or 64 KiB for a line";
 
+#[derive(Debug, PartialEq)]
 pub enum Stop {
     /// More bytes may complete it.
     Incomplete,
@@ -30,33 +32,100 @@ fn length(input: &mut &[u8], mark: u8, limit: usize) -> Result<usize, Stop> {
     if length <= limit { Ok(length) } else { Err(Stop::Invalid(TOO_LARGE)) }
 }
 
-/// Takes one command, in the form that clients send and the log stores, off the front of `input`.
-pub fn array<'a>(input: &mut &'a [u8]) -> Result<Vec<&'a [u8]>, Stop> {
-    let (mut rest, mut arguments) = (*input, Vec::new());
-    for _ in 0..length(&mut rest, b'*', MAX_ARGUMENTS)? {
-        let room = MAX_REQUEST.saturating_sub(input.len() - rest.len());
+fn array<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>, max_words: usize, max_len: usize) -> Result<(), Stop> {
+    let mut rest = *input;
+    words.clear();
+    for _ in 0..length(&mut rest, b'*', max_words)? {
+        let room = max_len.saturating_sub(input.len() - rest.len());
         let len = length(&mut rest, b'$', room)?;
-        let argument = rest.split_off(..len + 2).ok_or(Stop::Incomplete)?;
-        arguments.push(argument.strip_suffix(b"\r\n").ok_or(Stop::Invalid("expected CRLF after an argument"))?);
+        let word = rest.split_off(..len.saturating_add(2)).ok_or(Stop::Incomplete)?;
+        words.push(word.strip_suffix(b"\r\n").ok_or(Stop::Invalid("expected CRLF after an argument"))?);
     }
     *input = rest;
-    Ok(arguments)
+    Ok(())
 }
 
-/// As [`array`], or else a line of words, as a person types it.
-pub fn command<'a>(input: &mut &'a [u8]) -> Result<Vec<&'a [u8]>, Stop> {
-    if input.starts_with(b"*") {
-        return array(input);
+/// Takes one command, in the form that client libraries send, off the front of `input` and into `words`.
+pub fn request<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>) -> Result<(), Stop> {
+    array(input, words, MAX_ARGUMENTS, MAX_REQUEST)
+}
+
+/// As [`request`], for the data file. It has no limit, so that whatever was once accepted can be read back.
+pub fn record<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>) -> Result<(), Stop> {
+    array(input, words, usize::MAX, usize::MAX)
+}
+
+/// Takes one line of words, as a person types it. A word that starts with a quote is read as `redis-cli` reads it.
+pub fn typed_request(input: &mut &[u8]) -> Result<Vec<Vec<u8>>, Stop> {
+    let (mut rest, mut words) = (line(input, MAX_LINE)?.trim_ascii_start(), Vec::new());
+    while let Some(&first) = rest.first() {
+        words.push(if matches!(first, b'"' | b'\'') {
+            quoted(&mut rest).ok_or(Stop::Invalid("unbalanced quotes in request"))?
+        } else {
+            let len = rest.iter().position(u8::is_ascii_whitespace).unwrap_or(rest.len());
+            rest.split_off(..len).unwrap_or_default().to_vec()
+        });
+        rest = rest.trim_ascii_start();
     }
-    Ok(line(input, MAX_LINE)?.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).collect())
+    Ok(words)
 }
 
-/// Appends a line that starts with `mark`. `text` must have no line break.
-pub fn put_line(output: &mut Vec<u8>, mark: char, text: impl std::fmt::Display) {
+fn quoted(input: &mut &[u8]) -> Option<Vec<u8>> {
+    let (&quote, mut word) = (input.split_off_first()?, Vec::new());
+    let hex = |digit: &u8| char::from(*digit).to_digit(16).map(|value| value as u8);
+    loop {
+        let (byte, rest) = match (quote, *input) {
+            (b'"', [b'\\', b'x', high, low, rest @ ..]) if hex(high).and(hex(low)).is_some() => {
+                (hex(high)? * 16 + hex(low)?, rest)
+            }
+            (b'"', [b'\\', letter, rest @ ..]) => {
+                (b"nrtba".iter().position(|known| known == letter).map_or(*letter, |at| b"\n\r\t\x08\x07"[at]), rest)
+            }
+            (b'\'', [b'\\', b'\'', rest @ ..]) => (b'\'', rest),
+            (_, [byte, rest @ ..]) if *byte == quote => {
+                *input = rest;
+                return rest.first().is_none_or(u8::is_ascii_whitespace).then_some(word);
+            }
+            (_, [byte, rest @ ..]) => (*byte, rest),
+            (_, []) => return None,
+        };
+        word.push(byte);
+        *input = rest;
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Reply {
+    Status(&'static str),
+    /// Must have no line break.
+    Error(String),
+    Integer(i64),
+    /// Shared with the store, so that a long pipeline of reads copies no value before it is sent.
+    Value(Option<Arc<[u8]>>),
+    Array(Vec<Reply>),
+}
+
+impl Reply {
+    pub fn put(&self, output: &mut Vec<u8>) {
+        match self {
+            Reply::Status(text) => put_line(output, '+', text),
+            Reply::Error(text) => put_line(output, '-', text),
+            Reply::Integer(number) => put_line(output, ':', number),
+            Reply::Value(Some(value)) => put_bulk(output, value),
+            Reply::Value(None) => put_line(output, '$', -1),
+            Reply::Array(items) => {
+                put_line(output, '*', items.len());
+                items.iter().for_each(|item| item.put(output));
+            }
+        }
+    }
+}
+
+fn put_line(output: &mut Vec<u8>, mark: char, text: impl std::fmt::Display) {
     write!(output, "{mark}{text}\r\n").expect("a vector takes any write");
 }
 
-pub fn put_bulk(output: &mut Vec<u8>, bytes: &[u8]) {
+fn put_bulk(output: &mut Vec<u8>, bytes: &[u8]) {
     put_line(output, '$', bytes.len());
     output.extend_from_slice(bytes);
     output.extend_from_slice(b"\r\n");

@@ -1,62 +1,74 @@
-//! The keys and values, and the commands on them.
+//! One shard's keys and values, and what can be done to one key.
 
-use crate::resp::{put_array, put_bulk, put_line};
-use std::collections::HashMap;
+use crate::resp::{Reply, put_array};
+use indexmap::IndexMap;
+use std::sync::Arc;
+
+pub const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
+
+pub enum Op {
+    Get,
+    Set(Arc<[u8]>),
+    Delete,
+    Add(i64),
+}
+
+/// Which of `count` shards owns `key`. The data file does not depend on it.
+pub fn shard_of(key: &[u8], count: usize) -> usize {
+    if count == 1 { 0 } else { crc32fast::hash(key) as usize % count }
+}
+
+pub fn integer(text: &[u8]) -> Option<i64> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
 
 #[derive(Default)]
 pub struct Store {
-    values: HashMap<Vec<u8>, Vec<u8>>,
+    values: IndexMap<Box<[u8]>, Arc<[u8]>>,
 }
 
 impl Store {
-    /// Runs one command and appends its reply. Returns whether it changed anything.
-    pub fn execute(&mut self, command: &[&[u8]], reply: &mut Vec<u8>) -> bool {
-        let Some((name, arguments)) = command.split_first() else { return false };
-        match (name.to_ascii_uppercase().as_slice(), arguments) {
-            (b"PING", []) => put_line(reply, '+', "PONG"),
-            (b"PING" | b"ECHO", [text]) => put_bulk(reply, text),
-            (b"GET", [key]) => match self.values.get(*key) {
-                Some(value) => put_bulk(reply, value),
-                None => put_line(reply, '$', -1),
+    /// Carries out `op`. A change is added to `records` as its outcome, which does no harm if it is replayed twice.
+    pub fn apply(&mut self, key: &[u8], op: Op, records: Option<&mut Vec<u8>>) -> Reply {
+        let (value, reply) = match op {
+            Op::Get => return Reply::Value(self.values.get(key).cloned()),
+            Op::Delete => {
+                let removed = self.values.swap_remove(key).is_some();
+                if let Some(records) = records.filter(|_| removed) {
+                    put_array(records, &[b"DEL", key]);
+                }
+                return Reply::Integer(removed.into());
+            }
+            Op::Set(value) => (value, Reply::Status("OK")),
+            Op::Add(step) => match self.values.get(key).map_or(Some(step), |old| integer(old)?.checked_add(step)) {
+                Some(sum) => (sum.to_string().as_bytes().into(), Reply::Integer(sum)),
+                None => return Reply::Error(NOT_AN_INTEGER.into()),
             },
-            (b"SET", [key, value]) => {
-                self.values.insert(key.to_vec(), value.to_vec());
-                put_line(reply, '+', "OK");
-                return true;
-            }
-            (b"DEL", [_, ..]) => {
-                let removed = arguments.iter().filter_map(|key| self.values.remove(*key)).count();
-                put_line(reply, ':', removed);
-                return removed > 0;
-            }
-            (b"INCR", [key]) => return self.increment(key, reply),
-            // Redis's own tools ask for these when they start.
-            (b"COMMAND", _) => put_array(reply, &[]),
-            (b"CONFIG", [verb, setting]) if verb.eq_ignore_ascii_case(b"GET") => put_array(reply, &[setting, b""]),
-            (b"PING" | b"ECHO" | b"GET" | b"SET" | b"DEL" | b"INCR", _) => {
-                put_line(
-                    reply,
-                    '-',
-                    format_args!("ERR wrong number of arguments for '{}' command", name.escape_ascii()),
-                );
-            }
-            _ => put_line(
-                reply,
-                '-',
-                format_args!("ERR unknown command '{}'", name[..name.len().min(64)].escape_ascii()),
-            ),
+        };
+        if let Some(records) = records {
+            put_array(records, &[b"SET", key, &value]);
         }
-        false
+        match self.values.get_mut(key) {
+            Some(old) => *old = value,
+            None => _ = self.values.insert(key.into(), value),
+        }
+        reply
     }
 
-    fn increment(&mut self, key: &[u8], reply: &mut Vec<u8>) -> bool {
-        let old = self.values.get(key).map_or(Some(0), |value| str::from_utf8(value).ok()?.parse::<i64>().ok());
-        let Some(new) = old.and_then(|old| old.checked_add(1)) else {
-            put_line(reply, '-', "ERR value is not an integer or out of range");
-            return false;
-        };
-        self.values.insert(key.to_vec(), new.to_string().into_bytes());
-        put_line(reply, ':', new);
+    /// Adds a record of the entry before `cursor`, and moves that down to it. Returns false once none is left.
+    ///
+    /// A scan from `usize::MAX` sees every entry that stays, even if others come and go meanwhile: a new entry goes
+    /// last, and a removal only moves the last one down.
+    pub fn scan(&self, cursor: &mut usize, records: &mut Vec<u8>) -> bool {
+        *cursor = (*cursor).min(self.values.len());
+        let Some((key, value)) = cursor.checked_sub(1).and_then(|at| self.values.get_index(at)) else { return false };
+        put_array(records, &[b"SET", key, value]);
+        *cursor -= 1;
         true
+    }
+
+    /// About how many bytes a whole scan gives.
+    pub fn size(&self) -> u64 {
+        self.values.iter().map(|(key, value)| (key.len() + value.len() + 27) as u64).sum()
     }
 }
