@@ -7,6 +7,7 @@
 //! | `tokio` | tokio's `AsyncRead`, `AsyncBufRead` and `AsyncWrite` on every byte stream, without its runtime |
 //! | `tokio-runtime` | `run_with_tokio` and `Builder::tokio_runtime`: a tokio runtime on the loop's thread. Implies `tokio` |
 //! | `hyper` | The module `compat::hyper`: a server, a connector, and hyper's I/O, executor and timer. Implies `tokio` |
+//! | `rustls` | `Serve::tls`, for HTTPS. Implies `hyper`, and picks no crypto provider |
 //!
 //! Through these traits, a poll that returns `Pending` takes nothing and loses nothing. A write that returns a count
 //! has queued that many bytes, which are sent whatever happens next, and a flush waits until the kernel has them.
@@ -16,8 +17,17 @@
 //! A [`File`](crate::fs::File) has only the read traits: a write that takes nothing while pending would have to be
 //! written behind.
 //!
-//! Inherent methods hide extension methods of the same name. To call the latter, name the trait, as in
-//! `AsyncReadExt::read_exact(&mut stream, &mut buf)`.
+//! On a stream itself, inherent methods hide extension methods of the same name. On a `Box` or [`SendWrapper`] that
+//! holds one, it is the other way round, since the wrapper has the trait too. To choose, name the type or the trait:
+//!
+//! ```
+//! use ringloop::net::TcpStream;
+//!
+//! async fn read_header(stream: &mut Box<TcpStream>, header: &mut [u8; 4]) -> std::io::Result<()> {
+//!     // Cancel safe, whatever is imported.
+//!     TcpStream::read_exact(stream, header).await.map(drop)
+//! }
+//! ```
 
 #[cfg(any(feature = "futures-io", feature = "tokio"))]
 mod bytes;

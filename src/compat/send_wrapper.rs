@@ -33,6 +33,9 @@ fn number_this_thread() -> u64 {
 /// It is a `Future` if the value is one, and likewise for `Stream`, hyper's `Body` and the I/O traits of the features
 /// that are on. Wrap a whole `async` block rather than each call in it: a wrapper costs one allocation.
 ///
+/// With `AsyncReadExt` imported, `wrapper.read_exact(..)` is that trait's method, which is not cancel safe. For the
+/// stream's own, write `(*wrapper).read_exact(..)`.
+///
 /// ```
 /// use ringloop::compat::SendWrapper;
 ///

@@ -1,5 +1,9 @@
 //! This package has only tests.
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/ecosystem.md")]
-mod manual {}
+mod manual {
+    #[doc = include_str!("../../../docs/ecosystem.md")]
+    mod ecosystem {}
+    #[doc = include_str!("../../../docs/guide/http.md")]
+    mod http {}
+}
