@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "only the servers use all of it")]
 
+use ringloop::{Backend, Handle};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -25,6 +26,12 @@ pub fn main<Args: clap::Parser>(program: impl FnOnce(Args) -> io::Result<()>) ->
 
 /// Prints a server's first line. Call it once the signal handlers are in place.
 pub fn announce(addr: impl Display) -> io::Result<()> {
+    // A server with a loop on each core calls this from none of them.
+    let backend = Handle::try_current()
+        .map_or_else(|| ringloop::run(async { Handle::current().backend() }), |handle| Ok(handle.backend()))?;
+    if backend == Backend::Emulated {
+        _ = writeln!(io::stderr(), "note: io_uring is not available, so this runs on its stand-in");
+    }
     writeln!(io::stdout(), "listening on {addr}")
 }
 

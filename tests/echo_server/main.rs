@@ -4,6 +4,8 @@
 mod support;
 
 mod command_line;
+#[cfg(feature = "fallback")]
+mod fallback;
 mod trials;
 
 use std::io::{Read, Write};

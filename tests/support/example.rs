@@ -23,6 +23,18 @@ pub fn wait_for_exit(child: &mut Child) -> ExitStatus {
     with_deadline(|| child.wait().unwrap())
 }
 
+/// What a server says when it starts without io_uring.
+pub const FALLBACK_NOTE: &str = "note: io_uring is not available, so this runs on its stand-in\n";
+
+/// Takes the note out where this whole process is denied io_uring, so that tests see the same either way.
+fn without_fallback_note(stderr: String) -> String {
+    if stderr.contains(FALLBACK_NOTE) && !super::has_io_uring() {
+        stderr.replacen(FALLBACK_NOTE, "", 1)
+    } else {
+        stderr
+    }
+}
+
 /// An example server that has printed its address. Dropping it kills it.
 pub struct Server {
     pub child: Child,
@@ -34,7 +46,7 @@ impl Server {
     pub fn start(command: &mut Command) -> Server {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut pipe = child.stderr.take().unwrap();
-        let stderr = thread::spawn(move || std::io::read_to_string(&mut pipe).unwrap());
+        let stderr = thread::spawn(move || without_fallback_note(std::io::read_to_string(&mut pipe).unwrap()));
         let mut line = String::new();
         with_deadline(|| BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap());
         let Some(addr) = line.strip_prefix("listening on ").and_then(|rest| rest.trim_end().parse().ok()) else {

@@ -6,7 +6,7 @@ mod example;
 mod isolate;
 mod property;
 
-pub use example::{Server, example, wait_for_exit};
+pub use example::{FALLBACK_NOTE, Server, example, wait_for_exit};
 pub use isolate::{deny_system_call, isolated, open_descriptors, set_limit};
 pub use property::seeded;
 
