@@ -75,6 +75,9 @@ fn counters_follow_what_the_loop_holds() {
         let _buf = ours.recv().await.unwrap();
         assert!(stats().free_buffers() == 7 && stats().system_calls() > before.system_calls());
 
+        if skipped_without_io_uring("only a real ring lets a turn go without a system call") {
+            return;
+        }
         turns(2).await;
         let before = stats();
         turns(100).await;

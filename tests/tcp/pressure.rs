@@ -113,6 +113,9 @@ fn a_stalled_send_gives_its_pool_buffer_back() {
 
 #[test]
 fn all_that_a_turn_queues_leaves_in_one_system_call() {
+    if skipped_without_io_uring("only a real ring sends to many sockets in one call") {
+        return;
+    }
     run(async {
         let mut pairs = pairs(10).await;
         let before = Handle::current().stats();
