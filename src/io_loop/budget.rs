@@ -33,6 +33,8 @@ pub(super) enum Rule {
     Hosts(fn() -> bool),
 }
 
+/// The fields that each poll resets lie together, so that it takes one store.
+#[repr(C)]
 struct Budget {
     left: Cell<u32>,
     /// `has_had_its_time` reads the clock once in this many calls. Zero until this poll's slice has begun.

@@ -279,3 +279,6 @@ impl<S> Deref for Shared<S> {
         unsafe { &self.runnable.0.cast::<Head<S>>().as_ref().shared }
     }
 }
+
+// Every task pays for these.
+const _: () = assert!(size_of::<Header>() == 24 && size_of::<Option<Runnable>>() == 8);

@@ -4,7 +4,7 @@ use super::doorbell::Doorbell;
 use super::ids::TimerId;
 use super::mailbox::{Bell, Mailbox};
 use super::notes::Origin;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Write;
@@ -66,7 +66,6 @@ pub(super) struct Inbox {
     doorbell: Arc<Doorbell<EventFd>>,
     /// Calls that have arrived, and wait for a place in a turn.
     backlog: RefCell<VecDeque<Call>>,
-    has_backlog: Cell<bool>,
 }
 
 impl Inbox {
@@ -82,7 +81,7 @@ impl Inbox {
             }
         };
         addresses.insert(id, address.clone());
-        (id, Inbox { address, doorbell, backlog: RefCell::default(), has_backlog: Cell::new(false) })
+        (id, Inbox { address, doorbell, backlog: RefCell::default() })
     }
 
     /// Refuses further mail. What has already arrived can still be taken.
@@ -99,7 +98,7 @@ impl Inbox {
     /// Whether there is mail to take, or a call in the backlog.
     #[inline]
     pub(super) fn has_mail(&self) -> bool {
-        self.doorbell.has_rung() || self.has_backlog.get()
+        self.doorbell.has_rung()
     }
 
     /// Takes what has arrived, except for calls, which join the backlog.
@@ -114,11 +113,14 @@ impl Inbox {
         Some(mail)
     }
 
-    /// The oldest call in the backlog.
-    pub(super) fn next_call(&self) -> Option<Call> {
+    /// Takes the oldest calls from the backlog. Any that are left keep the bell rung.
+    pub(super) fn take_calls(&self, most: usize) -> VecDeque<Call> {
         let mut backlog = self.backlog.borrow_mut();
-        self.has_backlog.set(backlog.len() > 1);
-        if backlog.len() > 1 { backlog.pop_front() } else { std::mem::take(&mut *backlog).pop_front() }
+        if backlog.len() <= most {
+            return std::mem::take(&mut *backlog);
+        }
+        self.doorbell.ring();
+        backlog.drain(..most).collect()
     }
 
     pub(super) fn backlog(&self) -> usize {
@@ -128,7 +130,7 @@ impl Inbox {
     /// Returns whether the loop may sleep. If so, senders write to its eventfd until [`wake_up`](Self::wake_up).
     #[inline]
     pub(super) fn fall_asleep(&self) -> bool {
-        !self.has_backlog.get() && self.doorbell.fall_asleep()
+        self.doorbell.fall_asleep()
     }
 
     #[inline]

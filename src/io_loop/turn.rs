@@ -139,7 +139,7 @@ pub(super) fn collect_mail(core: &Core, most_calls: usize) {
             Reporter::contain("a waker", || drop(core.timers.remove(timer)));
         }
     }
-    for (call, location) in std::iter::from_fn(|| core.inbox.next_call()).take(most_calls) {
+    for (call, location) in core.inbox.take_calls(most_calls) {
         Reporter::contain("a callback's destructor", || drop(core.schedule(None, call, location)));
     }
 }

@@ -4,12 +4,17 @@
 mod support;
 
 mod backends;
+mod background;
 mod callbacks;
 mod closing;
 mod handlers;
+mod other_threads;
+mod remedy;
 mod running;
 mod stale_flag;
 mod starting;
+mod structure;
+mod waiting;
 #[cfg(feature = "tokio-runtime")]
 mod with_tokio;
 
