@@ -1,6 +1,8 @@
 //! Shows that cost grows in line with size: each case runs at two sizes, ten times apart. Quadratic cost would make
 //! each item ten times dearer at the larger one; caches alone make it up to about three times.
 
+#[path = "../suite/machine.rs"]
+mod machine;
 mod sockets;
 
 use ringloop::future::{as_completed, gather};
@@ -69,6 +71,8 @@ fn report_sockets() -> io::Result<()> {
 }
 
 fn main() -> io::Result<()> {
+    machine::require_io_uring()?;
+    println!("{}\n", machine::describe()?);
     println!("| Case | Size | ns each | Size | ns each |\n| --- | --- | --- | --- | --- |");
     report("Children of one `gather`", 100_000, async |count| _ = gather(naps(count)).await)?;
     report("Children of one `as_completed`", 100_000, async |count| {

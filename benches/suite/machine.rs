@@ -13,6 +13,16 @@ fn nanos_each(mut call: impl FnMut()) -> u128 {
     (0..10).map(batch).min().expect("there are batches")
 }
 
+/// Figures from the software stand-in for the ring would say nothing of ringloop.
+pub fn require_io_uring() -> io::Result<()> {
+    match ringloop::IoLoop::new()?.handle().backend() {
+        ringloop::Backend::IoUring => Ok(()),
+        other => {
+            Err(io::Error::other(format!("the benchmarks need io_uring, but loops here get the backend {other:?}")))
+        }
+    }
+}
+
 pub fn describe() -> io::Result<String> {
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo")?;
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));

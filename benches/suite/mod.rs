@@ -70,6 +70,7 @@ pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io:
         return (player.ok_or_else(|| io::Error::other("no such player"))?.play)(role);
     }
     let args = Args::parse();
+    machine::require_io_uring()?;
     let is_chosen = |row: &Row| {
         args.filters.is_empty()
             || args.filters.iter().any(|filter| row.name.to_lowercase().contains(&filter.to_lowercase()))

@@ -130,6 +130,15 @@ impl<'a> Side<'a> {
         self.direction().lock.lock()
     }
 
+    /// Whether a call that is sure not to wait may go ahead without [`lock`](Self::lock). If so, this spends its budget.
+    #[inline]
+    pub(crate) fn may_skip_lock(self) -> bool {
+        let may =
+            !budget::is_spent() && self.direction().lock.try_lock().is_ok() && self.readiness.binding.check().is_ok();
+        budget::charge(may.into());
+        may
+    }
+
     /// For an owner that has another source of results, which is to wake the callers too.
     pub(crate) fn waiters(self) -> Rc<Waiters> {
         self.direction().waiters.clone()

@@ -10,7 +10,7 @@ use super::pool::Mapping;
 use super::queues::{Cqe, Queues};
 use super::{OpId, Open, Ring};
 use crate::sys::message::Datagram;
-use io_uring::types::{BufRingEntry, Fd, RecvMsgOut};
+use io_uring::types::{BufRingEntry, Fd};
 use io_uring::{cqueue, opcode, squeue};
 use std::cell::RefMut;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -20,11 +20,12 @@ use std::{io, mem, slice};
 const GROUP: u16 = 1;
 /// A power of two, as the kernel demands.
 const BUFFERS: u16 = 128;
-/// A buffer starts with the kernel's header of 16 bytes, the sender's address and the control messages.
+/// A buffer starts with the kernel's header, the sender's address and the control messages.
+const HEADER_LEN: usize = 16;
 const NAME_ROOM: usize = 32;
 const CONTROL_ROOM: usize = 400;
 /// It is no multiple of the page size, which keeps the buffers from all starting in the same cache set.
-const BUFFER_LEN: usize = 16 + NAME_ROOM + CONTROL_ROOM + 65_536;
+const BUFFER_LEN: usize = HEADER_LEN + NAME_ROOM + CONTROL_ROOM + 65_536;
 
 /// The owner of a multishot receive of datagrams.
 pub(crate) trait DatagramSink {
@@ -91,6 +92,16 @@ impl DatagramBuffers {
     }
 }
 
+/// The header is four numbers: the lengths of the address, the control messages and the payload, and the flags.
+#[inline]
+fn parse(buffer: &[u8]) -> Option<Datagram<'_>> {
+    let (header, rest) = buffer.split_first_chunk::<HEADER_LEN>()?;
+    let (name, rest) = rest.split_first_chunk::<NAME_ROOM>()?;
+    let (control, payload) = rest.split_first_chunk::<CONTROL_ROOM>()?;
+    let control_len = u32::from_ne_bytes(header.as_chunks().0[1]) as usize;
+    Some(Datagram { source: name.first_chunk()?, control: &control[..control_len.min(CONTROL_ROOM)], payload })
+}
+
 impl Ring {
     /// Receives datagrams from a UDP socket until it is cancelled or fails, or the buffers run out. Returns `None` if
     /// this ring cannot have the buffers.
@@ -120,9 +131,7 @@ impl Ring {
                 assert!(len <= BUFFER_LEN);
                 // SAFETY: the bytes lie within the buffer, which the kernel leaves alone until it is offered again.
                 let bytes = unsafe { slice::from_raw_parts(buffers.start_of(buffer), len) };
-                let message = RecvMsgOut::parse(bytes, &receive.header).expect("the kernel always writes the header");
-                let (source, control, payload) = (message.name_data(), message.control_data(), message.payload_data());
-                owner.store(Datagram { source, control, payload });
+                owner.store(parse(bytes).expect("the kernel always writes the header"));
                 buffers.offer(buffer);
             }
             (Some(buffer), Err(_)) => buffers.offer(buffer),

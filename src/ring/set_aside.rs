@@ -24,7 +24,7 @@ impl SetAside {
         self.by_operation.entry(id).or_default().push_back(cqe);
     }
 
-    #[inline]
+    #[cold]
     fn pop(&mut self) -> Option<Cqe> {
         while !self.is_empty() {
             let id = self.order.pop_front().expect("each completion has its mark");
@@ -62,7 +62,9 @@ impl Open {
             if let Some(cqe) = self.hook.release(None) {
                 return Some(cqe);
             }
-            if let Some(cqe) = self.hook.intercept(self.set_aside.pop().or_else(|| self.queues.pop())?) {
+            // Unwrapped in each branch, the completion stays in registers.
+            let next = if self.set_aside.is_empty() { self.queues.pop()? } else { self.set_aside.pop()? };
+            if let Some(cqe) = self.hook.intercept(next) {
                 return Some(cqe);
             }
         }

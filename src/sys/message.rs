@@ -158,30 +158,38 @@ pub(crate) fn recv(
 }
 
 #[inline]
-pub(crate) fn recv_from(socket: BorrowedFd<'_>, into: &mut [u8], flags: c_int) -> io::Result<(usize, RawAddr)> {
-    let (mut source, fd, flags) = (RawAddr::blank(), socket.as_raw_fd(), flags | libc::MSG_DONTWAIT);
+pub(crate) fn recv_from(
+    socket: BorrowedFd<'_>,
+    into: &mut [u8],
+    flags: c_int,
+    source: &mut RawAddr,
+) -> io::Result<usize> {
+    let (fd, flags) = (socket.as_raw_fd(), flags | libc::MSG_DONTWAIT);
+    source.len = size_of_val(&source.storage) as _;
     // SAFETY: the pointers and lengths describe `into` and the storage of `source`.
-    let len = check_len(unsafe {
+    check_len(unsafe {
         libc::recvfrom(fd, into.as_mut_ptr().cast(), into.len(), flags, source.as_mut_ptr(), &mut source.len)
-    })?;
-    Ok((len, source))
+    })
 }
+
+/// Room for a socket address of IPv4 or IPv6, in the kernel's form.
+pub(crate) type InetName = [u8; size_of::<libc::sockaddr_in6>()];
 
 /// A UDP datagram that has left the kernel already, in the kernel's form.
 #[derive(Clone, Copy)]
 pub(crate) struct Datagram<'a> {
-    pub(crate) source: &'a [u8],
+    pub(crate) source: &'a InetName,
     pub(crate) control: &'a [u8],
     pub(crate) payload: &'a [u8],
 }
 
 impl Datagram<'_> {
     /// Gives what [`recv_from`] would have.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn recv_from(self, into: &mut [u8]) -> (usize, RawAddr) {
         let len = self.payload.len().min(into.len());
         into[..len].copy_from_slice(&self.payload[..len]);
-        (len, RawAddr::from_bytes(self.source))
+        (len, RawAddr::holding(*self.source))
     }
 
     /// Gives what [`recv`] would have.

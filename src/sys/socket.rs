@@ -32,16 +32,6 @@ impl RawAddr {
         raw
     }
 
-    /// From the bytes that the kernel wrote for an address.
-    #[inline]
-    pub(super) fn from_bytes(bytes: &[u8]) -> RawAddr {
-        let mut raw = RawAddr::blank();
-        raw.len = raw.len.min(bytes.len() as _);
-        // SAFETY: the length is within both, and any bytes are valid in the storage.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), raw.as_mut_ptr().cast(), raw.len as usize) };
-        raw
-    }
-
     pub(crate) fn family(&self) -> c_int {
         self.storage.ss_family.into()
     }
@@ -54,6 +44,7 @@ impl RawAddr {
         (&raw mut self.storage).cast()
     }
 
+    #[inline(always)]
     pub(crate) fn to_inet(&self) -> io::Result<SocketAddr> {
         match self.family() {
             libc::AF_INET => {

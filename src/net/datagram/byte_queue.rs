@@ -20,15 +20,13 @@ impl ByteQueue {
         &self.block[self.start..]
     }
 
+    /// The block, with room for the caller to add `len` bytes at its end.
     #[inline]
-    pub(super) fn push<const N: usize>(&mut self, parts: [&[u8]; N]) {
-        let len = parts.iter().map(|part| part.len()).sum();
+    pub(super) fn append(&mut self, len: usize) -> &mut Vec<u8> {
         if self.block.capacity() - self.block.len() < len {
             self.move_to_new_block(len);
         }
-        for part in parts {
-            self.block.extend_from_slice(part);
-        }
+        &mut self.block
     }
 
     fn move_to_new_block(&mut self, room: usize) {
@@ -42,8 +40,12 @@ impl ByteQueue {
     pub(super) fn consume(&mut self, len: usize) {
         self.start += len;
         if self.start == self.block.len() {
-            self.first_block = mem::take(&mut self.start).min(LARGEST_FIRST_BLOCK);
-            spare::give(mem::take(&mut self.block));
+            self.release_block();
         }
+    }
+
+    fn release_block(&mut self) {
+        self.first_block = mem::take(&mut self.start).min(LARGEST_FIRST_BLOCK);
+        spare::give(mem::take(&mut self.block));
     }
 }

@@ -6,7 +6,7 @@ macro_rules! datagram_methods {
         const _: () = {
             use std::task::{Context, Poll};
             use std::{io, os::fd::AsFd};
-            use $crate::sys::message::send_to;
+            use $crate::sys::{message::send_to, socket::RawAddr};
 
             impl $type {
                 /// Waits for a datagram, copies it to `buf`, and returns its length and its sender. What does not fit
@@ -15,9 +15,9 @@ macro_rules! datagram_methods {
                 /// # Cancel safety
                 ///
                 /// Cancel safe. A datagram that arrives for a dropped call goes to the next one.
+                #[inline]
                 pub async fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.recv(|next| next.recv_from(buf)).await?;
-                    Ok((len, source.$parse()?))
+                    self.datagrams.recv(|next| next.recv_from(buf, 0, RawAddr::$parse)).await
                 }
 
                 /// As [`recv_from`](Self::recv_from), without the sender.
@@ -25,8 +25,9 @@ macro_rules! datagram_methods {
                 /// # Cancel safety
                 ///
                 /// Cancel safe.
+                #[inline]
                 pub async fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
-                    Ok(self.datagrams.recv(|next| next.recv_from(buf)).await?.0)
+                    Ok(self.datagrams.recv(|next| next.recv_from(buf, 0, |_| Ok(()))).await?.0)
                 }
 
                 /// As [`recv_from`](Self::recv_from), but leaves the datagram for the next call.
@@ -35,20 +36,17 @@ macro_rules! datagram_methods {
                 ///
                 /// Cancel safe.
                 pub async fn peek_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.recv(|next| next.peek_from(buf)).await?;
-                    Ok((len, source.$parse()?))
+                    self.datagrams.recv(|next| next.recv_from(buf, libc::MSG_PEEK, RawAddr::$parse)).await
                 }
 
                 /// As [`recv_from`](Self::recv_from), but fails with `WouldBlock` instead of waiting.
                 pub fn try_recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
-                    let (len, source) = self.datagrams.try_recv(|next| next.recv_from(buf))?;
-                    Ok((len, source.$parse()?))
+                    self.datagrams.try_recv(|next| next.recv_from(buf, 0, RawAddr::$parse))
                 }
 
                 /// As [`recv_from`](Self::recv_from), for one hand-written future at a time.
                 pub fn poll_recv_from(&self, cx: &mut Context<'_>, buf: &mut [u8]) -> Poll<io::Result<(usize, $addr)>> {
-                    let received = self.datagrams.poll_recv(cx, |next| next.recv_from(buf))?;
-                    received.map(|(len, source)| Ok((len, source.$parse()?)))
+                    self.datagrams.poll_recv(cx, |next| next.recv_from(buf, 0, RawAddr::$parse))
                 }
 
                 /// Sends `bytes` as one datagram to the connected peer, and returns their number.

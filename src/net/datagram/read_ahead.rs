@@ -56,9 +56,10 @@ impl ReadAhead {
     }
 
     /// Shows the oldest datagram to `read`, and removes it if `consume`. After the last comes the error, once.
-    #[inline]
-    pub(super) fn read<T>(&self, consume: bool, read: impl FnOnce(Datagram<'_>) -> T) -> Option<io::Result<T>> {
-        self.held.borrow_mut().read(consume, read).map(Ok).or_else(|| self.take_error().map(Err))
+    #[inline(always)]
+    pub(super) fn read<T>(&self, consume: bool, read: impl FnOnce(Datagram<'_>) -> io::Result<T>) -> io::Result<T> {
+        let datagram = self.held.borrow_mut().read(consume, read);
+        datagram.unwrap_or_else(|| Err(self.take_error().unwrap_or_else(|| io::ErrorKind::WouldBlock.into())))
     }
 
     pub(super) fn take_error(&self) -> Option<io::Error> {

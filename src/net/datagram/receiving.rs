@@ -5,71 +5,80 @@ use super::read_ahead::ReadAhead;
 use crate::io::{Caller, Side};
 use crate::io_loop::{Handle, budget};
 use crate::ring::OpKind;
-use crate::sys::message::{self, Datagram, Message};
+use crate::sys::message::{self, Message};
 use crate::sys::socket::RawAddr;
 use crate::sys::transfer::Target;
 use libc::c_int;
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::AsFd;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 /// Where the next datagram is. Its methods do not wait.
 #[derive(Clone, Copy)]
-pub(in crate::net) struct Next<'a> {
-    datagrams: &'a Datagrams,
-    /// The loop that counts the call.
-    handle: Option<&'a Handle>,
+pub(in crate::net) struct Next<'a>(Location<'a>);
+
+#[derive(Clone, Copy)]
+enum Location<'a> {
+    Held(&'a ReadAhead),
+    /// With the loop that counts the call.
+    Socket(&'a Datagrams, Option<&'a Handle>),
 }
 
 impl Next<'_> {
-    #[inline]
-    fn held<T>(self, consume: bool, read: impl FnOnce(Datagram<'_>) -> T) -> Option<io::Result<T>> {
-        self.datagrams.read_ahead.get()?.read(consume, read)
-    }
-
-    #[inline]
-    fn direct<T>(self, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        match self.handle {
-            Some(handle) => handle.ring().direct(OpKind::Recv, call),
-            None => call(),
+    /// Gives the length and what `parse` makes of the sender. A `RawAddr` is too large to be passed up cheaply.
+    #[inline(always)]
+    pub(in crate::net) fn recv_from<A>(
+        self,
+        buf: &mut [u8],
+        flags: c_int,
+        parse: impl Fn(&RawAddr) -> io::Result<A>,
+    ) -> io::Result<(usize, A)> {
+        let consume = flags & libc::MSG_PEEK == 0;
+        match self.0 {
+            Location::Held(ahead) => ahead.read(consume, |datagram| {
+                let (len, source) = datagram.recv_from(buf);
+                Ok((len, parse(&source)?))
+            }),
+            Location::Socket(datagrams, handle) => {
+                let mut source = RawAddr::blank();
+                let len = direct(handle, || message::recv_from(datagrams.as_fd(), buf, flags, &mut source))?;
+                if consume {
+                    datagrams.count_received(handle, len);
+                }
+                Ok((len, parse(&source)?))
+            }
         }
-    }
-
-    #[inline]
-    fn count(self, len: usize) {
-        self.handle.inspect(|handle| handle.ring().count_bytes_in(len));
-        self.datagrams.read_ahead.get().inspect(|ahead| ahead.saw(len));
-    }
-
-    #[inline]
-    pub(in crate::net) fn recv_from(self, buf: &mut [u8]) -> io::Result<(usize, RawAddr)> {
-        self.held(true, |datagram| datagram.recv_from(buf)).unwrap_or_else(|| {
-            self.direct(|| message::recv_from(self.datagrams.as_fd(), buf, 0)).inspect(|&(len, _)| self.count(len))
-        })
-    }
-
-    pub(in crate::net) fn peek_from(self, buf: &mut [u8]) -> io::Result<(usize, RawAddr)> {
-        self.held(false, |datagram| datagram.recv_from(buf))
-            .unwrap_or_else(|| self.direct(|| message::recv_from(self.datagrams.as_fd(), buf, libc::MSG_PEEK)))
     }
 
     /// Shows `control` the level, type and data of each control message other than descriptors.
     pub(in crate::net) fn recv_msg(
         self,
         buf: &mut [u8],
-        mut control: impl FnMut(c_int, c_int, &[u8]),
+        control: impl FnMut(c_int, c_int, &[u8]),
     ) -> io::Result<Message> {
-        self.held(true, |datagram| datagram.recv(buf, &mut control)).unwrap_or_else(|| {
-            let received = self.direct(|| message::recv(self.datagrams.as_fd(), Target::Slice(buf), control));
-            received.inspect(|message| self.count(message.len))
-        })
+        match self.0 {
+            Location::Held(ahead) => ahead.read(true, |datagram| Ok(datagram.recv(buf, control))),
+            Location::Socket(datagrams, handle) => {
+                direct(handle, || message::recv(datagrams.as_fd(), Target::Slice(buf), control))
+                    .inspect(|message| datagrams.count_received(handle, message.len))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn direct<T>(handle: Option<&Handle>, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    match handle {
+        Some(handle) => handle.ring().direct(OpKind::Recv, call),
+        None => call(),
     }
 }
 
 /// Who has the next datagram, or will have.
-enum Route {
-    Held,
+enum Route<'a> {
+    Held(&'a ReadAhead),
     Ring,
     Socket,
 }
@@ -94,18 +103,29 @@ impl Datagrams {
         self.read_ahead.get().inspect(|ahead| ahead.stop())?.take_error()
     }
 
+    #[inline]
+    fn held(&self) -> Option<&ReadAhead> {
+        self.read_ahead.get().filter(|ahead| ahead.has_result()).map(Rc::as_ref)
+    }
+
+    #[inline]
+    fn count_received(&self, handle: Option<&Handle>, len: usize) {
+        handle.inspect(|handle| handle.ring().count_bytes_in(len));
+        self.read_ahead.get().inspect(|ahead| ahead.saw(len));
+    }
+
     /// Starts to read ahead if that is the way to get the next datagram.
     #[inline]
-    fn route(&self, handle: &Handle) -> Route {
+    fn route(&self, handle: &Handle) -> Route<'_> {
         match self.read_ahead.get() {
-            Some(ahead) if ahead.has_result() => Route::Held,
+            Some(ahead) if ahead.has_result() => Route::Held(ahead),
             Some(ahead) if !ahead.is_idle() => Route::Ring,
             _ if self.reads_ahead.get() => self.start_reading_ahead(handle),
             _ => Route::Socket,
         }
     }
 
-    fn start_reading_ahead(&self, handle: &Handle) -> Route {
+    fn start_reading_ahead(&self, handle: &Handle) -> Route<'_> {
         let ahead = self.read_ahead.get_or_init(|| ReadAhead::new(handle, self.reading().waiters()));
         ahead.start(&self.fd);
         if ahead.is_idle() {
@@ -123,16 +143,22 @@ impl Datagrams {
         call: &mut impl FnMut(Next<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         let handle = ready!(self.readiness.binding.poll_check(cx))?;
-        let mut call = || call(Next { datagrams: self, handle: Some(handle) });
         match self.route(handle) {
-            Route::Held => Poll::Ready(call()),
+            Route::Held(ahead) => Poll::Ready(call(Next(Location::Held(ahead)))),
             Route::Ring => self.reading().park(cx, caller),
-            Route::Socket => self.reading().poll_call(cx, handle, caller, call),
+            Route::Socket => {
+                self.reading().poll_call(cx, handle, caller, || call(Next(Location::Socket(self, Some(handle)))))
+            }
         }
     }
 
     #[inline]
     pub(in crate::net) async fn recv<T>(&self, mut call: impl FnMut(Next<'_>) -> io::Result<T>) -> io::Result<T> {
+        if let Some(ahead) = self.held()
+            && self.reading().may_skip_lock()
+        {
+            return call(Next(Location::Held(ahead)));
+        }
         let _lock = self.reading().lock().await;
         poll_fn(|cx| self.poll_next(cx, Caller::LockHolder, &mut call)).await
     }
@@ -149,7 +175,10 @@ impl Datagrams {
     pub(in crate::net) fn try_recv<T>(&self, call: impl FnOnce(Next<'_>) -> io::Result<T>) -> io::Result<T> {
         // The ring may have taken a datagram that it has yet to hand over, and that comes before those in the socket.
         self.read_ahead.get().filter(|ahead| !ahead.has_result()).inspect(|ahead| ahead.stop());
-        self.reading().tried(call(Next { datagrams: self, handle: self.counting_loop().as_ref() }))
+        match self.held() {
+            Some(ahead) => call(Next(Location::Held(ahead))),
+            None => self.reading().tried(call(Next(Location::Socket(self, self.counting_loop().as_ref())))),
+        }
     }
 
     pub(in crate::net) async fn readable(&self) -> io::Result<()> {
@@ -157,7 +186,7 @@ impl Datagrams {
         poll_fn(|cx| {
             let handle = ready!(self.readiness.binding.poll_check(cx))?;
             match self.route(handle) {
-                Route::Held => Poll::Ready(Ok(())),
+                Route::Held(_) => Poll::Ready(Ok(())),
                 Route::Ring => self.reading().park(cx, Caller::LockHolder),
                 Route::Socket => self.reading().poll_ready(cx, handle),
             }

@@ -52,7 +52,7 @@ impl Unsent {
 
     #[inline]
     pub(super) fn push(&mut self, bytes: &[u8], to: Option<SocketAddr>) {
-        self.payloads.push([bytes]);
+        self.payloads.append(bytes.len()).extend_from_slice(bytes);
         self.entries.push_back(Entry { to, len: bytes.len() });
     }
 
