@@ -14,8 +14,8 @@
 //! Other crates' helpers keep their own cancellation rules: tokio's `read_exact`, unlike the inherent one, loses what
 //! it has read if it is dropped.
 //!
-//! A [`File`](crate::fs::File) has only the read traits: a write that takes nothing while pending would have to be
-//! written behind.
+//! A [`File`](crate::fs::File) has the seek traits too. A write to one is copied and accepted; a flush, a shutdown or
+//! the next call waits for it and returns its error.
 //!
 //! On a stream itself, inherent methods hide extension methods of the same name. On a `Box` or [`SendWrapper`] that
 //! holds one, it is the other way round, since the wrapper has the trait too. To choose, name the type or the trait:
@@ -31,6 +31,8 @@
 
 #[cfg(any(feature = "futures-io", feature = "tokio"))]
 mod bytes;
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+mod file;
 #[cfg(feature = "futures-io")]
 mod futures_io;
 #[cfg(feature = "hyper")]

@@ -1,164 +1,272 @@
-//! A file's position, and what has been read from there but not yet given out.
+//! What has been read at a file's position but not yet given out, and how more is fetched.
 //!
-//! 1. The position is ours, not the kernel's, and moves only when a caller gets bytes or a write ends.
-//! 2. The operation in flight belongs to the cursor. After a dropped call, the next one finishes it first.
+//! 1. The position, as callers see it, is that of the first unread byte. It moves only when a caller gets bytes.
+//! 2. The read in flight belongs to the cursor. After a dropped call, the next one finishes it first.
+//! 3. A local file is read at offsets from its [`Position`](super::position::Position), so unread bytes can simply be
+//!    forgotten. Any other is read as std would, so the kernel's position is past them until they are given back.
 
-use super::open_file::{CHUNK, OpenFile, Reading, Writing, bytes_read};
-use crate::io_loop::{Handle, LoopError, budget};
-use crate::ring::Buf;
-use crate::ring::ops::Place;
+use super::descriptor::Kind;
+use super::open_file::OpenFile;
+use super::read_ahead::ReadAhead;
+use super::run::{IfUnseen, Pending, start_job};
+use super::steps::CHUNK;
+use crate::io_loop::{Handle, budget};
+use crate::ring::ops::Effect;
+use crate::ring::{Buf, spare};
+use crate::sys::memory::PAGE;
 use crate::sys::transfer::Target;
 use std::io::{self, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+
+/// How much is read at a time where the caller has not said, or reads small pieces.
+pub(super) const BUFFER_SIZE: usize = 64 * 1024;
+const DIRECT_READS_IN_FLIGHT: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Cursor {
-    /// The offset of the first byte of `ahead`, or `None` where it is the kernel's position.
-    position: Option<u64>,
-    pub(super) ahead: Buf,
-    /// The file's count of changes when `ahead` was read.
+    pub(super) unread: Buf,
+    /// The file's count of changes when `unread` was read.
     changes_seen: u64,
-    reading: Option<Reading>,
-    writing: Option<Writing<Buf>>,
+    reading: Option<Pending<usize, Vec<u8>>>,
+    direct_reads: ReadAhead,
+    /// The length of a foreign file, for a seek from its end.
+    measuring: Option<Pending<u64>>,
 }
 
 impl Cursor {
-    fn position(&mut self, file: &OpenFile) -> io::Result<u64> {
-        let position = self.position.map_or_else(|| (&*file.file).stream_position(), Ok)?;
-        Ok(*self.position.insert(position))
+    /// Drops what has been read ahead.
+    pub(super) fn forget(&mut self) {
+        *self = Cursor { changes_seen: self.changes_seen, ..Cursor::default() };
     }
 
-    /// Where the bytes `skip` past the position are.
-    fn place(&mut self, file: &OpenFile, skip: usize) -> io::Result<Place> {
-        if file.traits().is_stream { Ok(Place::Stream) } else { file.place_at(self.position(file)? + skip as u64) }
-    }
-
-    /// A stream's bytes cannot be read again, so they stay.
-    fn forget_ahead(&mut self, file: &OpenFile) {
-        if !file.traits().is_stream {
-            (self.ahead, self.reading) = (Buf::new(), None);
-        }
-    }
-
-    /// The first step of every call.
-    pub(super) fn poll_begin<'a>(&mut self, cx: &mut Context<'_>, file: &'a OpenFile) -> Poll<io::Result<&'a Handle>> {
-        let handle = ready!(file.binding.poll_check(cx))?;
-        if self.writing.is_some()
-            && let Err(error) = ready!(self.poll_written(cx, file))
+    /// Moves the kernel's position in a foreign file back to the first unread byte, if no read is in flight.
+    pub(super) fn give_back(&mut self, file: &OpenFile) {
+        let step = SeekFrom::Current(-(self.unread.len() as i64));
+        if !self.unread.is_empty()
+            && file.kind() == Kind::Foreign
+            && self.reading.is_none()
+            && (&**file.file).seek(step).is_ok()
         {
-            handle.report(LoopError::io("a file write failed after its caller had gone", error));
+            self.forget();
         }
-        if std::mem::replace(&mut self.changes_seen, file.changes.get()) != file.changes.get() {
-            self.forget_ahead(file);
+    }
+
+    /// Waits for the read that a dropped call has left. If it fails, it has moved nothing.
+    pub(super) fn poll_read_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.reading.is_some() { self.poll_reading(cx).map(drop) } else { Poll::Ready(()) }
+    }
+
+    /// The first step of every read and seek.
+    #[inline]
+    pub(super) fn poll_begin<'a>(&mut self, cx: &mut Context<'_>, file: &'a OpenFile) -> Poll<io::Result<&'a Handle>> {
+        let (handle, kind, position) = (ready!(file.binding.poll_check(cx))?, file.kind(), &file.position);
+        if kind.is_stream() {
+            return Poll::Ready(Ok(handle));
         }
+        ready!(file.poll_flush(cx))?;
+        let is_stale = self.changes_seen != file.changes.get();
+        if kind == Kind::Local {
+            let was_moved = position.is_shared() && !position.is_reading_through() && position.catch_up(&file.file);
+            if was_moved || is_stale {
+                self.forget();
+            }
+        } else if is_stale {
+            ready!(self.poll_read_ended(cx));
+            self.give_back(file);
+        }
+        self.changes_seen = file.changes.get();
         Poll::Ready(Ok(handle))
     }
 
+    /// The first step of every write to a file that is no stream.
+    pub(super) fn poll_begin_write(&mut self, cx: &mut Context<'_>, file: &OpenFile) -> Poll<io::Result<()>> {
+        ready!(file.binding.poll_check(cx))?;
+        ready!(file.poll_flush(cx))?;
+        if file.kind() == Kind::Foreign {
+            ready!(self.poll_read_ended(cx));
+            self.give_back(file);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Does all of a small `read_exact` that the buffer can serve as it is. Otherwise does nothing, and gives false.
+    #[inline]
+    pub(super) fn read_buffered(&mut self, file: &OpenFile, into: &mut [u8]) -> bool {
+        let is_fresh = file.position.is_reading_through() && self.changes_seen == file.changes.get();
+        let can = into.len() < self.unread.len().min(BUFFER_SIZE)
+            && is_fresh
+            && !budget::is_spent()
+            && file.binding.check().is_ok();
+        if can {
+            budget::charge(1);
+            into.copy_from_slice(&self.unread[..into.len()]);
+            self.unread.advance(into.len());
+            if file.kind() == Kind::Local {
+                file.position.advance(into.len());
+            }
+        }
+        can
+    }
+
+    /// How much to read for a caller who lacks `lacking` bytes. What a stream gives cannot be given back.
+    pub(super) fn read_size(file: &OpenFile, lacking: usize) -> usize {
+        if file.position.is_reading_through() && !file.kind().is_stream() { lacking.max(BUFFER_SIZE) } else { lacking }
+    }
+
     /// Reads straight into `into`, if that can be done at once.
-    pub(super) fn read_in_place(
-        &mut self,
-        handle: &Handle,
-        file: &OpenFile,
-        into: &mut [u8],
-    ) -> Option<io::Result<usize>> {
-        if !self.ahead.is_empty() || self.reading.is_some() || budget::is_spent() {
+    fn read_in_place(&mut self, handle: &Handle, file: &OpenFile, into: &mut [u8]) -> Option<io::Result<usize>> {
+        if self.reading.is_some() || budget::is_spent() {
             return None;
         }
         budget::charge(1);
         let len = handle.ring().direct_len(into.len().min(CHUNK));
-        let result = file.read_cached(handle, self.place(file, 0).ok()?, Target::Slice(&mut into[..len]))?;
-        Some(result.inspect(|&count| self.advance(count)))
+        let result = file.read_cached(handle, file.position.offset(), Target::Slice(&mut into[..len]))?;
+        Some(result.inspect(|&count| Cursor::end_read(file, count)))
     }
 
-    /// Adds up to `most` bytes to `ahead`, and gives their number; 0 at the end.
-    pub(super) fn poll_more(&mut self, cx: &mut Context<'_>, file: &OpenFile, most: usize) -> Poll<io::Result<usize>> {
-        let handle = ready!(file.binding.poll_check(cx))?;
-        let reading = match &mut self.reading {
-            Some(reading) => reading,
-            None => {
-                ready!(budget::poll_spend(cx));
-                let (place, len) = (self.place(file, self.ahead.len())?, most.min(CHUNK));
-                let asked = handle.ring().direct_len(len);
-                if let Some(result) =
-                    self.ahead.append_with(asked, |vec| file.read_cached(handle, place, Target::Spare(vec, asked)))
-                {
-                    return Poll::Ready(result);
+    pub(super) fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &Rc<OpenFile>,
+        into: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        if file.position.is_shared() {
+            // Whoever reads a few bytes at a time from a shared descriptor may mean to leave the rest to another.
+            file.position.end_reads();
+        }
+        let handle = ready!(self.poll_begin(cx, file))?;
+        if self.unread.is_empty() && !into.is_empty() {
+            let len = if into.len() < PAGE { Cursor::read_size(file, into.len()) } else { into.len() };
+            if len == into.len()
+                && let Some(result) = self.read_in_place(handle, file, into)
+            {
+                return Poll::Ready(result);
+            }
+            ready!(self.poll_more(cx, file, len))?;
+        }
+        let count = into.len().min(self.unread.len()).min(CHUNK);
+        into[..count].copy_from_slice(&self.unread[..count]);
+        self.consume(file, count);
+        Poll::Ready(Ok(count))
+    }
+
+    /// Adds some bytes to `unread`, about `len` of them, and gives their number; 0 at the end.
+    pub(super) fn poll_more(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &Rc<OpenFile>,
+        len: usize,
+    ) -> Poll<io::Result<usize>> {
+        let (handle, traits, len) = (ready!(file.binding.poll_check(cx))?, file.traits(), len.min(CHUNK));
+        if self.reading.is_none() {
+            ready!(budget::poll_spend(cx));
+            let offset = (traits.kind == Kind::Local).then(|| file.position.offset() + self.unread.len() as u64);
+            match offset {
+                Some(offset) if traits.is_direct => {
+                    let next = self.direct_reads.poll_next(cx, file, offset..u64::MAX, len, DIRECT_READS_IN_FLIGHT);
+                    return next.map_ok(|bytes| self.push(bytes));
                 }
-                self.reading.insert(file.start_read(handle, place, len))
+                Some(offset) => {
+                    let asked = handle.ring().direct_len(len);
+                    let read = |vec: &mut Vec<u8>| file.read_cached(handle, offset, Target::Spare(vec, asked));
+                    if let Some(result) = self.unread.append_with(asked, read) {
+                        return Poll::Ready(result);
+                    }
+                }
+                None => {}
             }
-        };
-        let bytes = bytes_read(ready!(Pin::new(reading).poll(cx)));
+            let len = if traits.is_direct { len.next_multiple_of(PAGE) } else { len };
+            self.reading = Some(file.start_read(offset, spare::take(len), len));
+        }
+        self.poll_reading(cx)
+    }
+
+    fn poll_reading(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let (result, bytes) = ready!(Pin::new(self.reading.as_mut().expect("a read is in flight")).poll(cx));
         self.reading = None;
-        Poll::Ready(bytes.map(|bytes| {
-            let count = bytes.len();
-            if self.ahead.is_empty() {
-                self.ahead = bytes
-            } else {
-                self.ahead.extend(&bytes)
+        Poll::Ready(result.map(|_| self.push(bytes.into())))
+    }
+
+    fn push(&mut self, bytes: Buf) -> usize {
+        let count = bytes.len();
+        budget::charge((count / PAGE) as u32);
+        if self.unread.is_empty() {
+            self.unread = bytes
+        } else {
+            self.unread.extend(&bytes)
+        }
+        count
+    }
+
+    /// The last step of every read: moves the position past the `count` bytes that the caller got.
+    #[inline]
+    pub(super) fn end_read(file: &OpenFile, count: usize) {
+        let position = &file.position;
+        if file.kind() == Kind::Local {
+            position.advance(count);
+            if position.is_shared() && !position.is_reading_through() {
+                position.publish(&file.file);
             }
-            count
-        }))
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.position = self.position.map(|position| position + count as u64);
-    }
-
-    /// Moves past the first `count` bytes of `ahead`, or all of them.
-    pub(super) fn consume(&mut self, count: usize) {
-        let count = count.min(self.ahead.len());
-        self.advance(count);
-        self.ahead.advance(count);
-        if self.ahead.is_empty() {
-            self.ahead = Buf::new();
         }
+        position.count_read();
     }
 
-    pub(super) fn take_all(&mut self) -> Buf {
-        self.advance(self.ahead.len());
-        std::mem::take(&mut self.ahead)
-    }
-
-    pub(super) fn start_write(&mut self, handle: &Handle, file: &OpenFile, bytes: Buf) -> io::Result<()> {
-        self.forget_ahead(file);
-        let traits = file.traits();
-        let place = if traits.appends && !traits.is_stream { Place::Position } else { self.place(file, 0)? };
-        self.writing = Some(file.start_write(handle, place, bytes, 0));
-        Ok(())
-    }
-
-    pub(super) fn poll_written(&mut self, cx: &mut Context<'_>, file: &OpenFile) -> Poll<io::Result<usize>> {
-        let Some(writing) = &mut self.writing else { return Poll::Ready(Ok(0)) };
-        let (result, _) = ready!(Pin::new(writing).poll(cx));
-        self.writing = None;
-        match result {
-            Ok(_) if file.traits().appends => self.position = None,
-            Ok(count) => self.advance(count),
-            Err(_) => {}
+    /// Ends a read that has given out the first `count` unread bytes, or all of them.
+    #[inline]
+    pub(super) fn consume(&mut self, file: &OpenFile, count: usize) {
+        let count = count.min(self.unread.len());
+        self.unread.advance(count);
+        if self.unread.is_empty() {
+            self.unread = Buf::new();
         }
-        Poll::Ready(result)
+        Cursor::end_read(file, count);
     }
 
-    pub(super) fn seek(&mut self, file: &OpenFile, to: SeekFrom) -> io::Result<u64> {
-        let to = match (to, self.position) {
-            (SeekFrom::Current(0), Some(position)) => return Ok(position),
-            (SeekFrom::Current(step), Some(position)) => {
-                SeekFrom::Start(position.checked_add_signed(step).ok_or(io::Error::from_raw_os_error(libc::EINVAL))?)
+    /// Ends a read that gives out all the unread bytes.
+    pub(super) fn take_all(&mut self, file: &OpenFile) -> Buf {
+        Cursor::end_read(file, self.unread.len());
+        std::mem::take(&mut self.unread)
+    }
+
+    /// Forgets what a dropped seek had begun to find out.
+    pub(super) fn begin_seek(&mut self) {
+        self.measuring = None;
+    }
+
+    /// The position moves only in the poll that is ready.
+    pub(super) fn poll_seek(
+        &mut self,
+        cx: &mut Context<'_>,
+        file: &OpenFile,
+        mut to: SeekFrom,
+    ) -> Poll<io::Result<u64>> {
+        file.position.end_reads();
+        let (handle, kind, mut std) = (ready!(self.poll_begin(cx, file))?, file.kind(), &**file.file);
+        if kind == Kind::Foreign {
+            ready!(self.poll_read_ended(cx));
+        }
+        match (kind, to) {
+            (Kind::Local, SeekFrom::Current(0)) => return Poll::Ready(Ok(file.position.offset())),
+            (Kind::Local, _) => return Poll::Ready(file.position.seek(std, to).inspect(|_| self.forget())),
+            (_, SeekFrom::Current(0)) => {
+                return Poll::Ready(Ok(std.stream_position()?.saturating_sub(self.unread.len() as u64)));
             }
-            (to, _) => to,
-        };
-        let position = (&*file.file).seek(to)?;
-        self.forget_ahead(file);
-        self.position = Some(position).filter(|_| !file.traits().is_stream);
-        Ok(position)
-    }
-
-    /// Gives the position back to the kernel, for whoever else holds the file, and abandons what is in flight.
-    pub(super) fn release(&mut self, file: &OpenFile) {
-        if let Some(position) = std::mem::take(self).position {
-            // The kernel refuses only a position at which no read or write could have ended.
-            _ = (&*file.file).seek(SeekFrom::Start(position));
+            (_, SeekFrom::Current(step)) => to = SeekFrom::Current(step.saturating_sub(self.unread.len() as i64)),
+            // The kernel would ask the server for the length, and wait.
+            (Kind::Foreign, SeekFrom::End(step)) => {
+                let measuring = self.measuring.get_or_insert_with(|| {
+                    let (file, effect) = (file.file.clone(), Effect::InspectFile(std.as_raw_fd()));
+                    start_job(handle, "a file's length", IfUnseen::Ignore, effect, move || Ok(file.metadata()?.len()))
+                });
+                let (len, ()) = ready!(Pin::new(measuring).poll(cx));
+                self.measuring = None;
+                to = SeekFrom::Start(len?.checked_add_signed(step).ok_or(io::Error::from_raw_os_error(libc::EINVAL))?);
+            }
+            _ => {}
         }
+        Poll::Ready(std.seek(to).inspect(|_| self.forget()))
     }
 }

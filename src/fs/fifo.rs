@@ -1,9 +1,10 @@
 //! Named pipes as byte streams.
 
-use super::OpenOptions;
+use super::descriptor::Kind;
 use super::run::{c_path, change};
+use super::{File, OpenOptions};
 use crate::io::{Reader, Writer};
-use crate::io_loop::LoopBinding;
+use crate::ring::ops::Effect;
 use std::io;
 use std::path::Path;
 
@@ -13,8 +14,8 @@ use std::path::Path;
 ///
 /// A dropped call runs to its end. Its failure goes to the error handler.
 pub async fn create(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
-    let path = c_path(path)?;
-    change(&LoopBinding::default(), "creating a FIFO", move || crate::sys::fd::make_fifo(&path, mode)).await
+    let (effect, path) = (Effect::Create(path.as_ref().into()), c_path(path)?);
+    change("creating a FIFO", effect, move || crate::sys::fd::make_fifo(&path, mode)).await
 }
 
 /// Opens a FIFO for reading, at once. The stream ends when a writer has come and the last one has gone.
@@ -27,7 +28,7 @@ pub async fn create(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
 ///
 /// Cancel safe.
 pub async fn open_reader(path: impl AsRef<Path>) -> io::Result<Reader> {
-    Reader::from_pipe(OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).await?.into_std().await)
+    Reader::from_pipe(into_pipe(OpenOptions::new().read(true).open(path).await?).await?)
 }
 
 /// Waits until a FIFO has a reader, looking at intervals of up to 50 ms, and opens it for writing.
@@ -40,5 +41,13 @@ pub async fn open_reader(path: impl AsRef<Path>) -> io::Result<Reader> {
 ///
 /// A dropped call may have opened and closed the FIFO, which its reader takes for the end.
 pub async fn open_writer(path: impl AsRef<Path>) -> io::Result<Writer> {
-    Writer::from_pipe(OpenOptions::new().write(true).open(path).await?.into_std().await)
+    Writer::from_pipe(into_pipe(OpenOptions::new().write(true).open(path).await?).await?)
+}
+
+/// Anything else is refused while it is still a `File`, whose drop cannot hold up the loop.
+async fn into_pipe(file: File) -> io::Result<std::fs::File> {
+    if file.open.kind() != Kind::Pipe {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "the file is not a FIFO"));
+    }
+    Ok(file.into_std().await)
 }

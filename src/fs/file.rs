@@ -2,15 +2,18 @@
 
 use super::OpenOptions;
 use super::cursor::Cursor;
+use super::descriptor::{Descriptor, Kind, closes_at_once};
 use super::open_file::OpenFile;
-use super::run::{change, look, on_ring};
-use crate::io::retry_while;
-use crate::io_loop::LoopBinding;
-use crate::ring::ops::{Change, Close, FileChange};
+use super::run::{Answer, IfUnseen, Pending, on_ring, on_thread, start_job, uninterrupted};
+use crate::io_loop::{Handle, LoopBinding};
+use crate::ring::ops::{Change, Effect, FileChange};
 use crate::sync::Mutex;
+use crate::sys::file::close;
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
@@ -18,18 +21,36 @@ const DEFAULT_LINE_LIMIT: usize = 16 << 20;
 
 /// An open file. Every method takes `&self`, so any number of tasks may share one.
 ///
-/// The position is kept in the process, and given back to the kernel when the file is dropped or converted; a
-/// duplicate of the descriptor does not see it move before then. Dropping the file closes it, and
-/// [`close`](Self::close) also tells whether that worked.
+/// **Failures.** A write, truncation or allocation that fails after its caller has gone is kept, and so is a failed
+/// sync: every later sync, and [`close`](Self::close), returns that error. Open the file again to start afresh.
+///
+/// **The position** can be shared with duplicates of the descriptor, in this process or a child: writes land where
+/// std's would. Reads move it for the duplicates too, except that a long run of small ones is served from a buffer, and
+/// shows only at the next other call, such as `flush` or `as_fd`. That buffer may also show others' changes late.
+///
+/// **Dropping** the file closes it: at once if it is local and still has a name, and otherwise on a blocking thread,
+/// since that close may have to wait. `close` waits for either, and tells whether it worked.
 pub struct File {
-    pub(super) open: OpenFile,
+    pub(super) open: Rc<OpenFile>,
+    /// Its lock is the turn of every call at the position, except for a stream's writes.
     pub(super) cursor: Mutex<Cursor>,
+    pub(super) stream_writes: Mutex<()>,
+    #[cfg(feature = "tokio")]
+    pub(super) started_seek: Option<io::SeekFrom>,
     line_limit: Cell<usize>,
 }
 
 impl File {
-    pub(super) fn new(file: fs::File, binding: LoopBinding) -> File {
-        File { open: OpenFile::new(file, binding), cursor: Mutex::default(), line_limit: DEFAULT_LINE_LIMIT.into() }
+    /// `flags` are known only of a file that was opened here.
+    pub(super) fn new(file: Descriptor, binding: LoopBinding, flags: Option<libc::c_int>) -> File {
+        File {
+            open: Rc::new(OpenFile::new(file, binding, flags)),
+            cursor: Mutex::default(),
+            stream_writes: Mutex::default(),
+            #[cfg(feature = "tokio")]
+            started_seek: None,
+            line_limit: DEFAULT_LINE_LIMIT.into(),
+        }
     }
 
     /// Opens a file for reading.
@@ -65,60 +86,133 @@ impl File {
     }
 
     /// Adopts a file, at its position. It belongs to the loop on which it is first used.
+    ///
+    /// The descriptor may have duplicates, so writes at its position go through a blocking thread, where the kernel
+    /// locks the position for them.
     pub fn from_std(file: fs::File) -> File {
-        File::new(file, LoopBinding::default())
+        File::new(Descriptor::new(file), LoopBinding::default(), None)
     }
 
     /// Waits for what dropped calls left running, and returns the file, at its position. Of a pipe or terminal, bytes
-    /// that were read ahead are lost.
+    /// that were read ahead are lost, and so is the memory of a failure that would have failed the next sync.
     ///
     /// # Cancel safety
     ///
     /// Dropping the call drops the file.
     pub async fn into_std(self) -> fs::File {
-        // This fails only without a loop, where no write can still be running.
-        _ = self.flush().await;
-        let mut shared = Some(self.open.file.clone());
-        // Without its loop, nothing would ever reap what holds the file, so a duplicate has to do.
-        let duplicate = self.open.binding.check().err().and_then(|_| self.open.file.try_clone().ok());
-        drop(self);
-        let unwrap = async || match shared.take().map(Arc::try_unwrap).expect("a failed attempt puts it back") {
-            Ok(file) => Ok(file),
-            Err(file) => {
-                shared = Some(file);
-                Err(io::Error::from_raw_os_error(libc::EBUSY))
+        self.into_descriptor().await.into_std()
+    }
+
+    async fn into_descriptor(mut self) -> Descriptor {
+        let (file, handle) =
+            (self.open.file.clone(), self.open.binding.get().and(self.open.binding.check().ok()).cloned());
+        self.open.position.share();
+        // Without its loop, nothing would ever reap what holds the file.
+        if let Some(handle) = handle {
+            poll_fn(|cx| self.open.poll_writes_ended(cx)).await;
+            if self.open.kind() == Kind::Foreign {
+                poll_fn(|cx| self.cursor.get_mut().poll_read_ended(cx)).await;
             }
-        };
-        match duplicate {
-            Some(duplicate) => duplicate,
-            None => retry_while(libc::EBUSY, unwrap).await.expect("EBUSY is the only error"),
+            let released = Pending::start(&handle, "a file's dropped calls to end", IfUnseen::Ignore, |answer| {
+                self.open.heir.0.set(Some(answer));
+                None
+            });
+            drop(self);
+            _ = released.await;
+        } else {
+            drop(self);
         }
+        Arc::try_unwrap(file).unwrap_or_else(|held| {
+            Descriptor::new(held.try_clone().expect("cannot duplicate a file that its loop still holds"))
+        })
     }
 
     /// Closes the file, and reports the error that dropping it cannot. Once this returns, nothing of this process
-    /// holds the file open through this handle, not even a dropped call.
+    /// holds the file open through this handle, not even a dropped call. It does not sync.
+    ///
+    /// # Errors
+    ///
+    /// Also the failure that the file has [kept](File), once the calls that were dropped have ended.
     ///
     /// # Cancel safety
     ///
     /// Dropping the call drops the file.
     pub async fn close(self) -> io::Result<()> {
-        let (binding, file) = (self.open.binding.clone(), self.into_std().await);
-        // A kernel worker that closes the last descriptor lets go of the file only after it has answered.
-        let _last = file.try_clone();
-        on_ring(&binding, "closing a file", Close(file.into())).await
+        let (handle, ledger) = (self.open.binding.check()?.clone(), self.open.ledger.clone());
+        // A file system may start to write a changed file back when it is closed.
+        let was_changed = self.open.changes.get() > 0;
+        let flushed = poll_fn(|cx| self.open.poll_flush(cx)).await;
+        let file = self.into_descriptor().await.into_std();
+        let closed = if !was_changed && closes_at_once(&file) {
+            close(file.into())
+        } else {
+            start_job(&handle, "closing a file", IfUnseen::Report, Effect::Close, || close(file.into())).result().await
+        };
+        flushed.and(ledger.check()).and(closed)
     }
 
-    async fn change(&self, what: &'static str, change: Change) -> io::Result<()> {
-        on_ring(&self.open.binding, what, FileChange { fd: self.open.file.clone(), change }).await
+    /// The first step of a call that acts on the whole file: it comes after the bytes that were accepted.
+    pub(super) async fn begin(&self) -> io::Result<&Handle> {
+        self.begin_at(0).await
+    }
+
+    async fn sync(&self, change: Change) -> io::Result<()> {
+        let (file, ledger) = (&self.open, &self.open.ledger);
+        self.begin().await?;
+        ledger.check_after_unwatched().await?;
+        let start = |handle: &Handle| {
+            let (ticket, file) = (ledger.begin_sync(), file.clone());
+            Pending::start(handle, "syncing a file", IfUnseen::Report, |answer: Rc<Answer<()>>| {
+                Some(handle.ring().submit(FileChange { fd: file.clone(), change }, move |result| {
+                    if let Some(error) = result.as_ref().err().filter(|error| may_have_lost_data(error)) {
+                        file.ledger.keep(error);
+                    }
+                    drop((ticket, file));
+                    answer.give(result, ());
+                }))
+            })
+        };
+        uninterrupted(start, &file.binding).await?;
+        ledger.check_after_syncs().await
+    }
+
+    /// Starts a change that is no write, on a thread.
+    fn start_change(
+        &self,
+        handle: &Handle,
+        what: &'static str,
+        if_unseen: IfUnseen,
+        effect: Effect,
+        change: impl FnOnce(&fs::File) -> io::Result<()> + Send + 'static,
+    ) -> Pending<()> {
+        let (open, file) = (self.open.clone(), self.open.file.clone());
+        open.note_change();
+        Pending::start(handle, what, if_unseen, |answer| {
+            on_thread(
+                handle,
+                Some(effect),
+                move || change(&file),
+                move |result| {
+                    open.note_change();
+                    answer.give(result, ());
+                },
+            );
+            None
+        })
     }
 
     /// Waits until the device has the data and metadata of every write that has returned.
     ///
+    /// # Errors
+    ///
+    /// Once a sync has failed, or a write whose caller had gone, every later sync fails too. The kernel tells of lost
+    /// data only once, so trying again would prove nothing.
+    ///
     /// # Cancel safety
     ///
-    /// A dropped call may or may not have synced. Its failure goes to the error handler.
+    /// A dropped call may or may not have synced. Its failure goes to the error handler, and fails every later sync.
     pub async fn sync_all(&self) -> io::Result<()> {
-        self.change("syncing a file", Change::SyncAll).await
+        self.sync(Change::SyncAll).await
     }
 
     /// As [`sync_all`](Self::sync_all), but for only the metadata that reading the data needs.
@@ -127,7 +221,7 @@ impl File {
     ///
     /// As for [`sync_all`](Self::sync_all).
     pub async fn sync_data(&self) -> io::Result<()> {
-        self.change("syncing a file", Change::SyncData).await
+        self.sync(Change::SyncData).await
     }
 
     /// Reserves space for `len` bytes from `offset`, and lengthens the file if it ends before them.
@@ -136,7 +230,11 @@ impl File {
     ///
     /// A dropped call may or may not take effect. Its failure goes to the error handler.
     pub async fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
-        self.change("allocating space in a file", Change::Allocate { offset, len }).await
+        self.begin().await?;
+        let allocate = || FileChange { fd: self.open.clone(), change: Change::Allocate { offset, len } };
+        let start =
+            |handle: &Handle| on_ring(handle, "allocating space in a file", self.open.keep_if_unseen(), allocate());
+        uninterrupted(start, &self.open.binding).await
     }
 
     /// Cuts the file to `len` bytes, or pads it with zeroes. The position stays.
@@ -146,21 +244,32 @@ impl File {
     /// A dropped call still takes effect. Its failure goes to the error handler.
     pub async fn set_len(&self, len: u64) -> io::Result<()> {
         self.flush().await?;
-        let file = self.open.file.clone();
-        self.open.note_change();
-        change(&self.open.binding, "setting a file's length", move || file.set_len(len)).await?;
-        self.open.note_change();
-        Ok(())
+        let (handle, effect) = (self.open.binding.check()?, Effect::SetLen { fd: self.open.file.as_raw_fd(), len });
+        let set_len = move |file: &fs::File| file.set_len(len);
+        self.start_change(handle, "setting a file's length", self.open.keep_if_unseen(), effect, set_len).result().await
     }
 
-    /// The file's size, type, permissions and times.
+    /// The file's size, type, permissions and times, as std's type, from a blocking thread. [`stat`](Self::stat) is
+    /// faster.
     ///
     /// # Cancel safety
     ///
     /// Cancel safe.
     pub async fn metadata(&self) -> io::Result<fs::Metadata> {
-        let file = self.open.file.clone();
-        look(&self.open.binding, move || file.metadata()).await
+        let (handle, open, file) = (self.begin().await?, self.open.clone(), self.open.file.clone());
+        let effect = Effect::InspectFile(file.as_raw_fd());
+        let start = |answer: Rc<Answer<fs::Metadata>>| {
+            on_thread(
+                handle,
+                Some(effect),
+                move || file.metadata(),
+                move |result| {
+                    drop(open);
+                    answer.give(result, ());
+                },
+            )
+        };
+        Pending::start(handle, "a file's metadata", IfUnseen::Ignore, start).result().await
     }
 
     /// Changes the file's permissions.
@@ -169,8 +278,9 @@ impl File {
     ///
     /// A dropped call still takes effect. Its failure goes to the error handler.
     pub async fn set_permissions(&self, permissions: fs::Permissions) -> io::Result<()> {
-        let file = self.open.file.clone();
-        change(&self.open.binding, "setting a file's permissions", move || file.set_permissions(permissions)).await
+        let (handle, effect) = (self.begin().await?, Effect::InspectFile(self.open.file.as_raw_fd()));
+        let set = move |file: &fs::File| file.set_permissions(permissions);
+        self.start_change(handle, "setting a file's permissions", IfUnseen::Report, effect, set).result().await
     }
 
     /// The most bytes that `read_line` and `read_until` accept before the delimiter.
@@ -184,9 +294,18 @@ impl File {
     }
 }
 
+/// Whether a sync that failed so has got as far as the device. If not, a later one will give its own answer.
+fn may_have_lost_data(error: &io::Error) -> bool {
+    !matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EINTR | libc::EINVAL | libc::EBADF | libc::EOPNOTSUPP))
+}
+
 impl Drop for File {
     fn drop(&mut self) {
-        self.cursor.get_mut().release(&self.open);
+        if self.open.position.is_shared() {
+            self.open.position.publish(&self.open.file);
+            self.cursor.get_mut().give_back(&self.open);
+        }
+        self.open.cancel_awaited_write();
     }
 }
 
@@ -202,20 +321,26 @@ impl From<OwnedFd> for File {
     }
 }
 
+/// The caller may duplicate the descriptor, so the position is [shared](File::from_std) from then on.
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        self.open.position.share();
+        self.open.position.publish(&self.open.file);
+        if let Ok(mut cursor) = self.cursor.try_lock() {
+            cursor.give_back(&self.open);
+        }
         self.open.file.as_fd()
     }
 }
 
 impl AsRawFd for File {
     fn as_raw_fd(&self) -> RawFd {
-        self.open.file.as_raw_fd()
+        self.as_fd().as_raw_fd()
     }
 }
 
 impl fmt::Debug for File {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.open.file.fmt(f)
+        fmt::Debug::fmt(&**self.open.file, f)
     }
 }

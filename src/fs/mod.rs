@@ -1,8 +1,11 @@
 //! Files and directories, with std's names and errors.
 //!
-//! A write that returns `Ok` has reached the kernel: nothing is written behind. What the page cache holds is read in
-//! place, and the rest goes through the ring. Calls for which the ring has no operation, or none that gives std's
-//! types, run on the loop's blocking threads.
+//! A write that returns `Ok` has reached the kernel: only a [`BufWriter`], or a write through another crate's trait, is
+//! written behind. A sync that returns `Ok` means that nothing was lost; see [`File`].
+//!
+//! The loop never waits for a file. What the page cache holds of a local file is read in place, and the rest goes
+//! through the ring. Files on other file systems, such as FUSE and NFS, and calls for which the ring has no operation,
+//! use the loop's blocking threads.
 //!
 //! ```
 //! # let folder = tempfile::tempdir()?;
@@ -15,20 +18,32 @@
 //! ```
 
 mod aligned;
+mod buf_writer;
 mod cursor;
+mod descriptor;
 pub mod fifo;
 mod file;
+mod ledger;
 mod open_file;
 mod options;
 mod paths;
+mod polled;
+mod position;
 mod positional;
+mod read_ahead;
 mod read_dir;
 mod run;
 mod send;
 mod sequential;
+mod stat;
+mod steps;
+mod transfer;
+mod write_queue;
 
 pub use aligned::{AlignedBuf, FileBuf};
+pub use buf_writer::BufWriter;
 pub use file::File;
 pub use options::OpenOptions;
 pub use paths::*;
 pub use read_dir::{DirEntry, ReadDir, read_dir};
+pub use stat::{Stat, stat, symlink_stat};

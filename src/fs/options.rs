@@ -1,14 +1,18 @@
 //! How a file is opened.
 
 use super::File;
-use super::run::{c_path, on_ring};
+use super::descriptor::{Descriptor, is_local_file};
+use super::run::{Answer, IfUnseen, Pending, c_path, uninterrupted};
 use crate::io::retry_while;
-use crate::io_loop::LoopBinding;
+use crate::io_loop::{Handle, LoopBinding};
 use crate::ring::ops::Open;
+use crate::sys::file::{cached_lookup, cached_stat, set_flags};
 use libc::c_int;
+use std::ffi::CStr;
 use std::io;
-use std::os::unix::fs::FileTypeExt;
+use std::os::fd::AsFd;
 use std::path::Path;
+use std::rc::Rc;
 
 /// How to open a file, as with [`std::fs::OpenOptions`]. Every option starts off.
 #[derive(Clone, Debug)]
@@ -54,8 +58,10 @@ impl OpenOptions {
         create: bool;
         /// Creates the file, and fails with `AlreadyExists` if anything has its name. Needs `write` or `append`.
         create_new: bool;
-        /// Bypasses the page cache (`O_DIRECT`). Lengths and offsets must then be multiples of the device's block size.
-        /// An [`AlignedBuf`](super::AlignedBuf) passed by value is used as it is; a slice is copied.
+        /// Bypasses the page cache (`O_DIRECT`). Lengths and offsets must then be multiples of the device's block size,
+        /// except for reads at the position, [`read_buf_at`](File::read_buf_at), [`send_to`](File::send_to) and a
+        /// [`BufWriter`](super::BufWriter). An [`AlignedBuf`](super::AlignedBuf) passed by value is used as it is; a
+        /// slice is copied.
         direct: bool;
         /// The permissions of a new file, before the umask; `0o666` by default.
         mode: u32;
@@ -98,18 +104,44 @@ impl OpenOptions {
     /// A dropped call may have created or emptied the file. It leaves no descriptor open.
     pub async fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
         let (binding, flags, c_path) = (LoopBinding::default(), self.flags()?, c_path(&path)?);
-        let open =
-            async || on_ring(&binding, "a file to open", Open { path: c_path.clone(), flags, mode: self.mode }).await;
-        let fd = match open().await {
-            // The ring's open does not wait for a FIFO's reader, as std's does.
-            Err(error) if error.raw_os_error() == Some(libc::ENXIO) && flags & libc::O_NONBLOCK == 0 => {
-                let is_fifo = super::metadata(&path).await.is_ok_and(|metadata| metadata.file_type().is_fifo());
-                if is_fifo { retry_while(libc::ENXIO, open).await } else { Err(error) }
+        let open = async || uninterrupted(|handle| start_open(handle, &c_path, flags, self.mode), &binding).await;
+        // What std's open would wait for gives no notice: a FIFO's reader, or the end of another process's lease.
+        let file = match open().await {
+            Err(error) if flags & libc::O_NONBLOCK != 0 => Err(error),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Box::pin(retry_while(libc::EAGAIN, open)).await,
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => {
+                let is_fifo = Box::pin(super::stat(&path)).await.is_ok_and(|stat| stat.is_fifo());
+                if is_fifo { Box::pin(retry_while(libc::ENXIO, open)).await } else { Err(error) }
             }
             result => result,
         }?;
-        Ok(File::new(fd.into(), binding))
+        Ok(File::new(file, binding, Some(flags)))
     }
+}
+
+/// Whether the kernel's caches show that `path` leads to a local file or directory, or to nothing.
+fn is_known_local(path: &CStr) -> bool {
+    match cached_lookup(path) {
+        Ok(found) => cached_stat(found.as_fd()).is_ok_and(|stat| is_local_file(&stat)),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    }
+}
+
+fn start_open(handle: &Handle, path: &CStr, flags: c_int, mode: u32) -> Pending<Descriptor> {
+    // The kernel gives an open that creates or truncates to a worker in any case.
+    let is_known_local =
+        flags & (libc::O_CREAT | libc::O_TRUNC) == 0 && !handle.ring().is_simulated() && is_known_local(path);
+    // Without this flag, the open of a FIFO would hold a worker until the other end came.
+    let added = if is_known_local || flags & libc::O_PATH != 0 { 0 } else { libc::O_NONBLOCK & !flags };
+    let open = Open { path: path.into(), flags: flags | added, mode, is_known_local };
+    let start = |answer: Rc<Answer<Descriptor>>| {
+        Some(handle.ring().submit(open, move |opened| {
+            let restore_flags =
+                |file: Descriptor| if added == 0 { Ok(file) } else { set_flags(file.as_fd(), flags).map(|()| file) };
+            answer.give(opened.map(Descriptor::new).and_then(restore_flags), ());
+        }))
+    };
+    Pending::start(handle, "a file to open", IfUnseen::Ignore, start)
 }
 
 impl Default for OpenOptions {

@@ -1,9 +1,10 @@
 //! The calls that take a path, each as its namesake in [`std::fs`].
 
 use super::File;
-use super::run::{c_path, change, look, on_ring};
-use crate::io_loop::LoopBinding;
-use crate::ring::ops::PathChange;
+use super::run::{IfUnseen, c_path, change, look, on_ring, uninterrupted};
+use super::steps::CHUNK;
+use crate::io_loop::{Handle, LoopBinding};
+use crate::ring::ops::{Effect, PathChange};
 use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,11 @@ pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
 ///
 /// Cancel safe.
 pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
-    String::from_utf8(read(path).await?).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error.utf8_error()))
+    let bytes = read(&path).await?;
+    let is_large = bytes.len() > CHUNK;
+    let decode =
+        || String::from_utf8(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error.utf8_error()));
+    if is_large { look(&LoopBinding::default(), Effect::Inspect(path.as_ref().into()), decode).await } else { decode() }
 }
 
 /// Creates or replaces a file with `contents`. Once this returns, the file is closed.
@@ -49,7 +54,9 @@ macro_rules! ring_changes {
         /// A dropped call may or may not take effect. Its failure goes to the error handler.
         pub async fn $name($($path: impl AsRef<Path>),+) -> io::Result<()> {
             let what = concat!("`fs::", stringify!($name), "`");
-            on_ring(&LoopBinding::default(), what, PathChange::$change($(c_path($path)?),+ $(, $mode)?)).await
+            let change = PathChange::$change($(c_path($path)?),+ $(, $mode)?);
+            let start = |handle: &Handle| on_ring(handle, what, IfUnseen::Report, change.clone());
+            uninterrupted(start, &LoopBinding::default()).await
         }
     )+};
 }
@@ -71,7 +78,7 @@ ring_changes! {
 
 /// Each of these runs std's function on a blocking thread.
 macro_rules! blocking_changes {
-    ($($(#[$doc:meta])+ $name:ident($($path:ident),+ $(; $value:ident: $type:ty)?) -> $output:ty;)+) => {$(
+    ($($(#[$doc:meta])+ $name:ident($($path:ident),+ $(; $value:ident: $type:ty)?) -> $output:ty = $effect:expr;)+) => {$(
         $(#[$doc])+
         ///
         /// # Cancel safety
@@ -80,20 +87,20 @@ macro_rules! blocking_changes {
         pub async fn $name($($path: impl AsRef<Path>),+ $(, $value: $type)?) -> io::Result<$output> {
             $(let $path = $path.as_ref().to_owned();)+
             let what = concat!("`fs::", stringify!($name), "`");
-            change(&LoopBinding::default(), what, move || fs::$name($($path),+ $(, $value)?)).await
+            change(what, ($effect)($($path.clone()),+), move || fs::$name($($path),+ $(, $value)?)).await
         }
     )+};
 }
 
 blocking_changes! {
     /// Copies a file's contents and permissions, inside the kernel where it can, and returns the number of bytes.
-    copy(from, to) -> u64;
+    copy(from, to) -> u64 = |from, to| Effect::Copy { from, to };
     /// Creates a directory and any of its parents that are missing.
-    create_dir_all(path) -> ();
+    create_dir_all(path) -> () = Effect::Create;
     /// Removes a directory and all that it holds, without following symbolic links.
-    remove_dir_all(path) -> ();
+    remove_dir_all(path) -> () = Effect::Remove;
     /// Changes the permissions of a file or directory.
-    set_permissions(path; permissions: Permissions) -> ();
+    set_permissions(path; permissions: Permissions) -> () = Effect::Inspect;
 }
 
 macro_rules! blocking_looks {
@@ -105,13 +112,14 @@ macro_rules! blocking_looks {
         /// Cancel safe.
         pub async fn $name(path: impl AsRef<Path>) -> io::Result<$output> {
             let path = path.as_ref().to_owned();
-            look(&LoopBinding::default(), move || fs::$std(path)).await
+            look(&LoopBinding::default(), Effect::Inspect(path.clone()), move || fs::$std(path)).await
         }
     )+};
 }
 
 blocking_looks! {
-    /// The size, type, permissions and times of what `path` leads to.
+    /// The size, type, permissions and times of what `path` leads to, as std's type, from a blocking thread.
+    /// [`stat`](super::stat) is faster.
     metadata = metadata -> Metadata;
     /// As [`metadata`], but of a symbolic link itself.
     symlink_metadata = symlink_metadata -> Metadata;

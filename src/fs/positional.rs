@@ -1,34 +1,79 @@
 //! Reading and writing at an offset. Any number of these may run at once, and none moves the file position.
 
-use super::open_file::{CHUNK, bytes_read, progress, unexpected_end};
+use super::run::{Answer, Pending};
+use super::steps::CHUNK;
+use super::transfer::{WriteAt, progress, unexpected_end};
 use super::{File, FileBuf};
 use crate::io_loop::{Handle, budget};
 use crate::ring::ops::Place;
+use crate::ring::{Buf, spare};
+use crate::sys::memory::{PAGE, Pages, Room};
 use crate::sys::transfer::Target;
+use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
-use std::task::ready;
+use std::io::{self, IoSlice};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+/// The most buffers that the kernel takes in one write.
+const MOST_PIECES: usize = libc::UIO_MAXIOV as usize;
 
 impl File {
     /// Spends budget, as what follows may not have to wait.
     #[inline]
-    async fn begin_at(&self, offset: u64) -> io::Result<(&Handle, Place)> {
-        let begin = |cx: &mut std::task::Context<'_>| {
+    pub(super) async fn begin_at(&self, offset: u64) -> io::Result<&Handle> {
+        let begin = |cx: &mut Context<'_>| {
             ready!(budget::poll_spend(cx));
-            self.open.binding.poll_check(cx)
+            let handle = ready!(self.open.binding.poll_check(cx))?;
+            // The ring would take the largest offset for the file position.
+            if offset > i64::MAX as u64 {
+                return Poll::Ready(Err(io::Error::from_raw_os_error(libc::EINVAL)));
+            }
+            self.open.poll_accepted(cx).map_ok(|()| handle)
         };
-        Ok((poll_fn(begin).await?, self.open.place_at(offset)?))
+        poll_fn(begin).await
+    }
+
+    /// Appends at most `len` bytes to `into`, which has room for them.
+    #[inline]
+    async fn read_once_into<R: Room>(
+        &self,
+        handle: &Handle,
+        offset: u64,
+        mut into: R,
+        len: usize,
+    ) -> (io::Result<usize>, R) {
+        let cached = if self.open.batches_reads(handle, len) {
+            let result;
+            (result, into) = self.open.read_on_ring(Place::Cached(offset), into, len).await;
+            self.open.unless_uncached(result)
+        } else {
+            self.open.read_cached(handle, offset, Target::Room(&mut into, handle.ring().direct_len(len.min(CHUNK))))
+        };
+        match cached {
+            Some(result) => (result, into),
+            None if handle.ring().is_closed() => (self.open.binding.check().map(|_| 0), into),
+            None => self.open.start_read(Some(offset), into, len).await,
+        }
     }
 
     #[inline]
     async fn read_once_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
-        let (handle, place) = self.begin_at(offset).await?;
-        let len = buf.len().min(CHUNK);
-        let asked = handle.ring().direct_len(len);
-        if let Some(result) = self.open.read_cached(handle, place, Target::Slice(&mut buf[..asked])) {
+        let (handle, len) = (self.begin_at(offset).await?, buf.len().min(CHUNK));
+        let bytes = if self.open.batches_reads(handle, len) {
+            let (result, bytes) = self.read_once_into(handle, offset, spare::take(len), len).await;
+            result.map(|_| Buf::from(bytes))?
+        } else if let Some(result) =
+            self.open.read_cached(handle, offset, Target::Slice(&mut buf[..handle.ring().direct_len(len)]))
+        {
             return result;
-        }
-        let bytes = bytes_read(self.open.start_read(handle, place, len).await)?;
+        } else if self.open.traits().is_direct {
+            let (result, bytes) = self.open.start_read(Some(offset), Pages::with_capacity(len), len).await;
+            result.map(|_| Buf::from_pages(bytes))?
+        } else {
+            let (result, bytes) = self.open.start_read(Some(offset), spare::take(len), len).await;
+            result.map(|_| Buf::from(bytes))?
+        };
         buf[..bytes.len()].copy_from_slice(&bytes);
         Ok(bytes.len())
     }
@@ -38,7 +83,7 @@ impl File {
     fn is_read_over(&self, wanted: usize, count: usize, last: usize) -> bool {
         // Past a short step, the next one would be misaligned, or might wait for a device.
         let traits = self.open.traits();
-        count == wanted || last == 0 || ((traits.is_direct || traits.is_stream) && last < CHUNK)
+        count == wanted || last == 0 || ((traits.is_direct || traits.kind.is_stream()) && !last.is_multiple_of(CHUNK))
     }
 
     /// Reads into `buf` from `offset`, and returns the number of bytes. In a regular file that is less than asked for
@@ -82,42 +127,131 @@ impl File {
     /// # Cancel safety
     ///
     /// Cancel safe. A dropped call drops `buf`, once the kernel has let go of it.
+    #[inline]
     pub async fn read_owned_at<B: FileBuf>(&self, buf: B, offset: u64) -> (io::Result<usize>, B) {
-        let ((mut vec, room), mut count) = (buf.into_room(), 0);
-        let result = loop {
-            let last = match self.begin_at(offset + count as u64).await {
-                Ok((handle, place)) => {
-                    let asked = handle.ring().direct_len((room - count).min(CHUNK));
-                    if let Some(result) = self.open.read_cached(handle, place, Target::Spare(&mut vec, asked)) {
-                        result
-                    } else {
-                        let result;
-                        (result, vec) = self.open.start_read_into(handle, place, vec, room - count).await;
-                        result
-                    }
+        let len = buf.read_len();
+        self.read_owned_len_at(buf, len, offset).await
+    }
+
+    /// As [`read_owned_at`](Self::read_owned_at), for at most `len` bytes. A `Vec` grows if it has to.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `len` is over the capacity of an [`AlignedBuf`](super::AlignedBuf), and `OutOfMemory` if a `Vec` cannot grow.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`read_owned_at`](Self::read_owned_at).
+    #[inline]
+    pub async fn read_owned_len_at<B: FileBuf>(&self, buf: B, len: usize, offset: u64) -> (io::Result<usize>, B) {
+        let mut room = buf.into_room();
+        if let Err(error) = B::reserve(&mut room, len) {
+            return (Err(error), B::from_room(room));
+        }
+        let (result, room) = self.fill_room(room, len, offset).await;
+        (if room.is_empty() { result.map(|()| 0) } else { Ok(room.len()) }, B::from_room(room))
+    }
+
+    /// As [`read_owned_len_at`](Self::read_owned_len_at), but it gets all `len` bytes or fails with `UnexpectedEof`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`read_owned_at`](Self::read_owned_at).
+    pub async fn read_exact_owned_at<B: FileBuf>(&self, buf: B, len: usize, offset: u64) -> (io::Result<()>, B) {
+        let mut room = buf.into_room();
+        let mut result = B::reserve(&mut room, len);
+        if result.is_ok() {
+            (result, room) = self.fill_room(room, len, offset).await;
+        }
+        (result.and_then(|()| if room.len() == len { Ok(()) } else { Err(unexpected_end()) }), B::from_room(room))
+    }
+
+    /// Reads `len` bytes from `offset`, or fewer at the end, into a new [`Buf`], which a stream sends without a copy.
+    /// Neither number need be aligned, even in an `O_DIRECT` file.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn read_buf_at(&self, len: usize, offset: u64) -> io::Result<Buf> {
+        if !self.open.traits().is_direct {
+            let mut vec = spare::take(len.min(CHUNK));
+            vec.try_reserve_exact(len)?;
+            let (result, vec) = self.fill_room(vec, len, offset).await;
+            return result.map(|()| vec.into());
+        }
+        let skip = (offset % PAGE as u64) as usize;
+        let room = len.checked_add(skip).and_then(|len| len.checked_next_multiple_of(PAGE));
+        let pages = room.and_then(Pages::try_with_capacity).ok_or(io::ErrorKind::OutOfMemory)?;
+        let capacity = pages.capacity();
+        let (result, pages) = self.fill_room(pages, capacity, offset - skip as u64).await;
+        let mut bytes = result.map(|()| Buf::from_pages(pages))?;
+        bytes.advance(skip.min(bytes.len()));
+        bytes.truncate(len);
+        Ok(bytes)
+    }
+
+    /// Reads into `room`, which is empty, until it has `len` bytes, the file ends, or a read fails.
+    #[inline]
+    async fn fill_room<R: Room>(&self, mut room: R, len: usize, offset: u64) -> (io::Result<()>, R) {
+        loop {
+            let (count, last) = (room.len(), self.begin_at(offset + room.len() as u64).await);
+            let last = match last {
+                Ok(handle) => {
+                    let last;
+                    (last, room) = self.read_once_into(handle, offset + count as u64, room, len - count).await;
+                    last
                 }
                 Err(error) => Err(error),
             };
-            match last {
-                Ok(last) if !self.is_read_over(room, count + last, last) => count += last,
-                Err(error) if count == 0 => break Err(error),
-                last => break Ok(count + last.unwrap_or(0)),
+            if !last.as_ref().is_ok_and(|&last| !self.is_read_over(len, count + last, last)) {
+                return (last.map(drop), room);
             }
+        }
+    }
+
+    async fn write_once_at(&self, pieces: Vec<Buf>, offset: u64) -> io::Result<usize> {
+        let handle = self.begin_at(offset).await?;
+        let start = |answer: Rc<Answer<usize>>| {
+            self.open.start_write(WriteAt::Offset(offset), pieces, |result| answer.give(result, ()))
         };
-        (result, B::from_room(vec, room))
+        Pending::start(handle, "a file write", self.open.keep_if_unseen(), start).result().await
+    }
+
+    async fn write_all_pieces_at(&self, pieces: &[Buf], mut offset: u64) -> io::Result<()> {
+        let mut rest: VecDeque<Buf> = pieces.iter().filter(|piece| !piece.is_empty()).cloned().collect();
+        while !rest.is_empty() {
+            let mut count =
+                progress(self.write_once_at(rest.iter().take(MOST_PIECES).cloned().collect(), offset).await)?;
+            offset += count as u64;
+            while let Some(first) = rest.front_mut().filter(|_| count > 0) {
+                let written = count.min(first.len());
+                first.advance(written);
+                count -= written;
+                if first.is_empty() {
+                    rest.pop_front();
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Writes some of `bytes` at `offset`, and returns their number. In append mode they go to the end instead.
     ///
     /// # Cancel safety
     ///
-    /// A dropped call may have written any part of its bytes, or may yet. A failure goes to the error handler.
+    /// A dropped call may have written any part of its bytes, or may yet. A failure goes to the error handler, and
+    /// fails every later sync.
     pub async fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
-        let (handle, place) = self.begin_at(offset).await?;
-        let copy = self.open.copy_of(&bytes[..bytes.len().min(CHUNK)]);
-        let (result, _) = self.open.start_write(handle, place, copy, 0).await;
-        self.open.note_change();
-        result
+        self.write_vectored_at(&[IoSlice::new(bytes)], offset).await
+    }
+
+    /// As [`write_at`](Self::write_at), for the bytes of `slices` one after another, in one write.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`write_at`](Self::write_at).
+    pub async fn write_vectored_at(&self, slices: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        self.write_once_at(vec![self.open.copy_for_write(slices, CHUNK).await?], offset).await
     }
 
     /// Writes all of `bytes` at `offset`, and returns once the kernel has them.
@@ -138,21 +272,37 @@ impl File {
     /// # Cancel safety
     ///
     /// As for [`write_at`](Self::write_at). A dropped call drops `buf`, once the kernel has let go of it.
-    pub async fn write_all_owned_at<B: FileBuf>(&self, mut buf: B, offset: u64) -> (io::Result<()>, B) {
-        let mut written = 0;
-        while written < buf.as_ref().len() {
-            let (handle, place) = match self.begin_at(offset + written as u64).await {
-                Ok(begun) => begun,
-                Err(error) => return (Err(error), buf),
-            };
-            let result;
-            (result, buf) = self.open.start_write(handle, place, buf, written).await;
-            self.open.note_change();
-            match progress(result) {
-                Ok(count) => written += count,
-                Err(error) => return (Err(error), buf),
-            }
+    pub async fn write_all_owned_at<B: FileBuf>(&self, buf: B, offset: u64) -> (io::Result<()>, B) {
+        let whole = [buf.into_buf()];
+        let result = self.write_all_pieces_at(&whole, offset).await;
+        let [whole] = whole;
+        (result, B::from_buf(whole))
+    }
+
+    /// Writes all the bytes of `slices`, one after another, at `offset`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`write_at`](Self::write_at).
+    pub async fn write_all_vectored_at(&self, slices: &[IoSlice<'_>], mut offset: u64) -> io::Result<()> {
+        let mut slices: Vec<_> = slices.iter().copied().filter(|slice| !slice.is_empty()).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let count = progress(self.write_vectored_at(rest, offset).await)?;
+            IoSlice::advance_slices(&mut rest, count);
+            offset += count as u64;
         }
-        (Ok(()), buf)
+        Ok(())
+    }
+
+    /// As [`write_all_vectored_at`](Self::write_all_vectored_at), with no copy. It gives `bufs` back unchanged.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`write_all_owned_at`](Self::write_all_owned_at).
+    pub async fn write_all_vectored_owned_at<B: FileBuf>(&self, bufs: Vec<B>, offset: u64) -> (io::Result<()>, Vec<B>) {
+        let pieces: Vec<Buf> = bufs.into_iter().map(B::into_buf).collect();
+        let result = self.write_all_pieces_at(&pieces, offset).await;
+        (result, pieces.into_iter().map(B::from_buf).collect())
     }
 }

@@ -1,8 +1,8 @@
 //! Listing a directory, a batch at a time, on a blocking thread.
 
-use super::run::look;
+use super::run::{IfUnseen, Pending, look, start_job};
 use crate::io_loop::{LoopBinding, budget};
-use crate::task::Task;
+use crate::ring::ops::Effect;
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::{self, FileType, Metadata};
@@ -31,16 +31,18 @@ fn next_batch(mut dir: fs::ReadDir) -> Batch {
 ///
 /// Cancel safe.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
-    let (path, binding) = (path.as_ref().to_owned(), LoopBinding::default());
-    let (entries, rest) = look(&binding, move || fs::read_dir(path).map(next_batch)).await?;
-    Ok(ReadDir { entries, rest, fetching: None, binding })
+    let (path, listed, binding) = (path.as_ref().to_owned(), path.as_ref().to_owned(), LoopBinding::default());
+    let (entries, rest) =
+        look(&binding, Effect::Inspect(path.clone()), move || fs::read_dir(listed).map(next_batch)).await?;
+    Ok(ReadDir { path, entries, rest, fetching: None, binding })
 }
 
 /// The entries that [`read_dir`] has yet to give.
 pub struct ReadDir {
+    path: PathBuf,
     entries: VecDeque<io::Result<fs::DirEntry>>,
     rest: Option<fs::ReadDir>,
-    fetching: Option<Task<Batch>>,
+    fetching: Option<Pending<Batch>>,
     binding: LoopBinding,
 }
 
@@ -57,10 +59,12 @@ impl ReadDir {
     pub(crate) fn poll_next_entry(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<DirEntry>>> {
         let handle = ready!(self.binding.poll_check(cx))?;
         if let Some(dir) = self.rest.take_if(|_| self.entries.is_empty()) {
-            self.fetching = Some(handle.spawn_blocking(move || next_batch(dir)));
+            let effect = Effect::Inspect(self.path.clone());
+            self.fetching =
+                Some(start_job(handle, "a directory's entries", IfUnseen::Ignore, effect, || Ok(next_batch(dir))));
         }
         if let Some(fetching) = &mut self.fetching {
-            let batch = ready!(Pin::new(fetching).poll(cx));
+            let (batch, ()) = ready!(Pin::new(fetching).poll(cx));
             self.fetching = None;
             (self.entries, self.rest) = batch?;
         }
@@ -71,7 +75,7 @@ impl ReadDir {
 
 impl fmt::Debug for ReadDir {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReadDir").finish_non_exhaustive()
+        f.debug_struct("ReadDir").field("path", &self.path).finish_non_exhaustive()
     }
 }
 
@@ -102,7 +106,7 @@ impl DirEntry {
     /// Cancel safe.
     pub async fn metadata(&self) -> io::Result<Metadata> {
         let entry = self.0.clone();
-        look(&LoopBinding::default(), move || entry.metadata()).await
+        look(&LoopBinding::default(), Effect::Inspect(self.path()), move || entry.metadata()).await
     }
 
     /// The entry's type; of a symbolic link, its own.
@@ -112,6 +116,6 @@ impl DirEntry {
     /// Cancel safe.
     pub async fn file_type(&self) -> io::Result<FileType> {
         let entry = self.0.clone();
-        look(&LoopBinding::default(), move || entry.file_type()).await
+        look(&LoopBinding::default(), Effect::Inspect(self.path()), move || entry.file_type()).await
     }
 }

@@ -4,11 +4,14 @@
 //! hold a kernel thread for each slow client. So it is used only for what is known to be cached, and the rest is read
 //! and sent.
 
-use super::{AlignedBuf, File};
+use super::File;
+use super::descriptor::Kind;
+use super::read_ahead::ReadAhead;
 use crate::io::{WriteStream, Writer};
 use crate::io_loop::budget;
-use crate::ring::{Buf, OpKind, spare};
-use crate::sys::{fd, transfer};
+use crate::ring::OpKind;
+use crate::sys::{file, transfer};
+use std::future::poll_fn;
 use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::os::fd::AsFd;
@@ -16,6 +19,7 @@ use std::os::fd::AsFd;
 /// What a download holds while its client is slow.
 const COPIED_CHUNK: usize = 64 * 1024;
 const CACHED_CHUNK: usize = 256 * 1024;
+const DIRECT_READS_IN_FLIGHT: usize = 2;
 const CACHED_CHUNK_COST: u32 = 64;
 
 impl File {
@@ -44,42 +48,41 @@ impl File {
             Bound::Unbounded => unbounded,
         };
         let (start, end) = (edge(range.start_bound(), 0, 1, 0), edge(range.end_bound(), 1, 0, u64::MAX));
-        let (writer, mut offset) = (stream.writer(), start);
+        let (writer, mut offset, mut direct_reads) = (stream.writer(), start, ReadAhead::default());
         loop {
             writer.flush().await?;
+            self.begin_at(offset).await?;
             let left = usize::try_from(end.saturating_sub(offset)).unwrap_or(usize::MAX);
-            offset += match self.send_cached(writer, offset, left.min(CACHED_CHUNK)) {
-                Some(count @ 1..) => count as u64,
-                _ => match self.read_chunk(offset, left.min(COPIED_CHUNK)).await? {
-                    chunk if chunk.is_empty() => return Ok(offset - start),
-                    chunk => {
-                        let len = chunk.len() as u64;
-                        writer.commit_buf(chunk).map(|()| len)?
-                    }
-                },
+            if let Some(count @ 1..) = self.send_cached(writer, offset, left.min(CACHED_CHUNK)) {
+                offset += count as u64;
+                continue;
+            }
+            let chunk = if self.open.traits().is_direct {
+                poll_fn(|cx| {
+                    std::task::ready!(self.open.binding.poll_check(cx))?;
+                    direct_reads.poll_next(cx, &self.open, offset..end, COPIED_CHUNK, DIRECT_READS_IN_FLIGHT)
+                })
+                .await?
+            } else {
+                self.read_buf_at(left.min(COPIED_CHUNK), offset).await?
             };
+            if chunk.is_empty() {
+                return Ok(offset - start);
+            }
+            offset += chunk.len() as u64;
+            writer.commit_buf(chunk)?;
         }
     }
 
     /// `None` leaves the waiting, or the telling of an error, to a read and a send.
     fn send_cached(&self, writer: &Writer, offset: u64, len: usize) -> Option<usize> {
-        let (handle, traits) = (self.open.binding.check().ok()?, self.open.traits());
-        let socket = writer.idle_socket().filter(|_| len > 0 && !traits.is_direct && !traits.is_stream)?;
+        let (ring, traits) = (self.open.handle().ring(), self.open.traits());
+        let suits = len > 0 && traits.kind == Kind::Local && !traits.is_direct && !ring.is_simulated();
+        let socket = writer.idle_socket().filter(|_| suits && file::is_in_memory(self.open.as_fd(), offset, len))?;
         budget::charge(CACHED_CHUNK_COST);
-        let send = || transfer::send_file(self.as_fd(), socket, offset, len);
-        fd::is_cached(self.as_fd(), offset, len).then(|| handle.ring().direct(OpKind::Send, send).ok())?
-    }
-
-    async fn read_chunk(&self, offset: u64, len: usize) -> io::Result<Buf> {
-        if self.open.traits().is_direct {
-            let skip = (offset % AlignedBuf::ALIGNMENT as u64) as usize;
-            let (result, blocks) =
-                self.read_owned_at(AlignedBuf::with_capacity(COPIED_CHUNK), offset - skip as u64).await;
-            let wanted = blocks.get(skip..result?).unwrap_or_default();
-            return Ok(Buf::copy_from_slice(&wanted[..wanted.len().min(len)]));
-        }
-        let (result, mut bytes) = self.read_owned_at(spare::take(len), offset).await;
-        bytes.truncate(result?.min(len));
-        Ok(bytes.into())
+        let count = ring.direct(OpKind::Send, || transfer::send_file(self.open.as_fd(), socket, offset, len)).ok()?;
+        ring.count_bytes_in(count);
+        ring.count_bytes_out(count);
+        Some(count)
     }
 }

@@ -1,37 +1,34 @@
 //! Reading and writing at the file position. These calls run one at a time, in the order of their first poll.
 
-use super::File;
-use super::cursor::Cursor;
-use super::open_file::{CHUNK, OpenFile, progress, unexpected_end};
+use super::cursor::{BUFFER_SIZE, Cursor};
+use super::descriptor::{Kind, drop_on_thread};
+use super::open_file::OpenFile;
+use super::steps::{self, CHUNK};
+use super::transfer::{progress, unexpected_end};
+use super::{File, FileBuf};
 use crate::io::push_utf8;
-use crate::io_loop::Handle;
+use crate::ring::Buf;
 use crate::sync::MutexGuard;
 use crate::sys::find_byte;
 use std::future::poll_fn;
-use std::io::{self, SeekFrom};
+use std::io::{self, IoSlice, SeekFrom};
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-/// How much is read at a time where the caller has not said.
-const READ_AHEAD: usize = 64 * 1024;
+/// Giving a larger block back to the kernel takes a millisecond or more.
+const LARGEST_FREED_ON_THE_LOOP: usize = 16 << 20;
+
+/// A write's turn. On a stream, such as a terminal, writes take turns only with each other.
+#[expect(dead_code, reason = "held for their destructors")]
+enum WriteTurn<'a> {
+    WithReads(MutexGuard<'a, Cursor>),
+    Apart(MutexGuard<'a, ()>),
+}
 
 impl Cursor {
-    fn poll_read(&mut self, cx: &mut Context<'_>, file: &OpenFile, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        let handle = ready!(self.poll_begin(cx, file))?;
-        if let Some(result) = self.read_in_place(handle, file, into) {
-            return Poll::Ready(result);
-        }
-        if self.ahead.is_empty() && !into.is_empty() {
-            ready!(self.poll_more(cx, file, into.len()))?;
-        }
-        let count = into.len().min(self.ahead.len());
-        into[..count].copy_from_slice(&self.ahead[..count]);
-        self.consume(count);
-        Poll::Ready(Ok(count))
-    }
-
     /// Reads ahead, as many bytes at a time as `lacking` says, until that is none. Gives false at the end.
-    async fn fill(&mut self, file: &OpenFile, mut lacking: impl FnMut(&[u8]) -> usize) -> io::Result<bool> {
-        while let most @ 1.. = lacking(&self.ahead) {
+    async fn fill(&mut self, file: &Rc<OpenFile>, mut lacking: impl FnMut(&[u8]) -> usize) -> io::Result<bool> {
+        while let most @ 1.. = lacking(&self.unread) {
             if poll_fn(|cx| self.poll_more(cx, file, most)).await? == 0 {
                 return Ok(false);
             }
@@ -39,20 +36,68 @@ impl Cursor {
         Ok(true)
     }
 
-    async fn write(&mut self, handle: &Handle, file: &OpenFile, bytes: &[u8]) -> io::Result<usize> {
-        // One system call for a whole record, so that those of other appenders cannot come in between.
-        let len = if file.traits().appends { bytes.len() } else { bytes.len().min(CHUNK) };
-        file.binding.check()?;
-        self.start_write(handle, file, file.copy_of(&bytes[..len]))?;
-        poll_fn(|cx| self.poll_written(cx, file)).await
+    /// Reads ahead to the end.
+    async fn fill_to_end(&mut self, file: &Rc<OpenFile>) -> io::Result<()> {
+        file.position.end_reads();
+        // Fills the buffer that it has, and then doubles it.
+        let lacking =
+            |unread: &[u8]| if unread.len() < BUFFER_SIZE / 2 { BUFFER_SIZE - unread.len() } else { unread.len() };
+        self.fill(file, lacking).await.map(drop)
     }
 }
 
 impl File {
-    async fn turn(&self) -> io::Result<(MutexGuard<'_, Cursor>, &Handle)> {
+    async fn read_turn(&self) -> io::Result<MutexGuard<'_, Cursor>> {
         let mut cursor = self.cursor.lock().await;
-        let handle = poll_fn(|cx| cursor.poll_begin(cx, &self.open)).await?;
-        Ok((cursor, handle))
+        poll_fn(|cx| cursor.poll_begin(cx, &self.open)).await?;
+        Ok(cursor)
+    }
+
+    async fn queue_for_write(&self) -> WriteTurn<'_> {
+        if self.open.kind().is_stream() {
+            WriteTurn::Apart(self.stream_writes.lock().await)
+        } else {
+            WriteTurn::WithReads(self.cursor.lock().await)
+        }
+    }
+
+    async fn write_turn(&self) -> io::Result<WriteTurn<'_>> {
+        let mut turn = self.queue_for_write().await;
+        poll_fn(|cx| match &mut turn {
+            WriteTurn::WithReads(cursor) => cursor.poll_begin_write(cx, &self.open),
+            WriteTurn::Apart(_) => self.poll_flush_in_turn(cx),
+        })
+        .await?;
+        Ok(turn)
+    }
+
+    /// Writes some of `bytes`, for a caller whose turn it is.
+    async fn write_in_turn(&self, bytes: &[u8]) -> io::Result<usize> {
+        // One system call for a whole record, so that those of other appenders cannot come in between.
+        let most = if self.open.traits().appends { usize::MAX } else { CHUNK };
+        let copy = self.open.copy_for_write(&[IoSlice::new(bytes)], most).await?;
+        if copy.len() <= LARGEST_FREED_ON_THE_LOOP {
+            return self.write_buf_in_turn(copy).await;
+        }
+        let result = self.write_buf_in_turn(copy.clone()).await;
+        let block = copy.into_original_pages().map_err(Buf::into_original_vec);
+        drop_on_thread(self.open.handle(), block);
+        result
+    }
+
+    async fn write_buf_in_turn(&self, bytes: Buf) -> io::Result<usize> {
+        self.open.binding.check()?;
+        self.open.write_awaited(bytes).result().await
+    }
+
+    pub(super) fn poll_flush_in_turn(&self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.open.binding.poll_check(cx))?;
+        let result = ready!(self.open.poll_flush(cx));
+        self.open.position.end_reads();
+        if self.open.position.is_shared() {
+            self.open.position.publish(&self.open.file);
+        }
+        Poll::Ready(result)
     }
 
     /// Reads some bytes into `buf`, and returns their number; 0 at the end.
@@ -65,35 +110,53 @@ impl File {
         poll_fn(|cx| cursor.poll_read(cx, &self.open, buf)).await
     }
 
-    /// Fills `buf`, or fails with `UnexpectedEof`.
+    /// Fills `buf`, or fails with `UnexpectedEof`. A run of small reads is served from a buffer.
     ///
     /// # Cancel safety
     ///
     /// Cancel safe. Neither a dropped call nor a failed one moves the position.
+    #[inline]
     pub async fn read_exact(&self, buf: &mut [u8]) -> io::Result<()> {
-        let (mut cursor, _) = self.turn().await?;
-        if !cursor.fill(&self.open, |ahead| buf.len().saturating_sub(ahead.len())).await? {
+        if self.cursor.try_lock().is_ok_and(|mut cursor| cursor.read_buffered(&self.open, buf)) {
+            return Ok(());
+        }
+        Box::pin(self.read_exact_in_turn(buf)).await
+    }
+
+    async fn read_exact_in_turn(&self, mut buf: &mut [u8]) -> io::Result<()> {
+        let (mut cursor, file, len) = (self.read_turn().await?, &self.open, buf.len());
+        if len >= BUFFER_SIZE.max(cursor.unread.len() + 1) && file.kind() == Kind::Local && !file.traits().is_direct {
+            cursor.forget();
+            self.read_exact_at(buf, file.position.offset()).await?;
+            Cursor::end_read(file, len);
+            return Ok(());
+        }
+        let lacking = |unread: &[u8]| if unread.len() < len { Cursor::read_size(file, len - unread.len()) } else { 0 };
+        if !cursor.fill(file, lacking).await? {
             return Err(unexpected_end());
         }
-        buf.copy_from_slice(&cursor.ahead[..buf.len()]);
-        cursor.consume(buf.len());
+        steps::for_each_step(&cursor.unread[..len], |step| {
+            buf.split_off_mut(..step.len()).expect("the steps add up to its length").copy_from_slice(step);
+        })
+        .await;
+        cursor.consume(file, len);
         Ok(())
     }
 
     async fn read_delimited(&self, delimiter: u8, take: impl FnOnce(&[u8]) -> io::Result<()>) -> io::Result<usize> {
-        let ((mut cursor, _), limit, mut searched) = (self.turn().await?, self.line_limit(), 0);
-        let lacking = |ahead: &[u8]| {
-            let position = find_byte(delimiter, &ahead[searched..]);
-            searched = position.map_or(ahead.len(), |position| searched + position);
-            if position.is_some() || searched > limit { 0 } else { READ_AHEAD }
+        let (mut cursor, limit, mut searched) = (self.read_turn().await?, self.line_limit(), 0);
+        let lacking = |unread: &[u8]| {
+            let position = find_byte(delimiter, &unread[searched..]);
+            searched = position.map_or(unread.len(), |position| searched + position);
+            if position.is_some() || searched > limit { 0 } else { BUFFER_SIZE }
         };
         let found = cursor.fill(&self.open, lacking).await?;
         if searched > limit {
             return Err(crate::io::line_too_long(limit));
         }
         let len = searched + usize::from(found);
-        take(&cursor.ahead[..len])?;
-        cursor.consume(len);
+        take(&cursor.unread[..len])?;
+        cursor.consume(&self.open, len);
         Ok(len)
     }
 
@@ -128,11 +191,11 @@ impl File {
     ///
     /// A dropped call may have moved part of the way. Calling again finishes the job.
     pub async fn skip_until(&self, delimiter: u8) -> io::Result<usize> {
-        let ((mut cursor, _), mut skipped) = (self.turn().await?, 0);
-        while cursor.fill(&self.open, |ahead| if ahead.is_empty() { READ_AHEAD } else { 0 }).await? {
-            let position = find_byte(delimiter, &cursor.ahead);
-            let count = position.map_or(cursor.ahead.len(), |position| position + 1);
-            cursor.consume(count);
+        let (mut cursor, mut skipped) = (self.read_turn().await?, 0);
+        while cursor.fill(&self.open, |unread| if unread.is_empty() { BUFFER_SIZE } else { 0 }).await? {
+            let position = find_byte(delimiter, &cursor.unread);
+            let count = position.map_or(cursor.unread.len(), |position| position + 1);
+            cursor.consume(&self.open, count);
             skipped += count;
             if position.is_some() {
                 break;
@@ -141,38 +204,38 @@ impl File {
         Ok(skipped)
     }
 
-    async fn turn_with_the_rest(&self) -> io::Result<MutexGuard<'_, Cursor>> {
-        let (mut cursor, _) = self.turn().await?;
-        // A multiple of any block size, for `O_DIRECT`.
-        cursor.fill(&self.open, |ahead| ahead.len().next_multiple_of(READ_AHEAD).max(READ_AHEAD)).await?;
-        Ok(cursor)
-    }
-
-    /// Appends the rest of the file to `buf`, and returns the number of bytes.
+    /// Appends the rest of the file to `buf`, and returns the number of bytes. If a read fails, `buf` still gets what
+    /// came before.
     ///
     /// # Cancel safety
     ///
-    /// Cancel safe. Neither a dropped call nor a failed one moves the position.
+    /// Cancel safe. A dropped call does not move the position.
     pub async fn read_to_end(&self, buf: &mut Vec<u8>) -> io::Result<usize> {
-        let rest = self.turn_with_the_rest().await?.take_all();
-        let count = rest.len();
+        let mut cursor = self.read_turn().await?;
+        let (result, count) = (cursor.fill_to_end(&self.open).await, cursor.unread.len());
         if buf.capacity() == 0 {
-            *buf = rest.into()
+            *buf = cursor.take_all(&self.open).into();
         } else {
-            buf.extend_from_slice(&rest)
+            steps::append(buf, &cursor.unread).await;
+            cursor.consume(&self.open, count);
         }
-        Ok(count)
+        result.map(|()| count)
     }
 
-    /// As [`read_to_end`](Self::read_to_end), for text. Fails with `InvalidData` if it is not UTF-8.
+    /// As [`read_to_end`](Self::read_to_end), for text. Fails with `InvalidData` if it is not UTF-8, and then takes
+    /// nothing.
     ///
     /// # Cancel safety
     ///
-    /// Cancel safe. Neither a dropped call nor a failed one moves the position.
+    /// Cancel safe. A dropped call does not move the position.
     pub async fn read_to_string(&self, text: &mut String) -> io::Result<usize> {
-        let mut cursor = self.turn_with_the_rest().await?;
-        push_utf8(text, &cursor.ahead)?;
-        Ok(cursor.take_all().len())
+        let mut cursor = self.read_turn().await?;
+        let (result, count) = (cursor.fill_to_end(&self.open).await, cursor.unread.len());
+        let appended = steps::append_text(text, &cursor.unread).await;
+        if appended.is_ok() {
+            cursor.consume(&self.open, count);
+        }
+        result.and(appended).map(|()| count)
     }
 
     /// Writes some of `bytes`, and returns their number once the kernel has them.
@@ -180,32 +243,51 @@ impl File {
     /// # Cancel safety
     ///
     /// A dropped call may write any first part of its bytes. The position moves past that part, later calls wait for
-    /// it, and its failure goes to the error handler.
+    /// it, and its failure goes to the error handler and fails every later sync.
     pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        let (mut cursor, handle) = self.turn().await?;
-        cursor.write(handle, &self.open, bytes).await
+        let _turn = self.write_turn().await?;
+        self.write_in_turn(bytes).await
     }
 
-    /// Writes all of `bytes`, and returns once the kernel has them.
+    /// Writes all of `bytes`, and returns once the kernel has them. In append mode they go in one write, so those of
+    /// other appenders cannot come in between.
     ///
     /// # Cancel safety
     ///
     /// As for [`write`](Self::write).
     pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
-        let (mut cursor, handle) = self.turn().await?;
+        let _turn = self.write_turn().await?;
         while !bytes.is_empty() {
-            bytes = &bytes[progress(cursor.write(handle, &self.open, bytes).await)?..];
+            bytes = &bytes[progress(self.write_in_turn(bytes).await)?..];
         }
         Ok(())
     }
 
-    /// Waits for the calls at the file position that came before, dropped writes included. Nothing is buffered.
+    /// As [`write_all`](Self::write_all), with no copy. It gives `buf` back unchanged.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`write`](Self::write). A dropped call drops `buf`, once the kernel has let go of it.
+    pub async fn write_all_owned<B: FileBuf>(&self, buf: B) -> (io::Result<()>, B) {
+        let whole = buf.into_buf();
+        let write = async {
+            let (_turn, mut rest) = (self.write_turn().await?, whole.clone());
+            while !rest.is_empty() {
+                rest.advance(progress(self.write_buf_in_turn(rest.clone()).await)?);
+            }
+            Ok(())
+        };
+        (write.await, B::from_buf(whole))
+    }
+
+    /// Waits for the calls at the file position that came before, dropped writes included. It does not sync.
     ///
     /// # Cancel safety
     ///
     /// Cancel safe.
     pub async fn flush(&self) -> io::Result<()> {
-        self.turn().await.map(drop)
+        let _turn = self.queue_for_write().await;
+        poll_fn(|cx| self.poll_flush_in_turn(cx)).await
     }
 
     /// Moves the position, and returns it.
@@ -214,7 +296,9 @@ impl File {
     ///
     /// Cancel safe. A dropped call does not move the position.
     pub async fn seek(&self, to: SeekFrom) -> io::Result<u64> {
-        self.turn().await?.0.seek(&self.open, to)
+        let mut cursor = self.cursor.lock().await;
+        cursor.begin_seek();
+        poll_fn(|cx| cursor.poll_seek(cx, &self.open, to)).await
     }
 
     /// Moves the position to the start.
@@ -233,22 +317,5 @@ impl File {
     /// Cancel safe.
     pub async fn stream_position(&self) -> io::Result<u64> {
         self.seek(SeekFrom::Current(0)).await
-    }
-}
-
-/// For the adapters' read traits, which have the file to themselves.
-#[cfg(any(feature = "futures-io", feature = "tokio"))]
-impl File {
-    pub(crate) fn poll_fill_buf(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        let cursor = self.cursor.get_mut();
-        ready!(cursor.poll_begin(cx, &self.open))?;
-        if cursor.ahead.is_empty() {
-            ready!(cursor.poll_more(cx, &self.open, READ_AHEAD))?;
-        }
-        Poll::Ready(Ok(&cursor.ahead))
-    }
-
-    pub(crate) fn discard(&mut self, count: usize) {
-        self.cursor.get_mut().consume(count);
     }
 }

@@ -2,7 +2,11 @@
 
 use super::pool::Lease;
 use super::spare;
+use crate::sys::memory::Pages;
+use std::cell::{Cell, OnceCell};
 use std::ptr::NonNull;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::{borrow::Borrow, fmt, mem, ops::Deref, slice};
 
 /// Owned bytes that pass between a stream and the kernel without a copy. Derefs to `[u8]`.
@@ -10,17 +14,41 @@ use std::{borrow::Borrow, fmt, mem, ops::Deref, slice};
 /// `recv` returns one, and `send` takes anything that converts into one: a `Vec<u8>`, a `String` or a static slice.
 /// A `Buf` stays readable for as long as it lives, even after its loop has closed. A received one may occupy a whole
 /// receive buffer, so to store many small messages, copy them out with `to_vec`.
+///
+/// Cloning one copies nothing, so the same message can go to many connections, and to a file.
+///
+/// ```
+/// # async fn relay(mut source: ringloop::net::TcpStream, mut sinks: Vec<ringloop::net::TcpStream>)
+/// # -> std::io::Result<()> {
+/// while let Some(message) = source.recv().await? {
+///     for sink in &mut sinks {
+///         sink.send(message.clone()).await?;
+///     }
+/// }
+/// # Ok(()) }
+/// ```
 pub struct Buf {
     /// `start` and `len` describe initialised bytes that `owner` keeps alive and unchanged.
     start: NonNull<u8>,
     len: usize,
-    owner: Owner,
+    /// Only `clone` changes this through a shared reference.
+    owner: Cell<Owner>,
 }
 
 enum Owner {
     Static,
     Heap(Vec<u8>),
     Pool(#[expect(dead_code, reason = "held for its destructor")] Lease),
+    Aligned(Box<Pages>),
+    Shared(Rc<Shared>),
+}
+
+/// What the clones of a buffer have in common.
+struct Shared {
+    /// The buffer as it was when first cloned. It is not itself shared.
+    whole: Buf,
+    /// If `whole` occupies a receive buffer: the one copy that serves every clone which has to leave the pool.
+    heap_copy: OnceCell<Buf>,
 }
 
 impl Buf {
@@ -28,12 +56,21 @@ impl Buf {
     pub(crate) const ALIGNMENT: usize = 64;
 
     /// An empty buffer. Allocates nothing.
+    ///
+    /// ```
+    /// assert!(ringloop::Buf::new().is_empty());
+    /// ```
     #[inline]
     pub const fn new() -> Buf {
-        Buf { start: NonNull::dangling(), len: 0, owner: Owner::Static }
+        Buf { start: NonNull::dangling(), len: 0, owner: Cell::new(Owner::Static) }
     }
 
     /// A buffer holding a copy of `bytes`.
+    ///
+    /// ```
+    /// let length = 513_u16.to_be_bytes();
+    /// assert_eq!(ringloop::Buf::copy_from_slice(&length), [2, 1]);
+    /// ```
     #[inline]
     pub fn copy_from_slice(bytes: &[u8]) -> Buf {
         let mut vec = spare::take(bytes.len());
@@ -57,10 +94,37 @@ impl Buf {
     /// `start` and `len` must describe initialised bytes inside the buffer that `lease` holds.
     #[inline]
     pub(super) unsafe fn leased(start: NonNull<u8>, len: usize, lease: Lease) -> Buf {
-        Buf { start, len, owner: Owner::Pool(lease) }
+        Buf { start, len, owner: Owner::Pool(lease).into() }
+    }
+
+    #[inline]
+    pub(crate) fn from_pages(pages: Pages) -> Buf {
+        Buf { start: NonNull::from(&*pages).cast(), len: pages.len(), owner: Owner::Aligned(pages.into()).into() }
+    }
+
+    /// The reference must not be held across a clone of `self`.
+    #[inline]
+    fn owner(&self) -> &Owner {
+        // SAFETY: only `clone` writes to the cell, and no caller clones `self` while it uses the reference.
+        unsafe { &*self.owner.as_ptr() }
+    }
+
+    /// What holds the memory, whether or not that is shared.
+    #[inline]
+    fn memory(&self) -> &Owner {
+        match self.owner() {
+            Owner::Shared(shared) => shared.whole.owner(),
+            owner => owner,
+        }
     }
 
     /// Drops the first `count` bytes, without moving the rest.
+    ///
+    /// ```
+    /// let mut request = ringloop::Buf::from("GET /index");
+    /// request.advance(4);
+    /// assert_eq!(request, "/index");
+    /// ```
     ///
     /// # Panics
     ///
@@ -72,27 +136,116 @@ impl Buf {
     }
 
     /// Keeps only the first `len` bytes. Does nothing if there are no more than that.
+    ///
+    /// ```
+    /// let mut line = ringloop::Buf::from("hello\r\n");
+    /// line.truncate(line.len() - 2);
+    /// assert_eq!(line, "hello");
+    /// ```
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
 
+    /// Returns the first `count` bytes and keeps the rest. Nothing is copied: the two share the memory, which is
+    /// freed when both have gone.
+    ///
+    /// ```
+    /// let mut frames = ringloop::Buf::from(b"\x03one\x03two".to_vec());
+    /// let first = frames.split_to(1 + usize::from(frames[0]));
+    /// assert_eq!((&first[1..], &frames[1..]), (&b"one"[..], &b"two"[..]));
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `count` is more than the length.
+    #[track_caller]
+    #[must_use = "to drop the first bytes, use `advance`"]
+    pub fn split_to(&mut self, count: usize) -> Buf {
+        assert!(count <= self.len, "cannot split {count} bytes off a Buf of {}", self.len);
+        if count == self.len {
+            return mem::take(self);
+        }
+        let mut first = self.clone();
+        first.truncate(count);
+        self.advance(count);
+        first
+    }
+
     #[inline]
     pub(crate) fn is_pooled(&self) -> bool {
-        matches!(self.owner, Owner::Pool(_))
+        matches!(self.memory(), Owner::Pool(_))
+    }
+
+    /// Whether clones hold the same memory, so that a copy would add to what is in use.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.owner(), Owner::Shared(shared) if Rc::strong_count(shared) > 1)
     }
 
     /// The size of the heap block behind the bytes, or zero.
     #[inline]
     pub(crate) fn heap_capacity(&self) -> usize {
-        if let Owner::Heap(vec) = &self.owner { vec.capacity() } else { 0 }
+        match self.memory() {
+            Owner::Heap(vec) => vec.capacity(),
+            Owner::Aligned(pages) => pages.capacity(),
+            _ => 0,
+        }
     }
 
     /// Moves the bytes to the heap if they occupy a receive buffer.
     pub(crate) fn leave_pool(&mut self) {
-        if self.is_pooled() {
-            *self = Buf::copy_from_slice(self);
+        if !self.is_pooled() {
+            return;
         }
+        *self = match self.owner() {
+            // A small part would keep a copy of the whole alive.
+            Owner::Shared(shared) if self.len * 4 >= shared.whole.len => {
+                let mut copy = shared.heap_copy.get_or_init(|| Buf::copy_from_slice(&shared.whole)).clone();
+                copy.advance(self.start.addr().get() - shared.whole.start.addr().get());
+                copy.truncate(self.len);
+                copy
+            }
+            _ => Buf::copy_from_slice(self),
+        };
+    }
+
+    /// Takes the memory back for itself if every clone has gone.
+    fn unshare(&mut self) {
+        if let Owner::Shared(shared) = self.owner.get_mut()
+            && let Some(shared) = Rc::get_mut(shared)
+        {
+            let owner = shared.whole.owner.replace(Owner::Static);
+            self.owner.set(owner);
+        }
+    }
+
+    /// Undoes `From<Vec<u8>>`, with the same capacity, for a buffer that has not been cut.
+    pub(crate) fn into_original_vec(mut self) -> Vec<u8> {
+        self.unshare();
+        match self.owner.get_mut() {
+            Owner::Heap(vec) => mem::take(vec),
+            _ => self.to_vec(),
+        }
+    }
+
+    /// Undoes [`from_pages`](Self::from_pages), for a buffer that has not been cut. Fails while it has a clone.
+    pub(crate) fn into_original_pages(mut self) -> Result<Pages, Buf> {
+        self.unshare();
+        match self.owner.get_mut() {
+            Owner::Aligned(pages) => Ok(mem::replace(pages, Pages::with_capacity(0))),
+            _ => Err(self),
+        }
+    }
+
+    /// Lets another thread read the bytes. The first part stays on this thread, and should outlive the second.
+    pub(crate) fn lend(&self) -> (Loan, LentBytes) {
+        let borrower = Arc::new(());
+        (
+            Loan { buf: self.clone(), borrower: borrower.clone() },
+            LentBytes { bytes: NonNull::from(&**self), _borrower: borrower },
+        )
     }
 
     /// Lets `append` add up to `room` bytes to a vector that ends with these bytes. Costs amortised linear time.
@@ -113,7 +266,7 @@ impl Buf {
     /// Returns a vector with `room` spare bytes, and the position in it at which these bytes start.
     #[inline]
     fn into_vec_with_room(mut self, room: usize) -> (Vec<u8>, usize) {
-        if let Owner::Heap(vec) = &mut self.owner {
+        if let Owner::Heap(vec) = self.owner.get_mut() {
             let skip = self.start.addr().get() - vec.as_ptr().addr();
             let fits = vec.capacity() - (skip + self.len) >= room;
             // Large blocks grow in place where the allocator can do that.
@@ -133,9 +286,41 @@ impl Buf {
 impl Drop for Buf {
     #[inline]
     fn drop(&mut self) {
-        if let Owner::Heap(vec) = &mut self.owner {
+        if let Owner::Heap(vec) = self.owner.get_mut() {
             spare::give(mem::take(vec));
         }
+    }
+}
+
+/// Keeps lent bytes alive. If it is dropped while they are still out, it leaks them.
+pub(crate) struct Loan {
+    buf: Buf,
+    borrower: Arc<()>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if Arc::get_mut(&mut self.borrower).is_none() {
+            mem::forget(mem::take(&mut self.buf));
+        }
+    }
+}
+
+/// The bytes of a [`Loan`], for any thread.
+pub(crate) struct LentBytes {
+    bytes: NonNull<[u8]>,
+    _borrower: Arc<()>,
+}
+
+// SAFETY: it only reads bytes that nothing changes or frees while it lives.
+unsafe impl Send for LentBytes {}
+
+impl Deref for LentBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the loan holds a clone, so the memory is shared and never written, and frees it only after this.
+        unsafe { self.bytes.as_ref() }
     }
 }
 
@@ -156,20 +341,31 @@ impl Default for Buf {
     }
 }
 
-/// Copies the bytes, unless they are static.
+/// Shares the bytes, and copies none.
 impl Clone for Buf {
     fn clone(&self) -> Buf {
-        match self.owner {
-            Owner::Static => Buf { start: self.start, len: self.len, owner: Owner::Static },
-            _ => Buf::copy_from_slice(self),
-        }
+        let (start, len) = (self.start, self.len);
+        let shared = match self.owner() {
+            Owner::Static => return Buf { start, len, owner: Owner::Static.into() },
+            Owner::Shared(shared) => shared.clone(),
+            _ => {
+                // The memory stays where it is; only who frees it changes.
+                let shared = Rc::new(Shared {
+                    whole: Buf { start, len, owner: Owner::Static.into() },
+                    heap_copy: OnceCell::new(),
+                });
+                shared.whole.owner.set(self.owner.replace(Owner::Shared(shared.clone())));
+                shared
+            }
+        };
+        Buf { start, len, owner: Owner::Shared(shared).into() }
     }
 }
 
 impl From<Vec<u8>> for Buf {
     #[inline]
     fn from(vec: Vec<u8>) -> Buf {
-        Buf { start: NonNull::from(vec.as_slice()).cast(), len: vec.len(), owner: Owner::Heap(vec) }
+        Buf { start: NonNull::from(vec.as_slice()).cast(), len: vec.len(), owner: Owner::Heap(vec).into() }
     }
 }
 
@@ -188,7 +384,7 @@ impl From<String> for Buf {
 impl From<&'static [u8]> for Buf {
     #[inline]
     fn from(bytes: &'static [u8]) -> Buf {
-        Buf { start: NonNull::from(bytes).cast(), len: bytes.len(), owner: Owner::Static }
+        Buf { start: NonNull::from(bytes).cast(), len: bytes.len(), owner: Owner::Static.into() }
     }
 }
 
@@ -206,8 +402,9 @@ impl From<&'static str> for Buf {
 
 /// Reuses the heap block if the bytes fill most of one.
 impl From<Buf> for Vec<u8> {
-    fn from(buf: Buf) -> Vec<u8> {
-        if buf.heap_capacity() == 0 || buf.len < buf.heap_capacity() / 2 {
+    fn from(mut buf: Buf) -> Vec<u8> {
+        buf.unshare();
+        if !matches!(buf.owner(), Owner::Heap(_)) || buf.len < buf.heap_capacity() / 2 {
             return buf.to_vec();
         }
         let (mut vec, skip) = buf.into_vec_with_room(0);

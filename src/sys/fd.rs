@@ -71,15 +71,3 @@ pub(crate) fn pidfd(pid: u32) -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and the descriptor it returns is new, and close-on-exec.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_pidfd_open, pid, 0) as c_int)?)) }
 }
-
-/// Whether the page cache is known to hold all of that part of the file. Never so before Linux 6.5.
-pub(crate) fn is_cached(file: BorrowedFd<'_>, offset: u64, len: usize) -> bool {
-    const SYS_CACHESTAT: libc::c_long = 451;
-    let (range, mut counts) = ([offset, len as u64], [0u64; 5]);
-    // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`; `sysconf` takes no pointers.
-    let (status, page) = unsafe {
-        let status = libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut counts, 0);
-        (status, libc::sysconf(libc::_SC_PAGESIZE) as u64)
-    };
-    status == 0 && counts[0] >= (offset % page + len as u64).div_ceil(page)
-}

@@ -2,6 +2,8 @@
 
 pub(crate) mod batch;
 pub(crate) mod fd;
+pub(crate) mod file;
+pub(crate) mod memory;
 pub(crate) mod message;
 pub(crate) mod owned_borrow;
 pub(crate) mod process;

@@ -1,5 +1,6 @@
 //! Moving bytes with calls that cannot block.
 
+use super::memory::Room;
 use super::{check, check_len};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -10,6 +11,8 @@ pub(crate) enum Target<'a> {
     Slice(&'a mut [u8]),
     /// After the vector's contents: at most this many bytes, within its capacity.
     Spare(&'a mut Vec<u8>, usize),
+    /// As `Spare`, for any kind of room.
+    Room(&'a mut dyn Room, usize),
 }
 
 impl Target<'_> {
@@ -24,16 +27,28 @@ impl Target<'_> {
             Target::Slice(into) => {
                 check_len(read(libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() }))
             }
-            Target::Spare(into, most) => {
-                let spare = into.spare_capacity_mut();
-                let room = libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: spare.len().min(most) };
-                let count = check_len(read(room))?;
-                // SAFETY: the caller's promise.
-                unsafe { into.set_len(into.len() + count) };
-                Ok(count)
-            }
+            // SAFETY: the caller's promise.
+            Target::Spare(into, most) => unsafe { append(into, most, read) },
+            // SAFETY: the caller's promise.
+            Target::Room(into, most) => unsafe { append(into, most, read) },
         }
     }
+}
+
+/// # Safety
+///
+/// As for [`Target::fill`].
+#[inline]
+unsafe fn append(
+    into: &mut (impl Room + ?Sized),
+    most: usize,
+    read: impl FnOnce(libc::iovec) -> isize,
+) -> io::Result<usize> {
+    let spare = into.spare();
+    let count = check_len(read(libc::iovec { iov_base: spare.as_mut_ptr().cast(), iov_len: spare.len().min(most) }))?;
+    // SAFETY: the caller's promise.
+    unsafe { into.assume_filled(count) };
+    Ok(count)
 }
 
 #[inline]

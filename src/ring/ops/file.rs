@@ -1,11 +1,12 @@
-//! Opening, syncing and closing files, and changing directories.
+//! Opening, syncing and examining files, and changing directories.
 
 use crate::ring::{OpKind, Operation};
+use crate::sys::file::Statx;
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 const WORKING_DIRECTORY: Fd = Fd(libc::AT_FDCWD);
 
@@ -13,6 +14,8 @@ pub(crate) struct Open {
     pub(crate) path: CString,
     pub(crate) flags: libc::c_int,
     pub(crate) mode: u32,
+    /// The kernel may try it on the loop's thread, where even a cached path can lead to a wait for a server.
+    pub(crate) is_known_local: bool,
 }
 
 // SAFETY: the entry names only `path`.
@@ -21,10 +24,11 @@ unsafe impl Operation for Open {
     const KIND: OpKind = OpKind::Open;
 
     fn entry(&mut self) -> squeue::Entry {
-        opcode::OpenAt::new(WORKING_DIRECTORY, self.path.as_ptr())
+        let entry = opcode::OpenAt::new(WORKING_DIRECTORY, self.path.as_ptr())
             .flags(self.flags | libc::O_CLOEXEC)
             .mode(self.mode)
-            .build()
+            .build();
+        if self.is_known_local { entry } else { entry.flags(squeue::Flags::ASYNC) }
     }
 
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
@@ -39,6 +43,7 @@ pub(crate) struct FileChange<D> {
     pub(crate) change: Change,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum Change {
     SyncAll,
     SyncData,
@@ -72,32 +77,45 @@ unsafe impl<D: AsFd + 'static> Operation for FileChange<D> {
     }
 }
 
-/// Closes a descriptor, and tells how that went. The kernel runs it on a worker if it has anything to flush.
-pub(crate) struct Close(pub(crate) OwnedFd);
+/// Reads the metadata of `path`, or of the open file `fd` if the path is empty. A kernel worker runs it.
+pub(crate) struct Examine<D> {
+    fd: Option<D>,
+    path: CString,
+    flags: libc::c_int,
+    answer: Statx,
+}
 
-// SAFETY: the entry names only the descriptor, which `complete` gives up unless the kernel never got to it.
-unsafe impl Operation for Close {
-    type Output = io::Result<()>;
+impl<D> Examine<D> {
+    pub(crate) fn path(path: CString, follows_link: bool) -> Examine<D> {
+        let flags = if follows_link { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
+        Examine { fd: None, path, flags, answer: Statx::default() }
+    }
+
+    pub(crate) fn file(fd: D) -> Examine<D> {
+        Examine { fd: Some(fd), path: CString::default(), flags: libc::AT_EMPTY_PATH, answer: Statx::default() }
+    }
+}
+
+// SAFETY: the entry names only `fd`, `path` and `answer`, which has the kernel's layout and may hold any bits.
+unsafe impl<D: AsFd + 'static> Operation for Examine<D> {
+    type Output = io::Result<Statx>;
     const KIND: OpKind = OpKind::Other;
 
     fn entry(&mut self) -> squeue::Entry {
-        opcode::Close::new(Fd(self.0.as_raw_fd())).build()
-    }
-
-    fn failure(result: Self::Output) -> Option<io::Error> {
-        result.err()
+        let start = self.fd.as_ref().map_or(WORKING_DIRECTORY, |fd| Fd(fd.as_fd().as_raw_fd()));
+        opcode::Statx::new(start, self.path.as_ptr(), (&raw mut self.answer).cast())
+            .flags(self.flags)
+            .mask(Statx::BASIC | Statx::CREATED | Statx::DIRECT_ALIGNMENT)
+            .build()
     }
 
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
-        // Any other error comes after the number has been freed, and perhaps reused.
-        if !result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ECANCELED)) {
-            _ = self.0.into_raw_fd();
-        }
-        result.map(drop)
+        result.map(|_| self.answer)
     }
 }
 
 /// A change to a directory. Where there are two paths, the second is the new one.
+#[derive(Clone)]
 pub(crate) enum PathChange {
     Rename(CString, CString),
     HardLink(CString, CString),

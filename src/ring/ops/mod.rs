@@ -9,11 +9,9 @@ mod timeout;
 mod transfer;
 
 #[cfg(feature = "testing")]
-#[allow(unused_imports)]
 pub(crate) use super::emulated::simulated::Job;
 pub(crate) use connection::{Accept, Accepted, Connect};
-#[allow(unused_imports)]
 pub(crate) use effect::Effect;
-pub(crate) use file::{Change, Close, FileChange, Open, PathChange};
+pub(crate) use file::{Change, Examine, FileChange, Open, PathChange};
 pub(crate) use timeout::Timeout;
-pub(crate) use transfer::{Place, Poll, Read, Write};
+pub(crate) use transfer::{Place, Poll, Read, Write, WriteVectored};

@@ -2,11 +2,15 @@
 
 use crate::ring::operation::clamp_len;
 use crate::ring::watch::poll;
-use crate::ring::{OpKind, Operation};
+use crate::ring::{Buf, OpKind, Operation};
+use crate::sys::memory::Room;
 use io_uring::{opcode, squeue, types::Fd};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+/// The kernel first tries a transfer on the loop's thread. A larger one than this goes straight to a worker.
+const MOST_TO_TRY_INLINE: usize = 1 << 20;
 
 /// Where in its file a read or write acts.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,18 +19,26 @@ pub(crate) enum Place {
     Offset(u64),
     /// As `Offset`, in a file opened with `O_DIRECT`.
     Direct(u64),
-    /// The kernel's position in a regular file: the end, in append mode.
-    Position,
-    /// The next bytes of a pipe, terminal or device, which may take for ever.
+    /// As `Offset`, for a read that fails with `WouldBlock` unless the page cache has its first byte.
+    Cached(u64),
+    /// The end of a regular file in append mode.
+    End,
+    /// The next bytes of a pipe or socket, which may take for ever.
     Stream,
+    /// As `Stream`, for a terminal or other device, whose read may block even after it has polled as ready.
+    Device,
 }
 
 impl Place {
     fn offset(self) -> u64 {
         match self {
-            Place::Offset(offset) | Place::Direct(offset) => offset,
-            Place::Position | Place::Stream => u64::MAX,
+            Place::Offset(offset) | Place::Direct(offset) | Place::Cached(offset) => offset,
+            Place::End | Place::Stream | Place::Device => u64::MAX,
         }
+    }
+
+    fn is_stream(self) -> bool {
+        matches!(self, Place::Stream | Place::Device)
     }
 
     fn shorten(self, len: usize, to: impl FnOnce(usize) -> usize) -> usize {
@@ -34,41 +46,47 @@ impl Place {
     }
 }
 
+fn on_worker_if(condition: bool, entry: squeue::Entry) -> squeue::Entry {
+    if condition { entry.flags(squeue::Flags::ASYNC) } else { entry }
+}
+
 /// Appends at most `len` bytes to `into`, within its capacity, and gives it back.
-pub(crate) struct Read<D> {
+pub(crate) struct Read<D, R = Vec<u8>> {
     pub(crate) fd: D,
     pub(crate) place: Place,
-    pub(crate) into: Vec<u8>,
+    pub(crate) into: R,
     pub(crate) len: usize,
 }
 
 // SAFETY: the entry names only `fd` and the spare capacity of `into`, which nothing touches until `complete`.
-unsafe impl<D: AsFd + 'static> Operation for Read<D> {
-    type Output = (io::Result<usize>, Vec<u8>);
+unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
+    type Output = (io::Result<usize>, R);
     const KIND: OpKind = OpKind::Read;
 
     fn entry(&mut self) -> squeue::Entry {
-        let (fd, spare) = (Fd(self.fd.as_fd().as_raw_fd()), self.into.spare_capacity_mut());
-        opcode::Read::new(fd, spare.as_mut_ptr().cast(), clamp_len(spare.len().min(self.len)))
+        let (fd, spare) = (Fd(self.fd.as_fd().as_raw_fd()), self.into.spare());
+        let entry = opcode::Read::new(fd, spare.as_mut_ptr().cast(), clamp_len(spare.len().min(self.len)))
             .offset(self.place.offset())
-            .build()
+            .rw_flags(if matches!(self.place, Place::Cached(_)) { libc::RWF_NOWAIT } else { 0 });
+        on_worker_if(self.place == Place::Device || self.len > MOST_TO_TRY_INLINE, entry.build())
     }
 
     fn waits_on_peer(&self) -> bool {
-        self.place == Place::Stream
+        self.place.is_stream()
     }
 
     fn needs_fence(&self) -> bool {
         matches!(self.place, Place::Offset(_))
+            || (matches!(self.place, Place::Direct(_)) && self.len > MOST_TO_TRY_INLINE)
     }
 
     // A FIFO that has yet to see a writer reads as ended, but does not poll as ready.
     fn polls_first(&self) -> bool {
-        self.place == Place::Stream
+        self.place.is_stream()
     }
 
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
-        Some((self.fd.as_fd().as_raw_fd(), libc::POLLIN))
+        (!matches!(self.place, Place::Cached(_))).then(|| (self.fd.as_fd().as_raw_fd(), libc::POLLIN))
     }
 
     fn shorten(&mut self, to: impl FnOnce(usize) -> usize) {
@@ -78,7 +96,7 @@ unsafe impl<D: AsFd + 'static> Operation for Read<D> {
     unsafe fn complete(mut self, result: io::Result<usize>, _: u32) -> Self::Output {
         if let Ok(count) = result {
             // SAFETY: `result` answers our own entry, so the kernel filled `count` spare bytes.
-            unsafe { self.into.set_len(self.into.len() + count) };
+            unsafe { self.into.assume_filled(count) };
         }
         (result, self.into)
     }
@@ -101,20 +119,20 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
         let (fd, bytes) = (Fd(self.fd.as_fd().as_raw_fd()), &self.from.as_ref()[self.range.clone()]);
         let entry = opcode::Write::new(fd, bytes.as_ptr(), clamp_len(bytes.len())).offset(self.place.offset()).build();
         // On a kernel worker, a terminal cannot block the loop, and a broken pipe's signal reaches nobody.
-        if self.place == Place::Stream { entry.flags(squeue::Flags::ASYNC) } else { entry }
+        on_worker_if(self.place.is_stream() || bytes.len() > MOST_TO_TRY_INLINE, entry)
     }
 
     fn waits_on_peer(&self) -> bool {
-        self.place == Place::Stream
+        self.place.is_stream()
     }
 
     fn needs_fence(&self) -> bool {
-        self.place != Place::Stream
+        !self.place.is_stream()
     }
 
     // A worker that found no room would hand the write back to the loop's thread.
     fn polls_first(&self) -> bool {
-        self.place == Place::Stream
+        self.place.is_stream()
     }
 
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
@@ -131,6 +149,62 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
 
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
         (result, self.from)
+    }
+}
+
+/// Writes some of several buffers, in order, to a regular file.
+pub(crate) struct WriteVectored<D> {
+    fd: D,
+    place: Place,
+    slices: Vec<libc::iovec>,
+    _from: Vec<Buf>,
+}
+
+impl<D> WriteVectored<D> {
+    pub(crate) fn new(fd: D, place: Place, from: Vec<Buf>) -> WriteVectored<D> {
+        let slice = |buf: &Buf| libc::iovec { iov_base: buf.as_ptr().cast_mut().cast(), iov_len: buf.len() };
+        WriteVectored {
+            fd,
+            place,
+            slices: from.iter().take(libc::UIO_MAXIOV as usize).map(slice).collect(),
+            _from: from,
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.slices.iter().map(|slice| slice.iov_len).sum()
+    }
+}
+
+// SAFETY: the entry names only `fd`, `slices` and the bytes of the buffers, which stay put and which it only reads.
+unsafe impl<D: AsFd + 'static> Operation for WriteVectored<D> {
+    type Output = io::Result<usize>;
+    const KIND: OpKind = OpKind::Write;
+
+    fn entry(&mut self) -> squeue::Entry {
+        let entry =
+            opcode::Writev::new(Fd(self.fd.as_fd().as_raw_fd()), self.slices.as_ptr(), self.slices.len() as u32);
+        on_worker_if(self.len() > MOST_TO_TRY_INLINE, entry.offset(self.place.offset()).build())
+    }
+
+    fn needs_fence(&self) -> bool {
+        true
+    }
+
+    fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
+        Some((self.fd.as_fd().as_raw_fd(), libc::POLLOUT))
+    }
+
+    fn shorten(&mut self, to: impl FnOnce(usize) -> usize) {
+        let mut left = self.place.shorten(self.len(), to);
+        for slice in &mut self.slices {
+            slice.iov_len = slice.iov_len.min(left);
+            left -= slice.iov_len;
+        }
+    }
+
+    unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
+        result
     }
 }
 

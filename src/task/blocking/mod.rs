@@ -1,12 +1,16 @@
 //! Blocking jobs as tasks.
 
+mod callbacks;
 mod pool;
+
+pub(crate) use callbacks::no_thread;
 
 use super::Task;
 use super::oneshot::Oneshot;
 use crate::io_loop::{Handle, LoopError, LoopErrorKind, Service, waiting_for};
 use pool::Pool;
-use std::cell::Cell;
+use slab::Slab;
+use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -39,9 +43,16 @@ pub fn spawn_blocking<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static)
 
 impl Handle {
     /// As [`spawn_blocking`], on this loop, whether or not it is running.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// let listing = io_loop.handle().spawn_blocking(|| std::fs::read_dir("/").map(Iterator::count));
+    /// assert!(io_loop.run_until_complete(listing)?? > 0);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     #[track_caller]
     pub fn spawn_blocking<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-        let jobs = self.service(|| Jobs { pool: Pool::new(self), awaited: Cell::new(0) });
+        let jobs = self.jobs();
         let answer = Arc::new(Oneshot::default());
         let sender = answer.clone();
         let job = move |pool: &Pool, waited: bool| {
@@ -59,6 +70,10 @@ impl Handle {
         jobs.awaited.set(jobs.awaited.get() + 1);
         self.spawn(JobResult { answer, jobs })
     }
+
+    fn jobs(&self) -> Rc<Jobs> {
+        self.service(|| Jobs { pool: Pool::new(self), awaited: Cell::new(0), callbacks: RefCell::default() })
+    }
 }
 
 /// The loop's side of its pool.
@@ -66,15 +81,18 @@ struct Jobs {
     pool: Arc<Pool>,
     /// Jobs whose tasks are alive.
     awaited: Cell<usize>,
+    /// One for each job of [`Handle::run_job`] whose result has yet to be delivered.
+    callbacks: RefCell<Slab<callbacks::Callback>>,
 }
 
 impl Service for Jobs {
     fn is_busy(&self) -> bool {
-        self.awaited.get() > 0
+        self.awaited.get() > 0 || !self.callbacks.borrow().is_empty()
     }
 
     fn close(&self, deadline: Instant) {
         let handle = &Handle::current();
+        self.finish_callbacks(deadline);
         let running = self.pool.close(deadline);
         self.pool.deliver_panics(handle);
         if running > 0 {

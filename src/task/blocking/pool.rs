@@ -22,13 +22,16 @@ struct State {
     busy: usize,
     /// Panics of jobs whose tasks were gone, on their way to the error handler.
     panics: Vec<Payload>,
+    /// The keys of callbacks whose jobs have ended.
+    finished: Vec<usize>,
     closed: bool,
 }
 
 pub(super) struct Pool {
     state: Mutex<State>,
     work_arrived: Condvar,
-    went_idle: Condvar,
+    /// A thread has gone idle, or `finished` has grown.
+    progressed: Condvar,
     max_threads: usize,
     keep_alive: Duration,
     remote: Remote,
@@ -40,7 +43,7 @@ impl Pool {
         Arc::new_cyclic(|this| Pool {
             state: Mutex::default(),
             work_arrived: Condvar::new(),
-            went_idle: Condvar::new(),
+            progressed: Condvar::new(),
             max_threads: handle.settings().max_blocking_threads,
             keep_alive: handle.settings().blocking_keep_alive,
             remote: handle.remote(),
@@ -86,7 +89,7 @@ impl Pool {
                 next = state.waiting.pop_front().map(|job| (job, true));
                 if next.is_none() {
                     state.busy -= 1;
-                    self.went_idle.notify_all();
+                    self.progressed.notify_all();
                 }
             }
         }
@@ -102,6 +105,32 @@ impl Pool {
             state.threads.remove(&thread::current().id());
         }
         job
+    }
+
+    /// Has the loop call the callback with this key. All that end before it gets there share one message.
+    pub(super) fn post_finished(&self, key: usize) {
+        let mut state = self.lock();
+        state.finished.push(key);
+        let is_first = state.finished.len() == 1;
+        drop(state);
+        let deliver = || {
+            let jobs = Handle::current().jobs();
+            jobs.call_back(jobs.pool.take_finished());
+        };
+        if is_first && self.remote.call_soon(deliver).is_err() {
+            self.progressed.notify_all();
+        }
+    }
+
+    fn take_finished(&self) -> Vec<usize> {
+        mem::take(&mut self.lock().finished)
+    }
+
+    /// For a loop that is closing, and so takes no messages. Returns no key at `deadline`.
+    pub(super) fn wait_for_finished(&self, deadline: Instant) -> Vec<usize> {
+        let time = deadline.saturating_duration_since(Instant::now());
+        drop(self.progressed.wait_timeout_while(self.lock(), time, |state| state.finished.is_empty()));
+        self.take_finished()
     }
 
     /// Reports the panic of a job whose task is gone. May be called on any thread.
@@ -129,7 +158,7 @@ impl Pool {
         waiting.into_iter().for_each(|job| Reporter::contain("a blocking job's destructor", || drop(job)));
 
         let time = deadline.saturating_duration_since(Instant::now());
-        let waited = self.went_idle.wait_timeout_while(self.lock(), time, |state| state.busy > 0);
+        let waited = self.progressed.wait_timeout_while(self.lock(), time, |state| state.busy > 0);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let (running, threads) = (state.busy, mem::take(&mut state.threads));
         drop(state);

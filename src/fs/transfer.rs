@@ -1,0 +1,265 @@
+//! The single reads and writes that every method is made of, each by the route that suits the file's [`Kind`].
+
+use super::descriptor::Kind;
+use super::open_file::OpenFile;
+use super::run::{Answer, IfUnseen, Pending, on_thread};
+use super::steps::CHUNK;
+use crate::io_loop::{Handle, budget};
+use crate::ring::ops::{Effect, Place, Read, Write, WriteVectored};
+use crate::ring::{Buf, OpId, OpKind, spare};
+use crate::sys::memory::{Pages, Room};
+use crate::sys::transfer::{self, Target};
+use crate::sys::{fd, file};
+use crate::task::yield_now;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd};
+use std::rc::Rc;
+
+/// A read in place costs one more unit of the task's budget for each so many bytes.
+const BYTES_PER_BUDGET_UNIT: usize = 4096;
+/// With this many tasks in a turn, their reads are likely to share one system call in the ring.
+const TASKS_WORTH_BATCHING: usize = 16;
+/// Above this, the copy out of the ring's buffer costs more than a system call.
+const LARGEST_BATCHED_READ: usize = 8192;
+
+/// Where a write goes.
+#[derive(Clone, Copy)]
+pub(super) enum WriteAt {
+    Offset(u64),
+    /// The kernel's position, or the next place in a stream.
+    Position,
+}
+
+/// Reads.
+impl OpenFile {
+    #[inline]
+    fn has_cached_reads(&self, handle: &Handle) -> bool {
+        let traits = self.traits();
+        traits.kind == Kind::Local
+            && !traits.is_direct
+            && !self.has_no_cached_reads.get()
+            && !handle.ring().is_simulated()
+    }
+
+    /// Whether a read that is likely cached had better go through the ring, with those of other tasks.
+    #[inline]
+    pub(super) fn batches_reads(&self, handle: &Handle, len: usize) -> bool {
+        handle.jobs_in_turn() >= TASKS_WORTH_BATCHING
+            && len <= LARGEST_BATCHED_READ
+            && file::system_calls_are_slow()
+            && self.has_cached_reads(handle)
+    }
+
+    /// `None` if a read from the page cache has found nothing there, or cannot be made on this file.
+    #[inline]
+    pub(super) fn unless_uncached(&self, result: io::Result<usize>) -> Option<io::Result<usize>> {
+        match result.as_ref().map_err(io::Error::raw_os_error) {
+            Err(Some(libc::EAGAIN | libc::EINTR)) => None,
+            Err(Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EPERM)) => {
+                self.has_no_cached_reads.set(true);
+                None
+            }
+            _ => Some(result),
+        }
+    }
+
+    /// Reads what the page cache holds, in place. `None` leaves it to [`start_read`](Self::start_read).
+    #[inline]
+    pub(super) fn read_cached(&self, handle: &Handle, offset: u64, into: Target<'_>) -> Option<io::Result<usize>> {
+        if !self.has_cached_reads(handle) {
+            return None;
+        }
+        let result = handle.ring().direct(OpKind::Read, || transfer::read_cached(self.as_fd(), into, offset));
+        if let Ok(count) = result {
+            handle.ring().count_bytes_in(count);
+            budget::charge((count / BYTES_PER_BUDGET_UNIT) as u32);
+        }
+        self.unless_uncached(result)
+    }
+
+    #[inline]
+    pub(super) fn read_on_ring<R: Room>(self: &Rc<Self>, place: Place, into: R, len: usize) -> Pending<usize, R> {
+        let handle = self.handle();
+        let start = |answer: Rc<Answer<usize, R>>| {
+            Some(handle.ring().submit(Read { fd: self.clone(), place, into, len }, |(result, into)| {
+                answer.handle().ring().count_bytes_in(*result.as_ref().unwrap_or(&0));
+                answer.give(result, into);
+            }))
+        };
+        Pending::start(handle, "a file read", IfUnseen::Ignore, start)
+            .waiting_on_peer(matches!(place, Place::Stream | Place::Device))
+    }
+
+    /// Appends at most `len` bytes to `into`, which has room for them: from `offset`, or else from the kernel's position.
+    #[inline]
+    pub(super) fn start_read<R: Room>(self: &Rc<Self>, offset: Option<u64>, into: R, len: usize) -> Pending<usize, R> {
+        let place = match (self.kind(), offset) {
+            (Kind::Local, Some(offset)) => self.place_at(offset),
+            (Kind::Pipe, None) => Place::Stream,
+            (Kind::Terminal | Kind::Device, None) => Place::Device,
+            _ => return self.read_on_thread(offset, into, len),
+        };
+        self.read_on_ring(place, into, len)
+    }
+
+    #[inline]
+    fn place_at(&self, offset: u64) -> Place {
+        if self.traits().is_direct { Place::Direct(offset) } else { Place::Offset(offset) }
+    }
+
+    /// Lets a test shorten a transfer that does not pass through the ring.
+    fn len_for_thread(&self, len: usize) -> usize {
+        if self.traits().is_direct { len } else { self.handle().ring().direct_len(len) }
+    }
+
+    fn read_on_thread<R: Room>(self: &Rc<Self>, offset: Option<u64>, mut into: R, len: usize) -> Pending<usize, R> {
+        let (this, file, len) = (self.clone(), self.file.clone(), self.len_for_thread(len.min(CHUNK)));
+        let job = move || {
+            let mut bytes = Pages::with_capacity(len);
+            file::read(file.as_fd(), &mut bytes, offset).map(|_| bytes)
+        };
+        Pending::start(self.handle(), "a file read", IfUnseen::Ignore, |answer| {
+            on_thread(self.handle(), Some(Effect::Read(self.file.as_raw_fd())), job, move |result| {
+                let result = result.map(|bytes| {
+                    this.handle().ring().count_bytes_in(bytes.len());
+                    into.push_slice(&bytes);
+                    bytes.len()
+                });
+                answer.give(result, into);
+            });
+            None
+        })
+    }
+}
+
+/// Writes.
+impl OpenFile {
+    /// Writes some of `pieces`, of which there may be several only at an offset. Returns the operation, if it is one.
+    pub(super) fn start_write(
+        self: &Rc<Self>,
+        at: WriteAt,
+        pieces: Vec<Buf>,
+        done: impl FnOnce(io::Result<usize>) + 'static,
+    ) -> Option<OpId> {
+        let (traits, is_ring_open) = (self.traits(), !self.handle().ring().is_closed());
+        let place = match (traits.kind, at) {
+            (Kind::Local, WriteAt::Offset(offset)) if is_ring_open => self.place_at(offset),
+            (Kind::Local, WriteAt::Position) if is_ring_open && traits.appends => Place::End,
+            (Kind::Pipe | Kind::Terminal, WriteAt::Position) => Place::Stream,
+            (Kind::Device, WriteAt::Position) if file::polls_writable(self.as_fd()) => Place::Stream,
+            // Some devices, such as /dev/kmsg, take writes but never poll as ready. The ring would wait for ever.
+            (Kind::Device, WriteAt::Position) => {
+                let this = self.clone();
+                return self.write_on_thread(at, pieces.clone(), false, move |result| match result {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock && !this.handle().ring().is_closed() => {
+                        this.writes.runs_as(this.write_on_ring(Place::Stream, pieces, done));
+                    }
+                    result => done(result),
+                });
+            }
+            _ => return self.write_on_thread(at, pieces, false, done),
+        };
+        Some(self.write_on_ring(place, pieces, done))
+    }
+
+    /// Notes a write as it starts, and wraps `done` so as to note its end too.
+    fn noting_write<F: FnOnce(io::Result<usize>)>(self: &Rc<Self>, done: F) -> impl FnOnce(io::Result<usize>) + use<F> {
+        self.note_change();
+        let this = self.clone();
+        move |result| {
+            this.note_change();
+            this.handle().ring().count_bytes_out(*result.as_ref().unwrap_or(&0));
+            done(result);
+        }
+    }
+
+    fn write_on_ring(
+        self: &Rc<Self>,
+        place: Place,
+        pieces: Vec<Buf>,
+        done: impl FnOnce(io::Result<usize>) + 'static,
+    ) -> OpId {
+        let (ring, fd, done) = (self.handle().ring(), self.clone(), self.noting_write(done));
+        match <[Buf; 1]>::try_from(pieces) {
+            Ok([from]) => ring.submit(Write { fd, place, range: 0..from.len(), from }, |(result, from)| {
+                drop(from);
+                done(result);
+            }),
+            Err(pieces) => ring.submit(WriteVectored::new(fd, place, pieces), done),
+        }
+    }
+
+    /// With `through_cache`, it writes to an `O_DIRECT` file what is not aligned, by turning that flag off meanwhile.
+    pub(super) fn write_on_thread(
+        self: &Rc<Self>,
+        at: WriteAt,
+        mut pieces: Vec<Buf>,
+        through_cache: bool,
+        done: impl FnOnce(io::Result<usize>) + 'static,
+    ) -> Option<OpId> {
+        if let [only] = &mut pieces[..] {
+            only.truncate(self.len_for_thread(only.len()));
+        }
+        let (file, done) = (self.file.clone(), self.noting_write(done));
+        let offset = if let WriteAt::Offset(offset) = at { Some(offset) } else { None };
+        let (fd, len) = (file.as_raw_fd(), pieces.iter().map(|piece| piece.len() as u64).sum());
+        let effect = (self.kind() != Kind::Device).then_some(Effect::Write { fd, offset, len });
+        let (loans, lent): (Vec<_>, Vec<_>) = pieces.into_iter().map(|piece| piece.lend()).unzip();
+        let job = move || {
+            let (fd, slices) = (file.as_fd(), lent.iter().map(|bytes| IoSlice::new(bytes)).collect::<Vec<_>>());
+            if !through_cache {
+                return file::write(fd, &slices, offset);
+            }
+            let flags = fd::flags(fd)?;
+            file::set_flags(fd, flags & !libc::O_DIRECT)?;
+            let written = file::write(fd, &slices, offset);
+            file::set_flags(fd, flags).and(written)
+        };
+        on_thread(self.handle(), effect, job, move |result| {
+            drop(loans);
+            done(result);
+        })
+    }
+
+    /// A copy of `slices`, up to `most` bytes, that the kernel can write from. A large one is made in steps.
+    pub(super) async fn copy_for_write(&self, slices: &[IoSlice<'_>], most: usize) -> io::Result<Buf> {
+        let len = len_up_to(slices, most);
+        if self.traits().is_direct {
+            let pages = Pages::try_with_capacity(len).ok_or(io::ErrorKind::OutOfMemory)?;
+            return Ok(Buf::from_pages(gather(slices, len, pages).await));
+        }
+        Ok(gather(slices, len, spare::take(len)).await.into())
+    }
+}
+
+/// The length of `slices`, or `most` if that is less. It looks no further than it has to.
+pub(super) fn len_up_to(slices: &[IoSlice<'_>], most: usize) -> usize {
+    slices.iter().try_fold(0, |len, slice| slice.len().checked_add(len).filter(|&len| len < most)).unwrap_or(most)
+}
+
+async fn gather<R: Room>(slices: &[IoSlice<'_>], len: usize, mut into: R) -> R {
+    let mut last_pause = 0;
+    for piece in slices.iter().flat_map(|slice| slice.chunks(CHUNK)) {
+        if into.len() == len {
+            break;
+        }
+        if into.len() - last_pause >= CHUNK {
+            last_pause = into.len();
+            yield_now().await;
+        }
+        into.push_slice(&piece[..piece.len().min(len - into.len())]);
+    }
+    into
+}
+
+/// The count of a write that has to make progress.
+pub(super) fn progress(result: io::Result<usize>) -> io::Result<usize> {
+    match result {
+        Ok(0) => Err(io::Error::new(io::ErrorKind::WriteZero, "failed to write whole buffer")),
+        result => result,
+    }
+}
+
+pub(super) fn unexpected_end() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "failed to fill whole buffer")
+}

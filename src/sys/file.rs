@@ -1,0 +1,202 @@
+//! System calls on files: the few that never wait, for the loop's thread, and those that may, for other threads.
+
+use super::memory::Room;
+use super::transfer::Target;
+use super::{check, check_len};
+use libc::c_int;
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+use std::{io, mem, ptr};
+
+/// The kernel's `statx_timestamp`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Timestamp {
+    pub(crate) seconds: i64,
+    pub(crate) nanoseconds: u32,
+    _reserved: u32,
+}
+
+/// The kernel's `statx`, which the `libc` crate does not have for every C library.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct Statx {
+    pub(crate) mask: u32,
+    pub(crate) block_size: u32,
+    _attributes: u64,
+    pub(crate) links: u32,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    pub(crate) mode: u16,
+    pub(crate) inode: u64,
+    pub(crate) size: u64,
+    pub(crate) blocks: u64,
+    supported_attributes: u64,
+    pub(crate) accessed: Timestamp,
+    pub(crate) created: Timestamp,
+    pub(crate) changed: Timestamp,
+    pub(crate) modified: Timestamp,
+    _represented_device: [u32; 2],
+    pub(crate) device: [u32; 2],
+    _mount_id: u64,
+    pub(crate) direct_memory_alignment: u32,
+    pub(crate) direct_offset_alignment: u32,
+    _newer_fields: [u64; 12],
+}
+
+const _: () = assert!(size_of::<Statx>() == 256);
+
+impl Statx {
+    const TYPE_LINKS_AND_SIZE: u32 = 0x205;
+    pub(crate) const BASIC: u32 = 0x7ff;
+    pub(crate) const CREATED: u32 = 0x800;
+    pub(crate) const DIRECT_ALIGNMENT: u32 = 0x2000;
+
+    /// One of the `S_IF*` constants.
+    pub(crate) fn file_type(&self) -> libc::mode_t {
+        libc::mode_t::from(self.mode) & libc::S_IFMT
+    }
+
+    /// Whether the file system is known to keep its files on this machine's disks or in its memory.
+    ///
+    /// Asking for its type would itself wait for a server. But ext4, XFS, Btrfs, F2FS, ZFS and tmpfs say here that
+    /// they support the flags of `chattr`, as FUSE, NFS, SMB, 9P and the kernel's own file systems do not, and an
+    /// overlay answers for the layer that has the file.
+    pub(crate) fn is_local(&self) -> bool {
+        const IMMUTABLE_APPEND_AND_NODUMP: u64 = 0x70;
+        self.supported_attributes & IMMUTABLE_APPEND_AND_NODUMP == IMMUTABLE_APPEND_AND_NODUMP
+    }
+}
+
+/// The type, link count and size that the kernel remembers, without asking a file system's server.
+pub(crate) fn cached_stat(fd: BorrowedFd<'_>) -> io::Result<Statx> {
+    const AT_STATX_DONT_SYNC: c_int = 0x4000;
+    let (mut stat, flags) = (Statx::default(), libc::AT_EMPTY_PATH | AT_STATX_DONT_SYNC);
+    // SAFETY: the pointers are to a string with a NUL at its end, and to a `statx`.
+    check_len(unsafe {
+        libc::syscall(libc::SYS_statx, fd.as_raw_fd(), c"".as_ptr(), flags, Statx::TYPE_LINKS_AND_SIZE, &raw mut stat)
+    } as isize)?;
+    Ok(stat)
+}
+
+/// Finds `path` without opening what it leads to. Fails with `WouldBlock` unless the kernel remembers every step.
+pub(crate) fn cached_lookup(path: &CStr) -> io::Result<OwnedFd> {
+    // The fields of `open_how`: flags, mode and resolve.
+    let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_CACHED];
+    // SAFETY: the pointers are to a string with a NUL at its end and to `how`, and the descriptor is new.
+    unsafe {
+        let fd = libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, path.as_ptr(), &raw const how, size_of_val(&how));
+        Ok(OwnedFd::from_raw_fd(check(fd as c_int)?))
+    }
+}
+
+/// Replaces the flags that can change, such as `O_NONBLOCK` and `O_DIRECT`.
+pub(crate) fn set_flags(fd: BorrowedFd<'_>, flags: c_int) -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_SETFL, flags) }).map(drop)
+}
+
+/// Whether the descriptor says that a write would find room.
+pub(crate) fn polls_writable(fd: BorrowedFd<'_>) -> bool {
+    let mut poll = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+    // SAFETY: the pointer is to one `pollfd`.
+    unsafe { libc::poll(&mut poll, 1, 0) == 1 }
+}
+
+/// Whether that part of the file is known to be in the page cache, and to have been read into it. Never so before
+/// Linux 6.5.
+pub(crate) fn is_in_memory(file: BorrowedFd<'_>, offset: u64, len: usize) -> bool {
+    const SYS_CACHESTAT: libc::c_long = 451;
+    let (range, mut counts, mut states) = ([offset, len as u64], [0u64; 5], [0u8; 256]);
+    // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`; `sysconf` takes no pointers.
+    let (status, page) = unsafe {
+        let status = libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), &raw const range, &raw mut counts, 0);
+        (status, libc::sysconf(libc::_SC_PAGESIZE) as usize)
+    };
+    let skip = (offset % page as u64) as usize;
+    let pages = (skip + len).div_ceil(page);
+    let (Ok(start), Some(states)) = ((offset - skip as u64).try_into(), states.get_mut(..pages)) else { return false };
+    if status != 0 || counts[0] < pages as u64 {
+        return false;
+    }
+    // `cachestat` also counts pages that the disk has yet to fill. `mincore` does not, but it claims to have every
+    // page of a file that the caller may not write, so it cannot stand alone.
+    // SAFETY: the mapping is new, is never touched and is removed again, and `states` has a byte for each page.
+    unsafe {
+        let mapping =
+            libc::mmap(ptr::null_mut(), skip + len, libc::PROT_NONE, libc::MAP_SHARED, file.as_raw_fd(), start);
+        if mapping != libc::MAP_FAILED {
+            libc::mincore(mapping, skip + len, states.as_mut_ptr());
+            libc::munmap(mapping, skip + len);
+        }
+    }
+    states.iter().all(|state| state & 1 == 1)
+}
+
+/// Repeats `call` while a signal interrupts it.
+fn uninterrupted(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+fn file_offset(offset: u64) -> io::Result<libc::off_t> {
+    offset.try_into().map_err(|_| io::Error::from_raw_os_error(libc::EINVAL))
+}
+
+/// Fills `into` from `offset`, or from the kernel's position. May block.
+pub(crate) fn read(fd: BorrowedFd<'_>, into: &mut impl Room, offset: Option<u64>) -> io::Result<usize> {
+    let (fd, offset) = (fd.as_raw_fd(), offset.map(file_offset).transpose()?);
+    // SAFETY: the kernel writes within the room, and returns how much.
+    uninterrupted(|| unsafe {
+        Target::Room(into, usize::MAX).fill(|room| match offset {
+            Some(offset) => libc::pread(fd, room.iov_base, room.iov_len, offset),
+            None => libc::read(fd, room.iov_base, room.iov_len),
+        })
+    })
+}
+
+/// Writes at `offset`, or at the kernel's position, which it locks against other processes. May block.
+pub(crate) fn write(fd: BorrowedFd<'_>, slices: &[io::IoSlice<'_>], offset: Option<u64>) -> io::Result<usize> {
+    let (fd, offset) = (fd.as_raw_fd(), offset.map(file_offset).transpose()?);
+    let (count, slices) = (slices.len().min(libc::UIO_MAXIOV as usize) as c_int, slices.as_ptr().cast());
+    // SAFETY: an `IoSlice` has the layout of an `iovec`, and there are that many.
+    uninterrupted(|| unsafe {
+        check_len(match offset {
+            Some(offset) => libc::pwritev(fd, slices, count, offset),
+            None => libc::writev(fd, slices, count),
+        })
+    })
+}
+
+/// Closes `fd`, and returns the error that dropping it would ignore. May block.
+pub(crate) fn close(fd: OwnedFd) -> io::Result<()> {
+    // SAFETY: the descriptor is ours, and Linux frees its number whatever the result.
+    match check(unsafe { libc::close(mem::ManuallyDrop::new(fd).as_raw_fd()) }) {
+        Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Whether entering the kernel is slow here, as it is under some mitigations, sandboxes and hypervisors.
+///
+/// It is measured once. A cached read costs about this much more in the ring than in a call of its own.
+pub(crate) fn system_calls_are_slow() -> bool {
+    const BREAK_EVEN: Duration = Duration::from_nanos(400);
+    const CALLS: u32 = 8;
+    static IS_SLOW: LazyLock<bool> = LazyLock::new(|| {
+        let time_calls = |_| {
+            let start = Instant::now();
+            (0..CALLS).for_each(|_| _ = std::os::unix::process::parent_id());
+            start.elapsed()
+        };
+        // The best of several, since any one may be interrupted.
+        (0..8).map(time_calls).all(|time| time > BREAK_EVEN * CALLS)
+    });
+    *IS_SLOW
+}
