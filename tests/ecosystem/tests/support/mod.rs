@@ -6,6 +6,7 @@ use ringloop::net::TcpListener;
 use ringloop::process::Command;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use std::net::SocketAddr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 /// Runs `test` with a deadline. Fails if anything reaches the error handler.
@@ -39,12 +40,17 @@ pub async fn wait_for_line(log: &mut ringloop::io::Reader, ready: &str) {
     }
 }
 
-/// A fresh certificate for `localhost`, and its key.
+/// A certificate for `localhost`, and its key.
+///
+/// It is made once, before any test has a connection. A child that is starting holds a copy of every descriptor, which
+/// delays another test's close, and a virtual clock does not wait for that.
 pub fn certify() -> (CertificateDer<'static>, PrivateKeyDer<'static>) {
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - -subj /CN=localhost \
         -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE";
-    let pem = std::process::Command::new("openssl").args(request.split(' ')).output().unwrap().stdout;
-    (CertificateDer::from_pem_slice(&pem).unwrap(), PrivateKeyDer::from_pem_slice(&pem).unwrap())
+    static PEM: OnceLock<Vec<u8>> = OnceLock::new();
+    let pem =
+        PEM.get_or_init(|| std::process::Command::new("openssl").args(request.split(' ')).output().unwrap().stdout);
+    (CertificateDer::from_pem_slice(pem).unwrap(), PrivateKeyDer::from_pem_slice(pem).unwrap())
 }
 
 pub fn trusting(certificate: CertificateDer<'static>) -> rustls::RootCertStore {
