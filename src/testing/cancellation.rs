@@ -10,6 +10,18 @@ use std::task::Poll;
 const MAX_AWAITS: usize = 1000;
 
 /// Where one run of [`check_cancellation`] drops its future.
+///
+/// ```
+/// use ringloop::testing::{Interruption, check_cancellation};
+///
+/// async fn scenario(run: Interruption<'_>) {
+///     let lock = ringloop::sync::Mutex::new(());
+///     run.interrupt(lock.lock()).await;
+///     assert!(lock.try_lock().is_ok());
+/// }
+/// ringloop::run(check_cancellation(scenario))?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Interruption<'a> {
     /// The future is dropped when it has returned `Pending` this often.
@@ -21,6 +33,15 @@ pub struct Interruption<'a> {
 
 impl Interruption<'_> {
     /// Polls `future` up to this run's await, and drops it there. Returns its output if it ended before that.
+    ///
+    /// ```
+    /// let mut outputs = Vec::new();
+    /// ringloop::run(ringloop::testing::check_cancellation(async |run| {
+    ///     outputs.push(run.interrupt(ringloop::task::yield_now()).await);
+    /// }))?;
+    /// assert_eq!(outputs, [None, None, Some(())]);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Cancel safety
     ///
