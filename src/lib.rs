@@ -118,4 +118,6 @@ mod manual {
     mod cancellation {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
+    #[doc = include_str!("../docs/deployment.md")]
+    mod deployment {}
 }

@@ -7,7 +7,7 @@
 
 use super::policy::READS_THAT_WAIT_FIRST;
 use crate::io_loop::{FdWatch, Handle, Interest, LoopBinding, WakerSlot, budget, waiting_for};
-use crate::ring::Trigger;
+use crate::ring::{OpKind, Trigger};
 use crate::sync::{Mutex, MutexGuard};
 use std::cell::{Cell, OnceCell};
 use std::future::poll_fn;
@@ -217,7 +217,9 @@ impl<'a> Side<'a> {
         let is_guess = !direction.take_wake()?;
         let waits_first = || direction.waits_first.replace(direction.waits_first.get().saturating_sub(1)) > 0;
         let is_watching = || direction.watch.get().is_some_and(|watch| watch.trigger().is_some());
-        if !(is_guess && (waits_first() || is_watching())) {
+        let is_slowed =
+            || handle.ring().is_slowed(if self.interest.is_writable() { OpKind::Send } else { OpKind::Recv });
+        if !(is_guess && (waits_first() || is_watching() || is_slowed())) {
             let result = call();
             let missed = direction.note(&result);
             if is_guess && direction.missed_last_time.replace(missed) && missed && self.interest.is_readable() {

@@ -40,7 +40,6 @@ impl Ring {
 
     /// Whether a simulation gives that kind a latency, which only an operation can wait out, and not a direct call.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn is_slowed(&self, kind: OpKind) -> bool {
         self.hook.slows(kind)
     }

@@ -146,7 +146,7 @@ impl Faults {
     /// `time..time` gives exactly that time.
     ///
     /// An operation has no effect until its time is over. That of a receive or an accept counts from when something
-    /// arrives. Pipes are not slowed, nor are the `try_` calls of sockets, which cannot wait.
+    /// arrives. Pipes and the queue of a datagram socket are not slowed, nor are `try_` calls, which cannot wait.
     ///
     /// ```
     /// use ringloop::testing::{Faults, OpKind, Simulation};
@@ -298,25 +298,29 @@ impl Injector {
         1 + self.lengths.next() as usize % limit
     }
 
-    /// Counts an operation of that kind, on those paths, and draws its error and its latency.
-    pub(super) fn draw(&self, kind: OpKind, paths: &[PathBuf]) -> (Option<i32>, Duration) {
-        let (mut error, mut latency) = (None, Duration::ZERO);
-        for (rule, (random, count)) in self.faults.rules.iter().zip(&self.rules) {
-            if rule.kind != kind || !rule.covers(paths) {
-                continue;
-            }
-            count.set(count.get() + 1);
-            match &rule.action {
-                _ if rule.nth.is_some_and(|nth| nth != count.get()) => {}
-                &Action::Fail { errno, probability } => error = error.or(strikes(random, probability).then_some(errno)),
-                Action::Take(range) => {
-                    let width = u64::try_from((range.end - range.start).as_nanos()).unwrap_or(u64::MAX);
-                    let extra = Duration::from_nanos(random.next().checked_rem(width).unwrap_or(0));
-                    latency = latency.saturating_add(range.start + extra);
-                }
-            }
-        }
-        (error, latency)
+    /// Counts an operation of that kind, on those paths, and returns the failures or the latencies that apply to it.
+    fn applying(&self, latencies: bool, kind: OpKind, paths: &[PathBuf]) -> impl Iterator<Item = (&Action, &Random)> {
+        self.faults.rules.iter().zip(&self.rules).filter_map(move |(rule, (random, count))| {
+            let applies = rule.is_latency() == latencies && rule.kind == kind && rule.covers(paths);
+            count.set(count.get() + u64::from(applies));
+            (applies && rule.nth.is_none_or(|nth| nth == count.get())).then_some((&rule.action, random))
+        })
+    }
+
+    pub(super) fn error(&self, kind: OpKind, paths: &[PathBuf]) -> Option<i32> {
+        // Every rule sees the operation, even after one has struck.
+        self.applying(false, kind, paths).fold(None, |error, (action, random)| match *action {
+            Action::Fail { errno, probability } if strikes(random, probability) => error.or(Some(errno)),
+            _ => error,
+        })
+    }
+
+    pub(super) fn latency(&self, kind: OpKind, paths: &[PathBuf]) -> Duration {
+        self.applying(true, kind, paths).fold(Duration::ZERO, |total, (action, random)| {
+            let Action::Take(range) = action else { return total };
+            let width = u64::try_from((range.end - range.start).as_nanos()).unwrap_or(u64::MAX);
+            total.saturating_add(range.start + Duration::from_nanos(random.next().checked_rem(width).unwrap_or(0)))
+        })
     }
 
     pub(super) fn aims_at_paths(&self) -> bool {

@@ -6,11 +6,13 @@ use super::operation::Work;
 use super::ops::Effect;
 use super::queues::{Cqe, Queues};
 use super::table::{Slot, Tag};
-use super::{Backend, OpId, OpKind, Ring, RingConfig};
+use super::{Backend, OpId, OpKind, Ring, RingConfig, Watch};
+use crate::sys::socket;
 use io_uring::{opcode, squeue};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 /// Does nothing outside a `Simulation`.
@@ -32,6 +34,14 @@ impl Cqe {
     fn operation(self) -> Option<OpId> {
         if let Tag::Operation(id) | Tag::Fence(id) = Tag::of(self.user_data) { Some(id) } else { None }
     }
+}
+
+/// A datagram moves by a direct call, which cannot wait, so the poll before it takes its latency.
+fn datagram_call_after(watch: &Watch) -> Option<OpKind> {
+    // SAFETY: the descriptor is open while it is watched.
+    let fd = unsafe { BorrowedFd::borrow_raw(Some(watch.fd).filter(|&fd| fd >= 0)?) };
+    let is_datagram = socket::option(fd, libc::SOL_SOCKET, libc::SO_TYPE).ok()? == libc::SOCK_DGRAM;
+    is_datagram.then_some(if watch.events & libc::POLLIN != 0 { OpKind::Recv } else { OpKind::Send })
 }
 
 impl Hook {
@@ -80,7 +90,11 @@ impl Hook {
             (kind, _) => kind,
         };
         let paths = effect.as_ref().filter(|_| injector.aims_at_paths()).map(Effect::paths).unwrap_or_default();
-        let (error, latency) = injector.draw(kind, &paths);
+        let slowed_as = match &slot.work {
+            Work::Watch(watch) => datagram_call_after(watch).unwrap_or(kind),
+            _ => kind,
+        };
+        let (error, latency) = (injector.error(kind, &paths), injector.latency(slowed_as, &paths));
         if let Some(emulator) = queues.emulator() {
             if !latency.is_zero() {
                 emulator.slow_down(Tag::Operation(id).user_data(), latency);
@@ -155,7 +169,7 @@ impl Hook {
     #[inline]
     pub(super) fn direct_error(&self, kind: OpKind) -> Option<i32> {
         // A false EAGAIN would make the caller wait for an event that has already come.
-        self.0.as_ref()?.injector.draw(kind, &[]).0.filter(|&errno| errno != libc::EAGAIN)
+        self.0.as_ref()?.injector.error(kind, &[]).filter(|&errno| errno != libc::EAGAIN)
     }
 
     /// How many of `len` bytes a direct call moves.

@@ -6,6 +6,10 @@ mod support;
 #[cfg(feature = "testing")]
 mod every_method;
 #[cfg(feature = "testing")]
+mod histories;
+#[cfg(feature = "testing")]
+mod power_cuts;
+#[cfg(feature = "testing")]
 mod tools;
 #[cfg(feature = "testing")]
 mod unrepeatable;

@@ -332,6 +332,10 @@ impl Emulator {
             if events == 0 {
                 return true;
             }
+            #[cfg(feature = "testing")]
+            if self.waits_out_latency(key) {
+                return false;
+            }
             if sqe.opcode == opcode::PollAdd::CODE {
                 if sqe.is_multishot() {
                     self.completions.push_back(Cqe::new(sqe.user_data, events as i32, CQE_MORE));
@@ -339,10 +343,6 @@ impl Emulator {
                     self.finish(key, events as i32, 0);
                 }
                 return sqe.is_multishot();
-            }
-            #[cfg(feature = "testing")]
-            if self.waits_out_latency(key) {
-                return false;
             }
             match self.try_once(key, true) {
                 Progress::Left => return false,

@@ -40,7 +40,6 @@ impl From<squeue::Entry> for Sqe {
 
 impl Sqe {
     #[cfg(feature = "testing")]
-    #[allow(dead_code)]
     pub(super) fn into_entry(self) -> squeue::Entry {
         // SAFETY: the layouts are the same, and any bits make an `Entry`.
         unsafe { mem::transmute(self) }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 /// What a call acts on, and how. A simulation aims faults by it, and learns what a power cut may undo.
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "testing"), allow(dead_code))]
 pub(crate) enum Effect {
     /// Lists a directory, or reads or changes metadata that a power cut leaves alone.
     Inspect(PathBuf),

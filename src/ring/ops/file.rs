@@ -99,7 +99,7 @@ impl<D> Examine<D> {
 // SAFETY: the entry names only `fd`, `path` and `answer`, which has the kernel's layout and may hold any bits.
 unsafe impl<D: AsFd + 'static> Operation for Examine<D> {
     type Output = io::Result<Statx>;
-    const KIND: OpKind = OpKind::Other;
+    const KIND: OpKind = OpKind::Metadata;
 
     fn entry(&mut self) -> squeue::Entry {
         let start = self.fd.as_ref().map_or(WORKING_DIRECTORY, |fd| Fd(fd.as_fd().as_raw_fd()));

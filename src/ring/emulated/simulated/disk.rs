@@ -98,6 +98,8 @@ impl Disk {
             Effect::Link { ref to, .. } => self.link(to, call),
             Effect::Rename { ref from, ref to } => self.rename(from, to, call),
             Effect::Remove(ref path) => self.remove(path, call),
+            // What is durable is decided here, so waiting for the real disk would only slow the test.
+            Effect::Sync(_) if is_exact => 0,
             _ => call(),
         };
         match *effect {

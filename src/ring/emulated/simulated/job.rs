@@ -18,13 +18,11 @@ pub(super) struct Call {
 }
 
 /// A blocking call that a simulation makes on the loop's thread, in its turn among the operations.
-#[allow(dead_code)]
 pub(crate) struct Job<T> {
     call: Call,
     output: Rc<Cell<Option<io::Result<T>>>>,
 }
 
-#[allow(dead_code)]
 impl<T: 'static> Job<T> {
     pub(crate) fn new(effect: Effect, call: impl FnOnce() -> io::Result<T> + 'static) -> Job<T> {
         let output = Rc::new(Cell::new(None));

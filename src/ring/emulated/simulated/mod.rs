@@ -93,7 +93,7 @@ impl Simulator {
 
 /// Its latency counts from when something arrives, and not from when it starts.
 fn waits_for_arrival(sqe: &Sqe) -> bool {
-    sqe.is_receive() || sqe.opcode == opcode::Accept::CODE
+    sqe.is_receive() || matches!(sqe.opcode, opcode::Accept::CODE | opcode::PollAdd::CODE)
 }
 
 /// The calls that the rest of the stand-in makes. Outside a simulation they change nothing.
@@ -105,7 +105,7 @@ impl Emulator {
         let (elapsed, tickets_before) = (simulator.elapsed.take(), simulator.last_ticket);
         for ticket in elapsed {
             match self.simulator().slowed.remove(&ticket) {
-                Some(key) if waits_for_arrival(&self.requests[key].sqe) => self.try_or_park(key, true),
+                Some(key) if self.requests[key].sqe.is_receive() => self.try_or_park(key, true),
                 Some(key) => self.begin(key),
                 None => {}
             }
@@ -147,8 +147,11 @@ impl Emulator {
         else {
             return false;
         };
-        let time =
-            if sqe.is_multishot() { latencies.get(&sqe.user_data).copied() } else { latencies.remove(&sqe.user_data) };
+        let time = if sqe.is_receive() && sqe.is_multishot() {
+            latencies.get(&sqe.user_data).copied()
+        } else {
+            latencies.remove(&sqe.user_data)
+        };
         let Some(time) = time else { return false };
         *last_ticket += 1;
         slowed.insert(*last_ticket, key);
