@@ -1,15 +1,10 @@
-//! What the poll-style I/O traits have in common: the list of byte streams, and writes that take a bounded part.
+//! What the poll-style I/O traits have in common: the list of byte streams, and the methods that are alike.
 //!
 //! A poll takes bytes only on its way to `Ready`.
 
 use crate::io::Writer;
-use std::io::{self, IoSlice};
-use std::task::{Context, Poll, ready};
-
-/// The most that one write takes. With the high-water mark, it bounds the queue whatever the caller offers.
-const MOST_PER_WRITE: usize = 256 * 1024;
-/// A write of this size gains nothing from waiting for the rest of the turn's bytes, and may be spared the copy.
-const LARGE_WRITE: usize = 16 * 1024;
+use std::io;
+use std::task::{Context, Poll};
 
 /// Calls `$implement!(Type)` for every stream that has a [`Reader`](crate::io::Reader).
 macro_rules! for_each_read_stream {
@@ -34,30 +29,6 @@ macro_rules! for_each_write_stream {
 
 pub(super) use {for_each_read_stream, for_each_write_stream};
 
-/// Waits for room in the queue, and then takes the first bytes of `slices`. Small ones leave in one send.
-#[inline]
-pub(super) fn poll_write(writer: &mut Writer, cx: &Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-    ready!(writer.poll_drain(cx))?;
-    let len: usize = slices.iter().map(|slice| slice.len()).sum();
-    Poll::Ready(if len < LARGE_WRITE {
-        // Under the limit before the first piece, the queue may be over it before a later one.
-        let mut taken = 0;
-        let result = slices.iter().try_for_each(|slice| writer.commit_later(slice).map(|()| taken += slice.len()));
-        if taken > 0 { Ok(taken) } else { result.map(|()| 0) }
-    } else if len <= MOST_PER_WRITE {
-        writer.commit_slices(slices)
-    } else {
-        let mut room = MOST_PER_WRITE;
-        let first_part = slices.iter().map_while(|slice| {
-            let part = &slice[..slice.len().min(room)];
-            let had_room = room > 0;
-            room -= part.len();
-            had_room.then(|| IoSlice::new(part))
-        });
-        writer.commit_slices(&first_part.collect::<Vec<_>>())
-    })
-}
-
 /// Half-closes after the last queued byte, and waits for that.
 pub(super) fn poll_shutdown(writer: &mut Writer, cx: &Context<'_>) -> Poll<io::Result<()>> {
     let mut refusal = writer.commit_shutdown().err();
@@ -78,7 +49,7 @@ macro_rules! queueing_write_methods {
             cx: &mut Context<'_>,
             slices: &[io::IoSlice<'_>],
         ) -> Poll<io::Result<usize>> {
-            $crate::compat::bytes::poll_write($crate::io::HasWriter::writer(self.get_mut()), cx, slices)
+            $crate::io::HasWriter::writer(self.get_mut()).poll_write_some(cx, slices)
         }
 
         #[inline]

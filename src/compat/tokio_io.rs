@@ -3,6 +3,8 @@
 use super::SendWrapper;
 use super::bytes::{buffered_file_read, forwarding_write_methods, queueing_write_methods};
 use super::bytes::{buffered_read, for_each_read_stream, for_each_write_stream, wrapped_buffered_read};
+use crate::io::{HasReader, More, Reader};
+use crate::sys::transfer::Target;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -24,12 +26,29 @@ fn poll_read(
     Poll::Ready(Ok(()))
 }
 
+/// As [`poll_read`], but a large `into` may be filled by the kernel itself.
+#[inline]
+fn poll_read_stream(reader: &mut Reader, cx: &Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    // SAFETY: the room is only ever written to, by the kernel, so no byte of it becomes uninitialised.
+    let room = Target::Uninit(unsafe { into.unfilled_mut() });
+    if let More::Placed(count) = ready!(reader.poll_place(cx, room))? {
+        // SAFETY: the kernel has written `count` bytes at the start of the room.
+        unsafe { into.assume_init(count) };
+        into.advance(count);
+    } else {
+        let count = reader.buffered().len().min(into.remaining());
+        into.put_slice(&reader.buffered()[..count]);
+        reader.discard(count);
+    }
+    Poll::Ready(Ok(()))
+}
+
 macro_rules! read {
     ($type:ty) => {
         impl AsyncRead for $type {
             #[inline]
             fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-                poll_read(self, cx, into)
+                poll_read_stream(self.get_mut().reader(), cx, into)
             }
         }
     };
@@ -49,9 +68,15 @@ macro_rules! write {
 
 for_each_read_stream!(read);
 for_each_read_stream!(buffered_read);
-read!(crate::fs::File);
 buffered_file_read!();
 for_each_write_stream!(write);
+
+impl AsyncRead for crate::fs::File {
+    #[inline]
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        poll_read(self, cx, into)
+    }
+}
 
 impl<T: AsyncRead> AsyncRead for SendWrapper<T> {
     #[inline]

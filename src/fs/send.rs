@@ -80,7 +80,8 @@ impl File {
         let suits = len > 0 && traits.kind == Kind::Local && !traits.is_direct && !ring.is_simulated();
         let socket = writer.idle_socket().filter(|_| suits && file::is_in_memory(self.open.as_fd(), offset, len))?;
         budget::charge(CACHED_CHUNK_COST);
-        let count = ring.direct(OpKind::Send, || transfer::send_file(self.open.as_fd(), socket, offset, len)).ok()?;
+        let count = ring.direct(OpKind::Send, || transfer::send_file(self.open.as_fd(), socket, offset, len));
+        let count = count.inspect_err(|error| writer.note_direct_error(error)).ok()?;
         ring.count_bytes_in(count);
         ring.count_bytes_out(count);
         Some(count)

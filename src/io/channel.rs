@@ -1,111 +1,93 @@
-//! What a stream's two halves and its operations share: the descriptor, and the state of each direction.
+//! What a stream's two halves and its operations share: the descriptor, and the two directions.
 //!
-//! The descriptor closes when the last of them lets go, so it is never closed under an operation.
+//! The descriptor closes when the last of them lets go, so it is never closed under an operation. The directions do
+//! not know each other: what one has to hear from the other passes through here.
 
-use super::inbound::Inbound;
-use super::outbound::Outbound;
-use super::passed_fds::PassedFds;
-use super::{Descriptor, Reader, Writer};
-use crate::io_loop::LoopBinding;
+use super::descriptor::Descriptor;
+use super::inbound::{Inbound, Receiver};
+use super::linger::Lingerer;
+use super::outbound::{Outbound, Sender};
+use crate::io_loop::BeforeWait;
 use crate::ring::{Buf, Transfers};
-use std::cell::{Cell, OnceCell, RefCell};
-use std::future::poll_fn;
+use crate::sys::message::Passed;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 
-/// Transfers of this size or more are made by a direct system call, which cannot block: the call costs less than the
-/// copy that it saves, and the bytes stay in cache.
-pub(super) const BULK: usize = 12 * 1024;
-/// What such a transfer takes from the task's budget.
-pub(super) const BULK_COST: u32 = 32;
-
 pub(super) struct Channel {
-    pub(super) fd: Descriptor,
-    pub(super) binding: LoopBinding,
+    pub(super) descriptor: Descriptor,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
-    extras: OnceCell<Box<Extras>>,
 }
-
-/// State that only the streams which use it pay for.
-pub(super) struct Extras {
-    limits: Cell<Limits>,
-    pub(super) fds: RefCell<PassedFds>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub(crate) line: usize,
-    pub(crate) high_water: usize,
-    pub(crate) queue: usize,
-}
-
-const DEFAULT_LIMITS: Limits = Limits { line: 128 * 1024, high_water: 64 * 1024, queue: 8 << 20 };
 
 impl Channel {
-    #[inline]
-    pub(super) fn limits(&self) -> Limits {
-        self.extras.get().map_or(DEFAULT_LIMITS, |extras| extras.limits.get())
+    pub(super) fn new(descriptor: Descriptor) -> Rc<Channel> {
+        Rc::new(Channel { descriptor, inbound: Inbound::new(), outbound: Outbound::new() })
     }
-
-    pub(super) fn set_limits(&self, limits: Limits) {
-        self.extras().limits.set(limits);
-    }
-
-    pub(super) fn extras(&self) -> &Extras {
-        self.extras.get_or_init(|| Box::new(Extras { limits: Cell::new(DEFAULT_LIMITS), fds: RefCell::default() }))
-    }
-}
-
-/// The two halves of a stream. One that the descriptor does not support is simply dropped.
-pub(crate) fn open(fd: Descriptor, binding: LoopBinding) -> (Reader, Writer) {
-    let channel = Rc::new(Channel {
-        fd,
-        binding,
-        inbound: Inbound::default(),
-        outbound: Outbound::default(),
-        extras: OnceCell::new(),
-    });
-    (Reader::new(channel.clone()), Writer::new(channel))
-}
-
-/// Sends what is queued and ends the receive. Returns the descriptor and the bytes that arrived but were not read.
-pub(crate) async fn into_fd(mut reader: Reader, mut writer: Writer) -> io::Result<(OwnedFd, Vec<u8>)> {
-    poll_fn(|cx| writer.poll_flush(cx)).await?;
-    let unread = reader.stop_and_take_unread();
-    let channel = reader.channel().clone();
-    drop((reader, writer));
-    let fd = match Rc::try_unwrap(channel) {
-        Ok(channel) => channel.fd.into_owned()?,
-        // A cancelled poll or this turn's list of senders has yet to let go. Neither touches the socket again.
-        Err(shared) => shared.as_fd().try_clone_to_owned()?,
-    };
-    Ok((fd, unread))
 }
 
 impl AsFd for Channel {
     #[inline]
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+        self.descriptor.as_fd()
     }
 }
 
 impl Transfers for Channel {
     fn received(&self, result: io::Result<Buf>, last: bool) {
-        self.on_received(result, last);
+        self.inbound.on_received(self, result, last);
     }
 
-    fn received_fds(&self, passed: crate::sys::message::Passed) {
-        self.keep_fds(passed);
+    fn received_fds(&self, passed: Passed) {
+        if !self.inbound.is_closed() {
+            self.inbound.fds().keep(passed);
+        }
     }
 
     fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>) {
-        self.on_sent(buf, result);
+        self.descriptor.handle().ring().count_bytes_out(*result.as_ref().unwrap_or(&0));
+        self.outbound.on_sent(&self, buf, result);
+        self.inbound.on_send_completed();
     }
 }
 
-/// An OS error's number, which is all that a stream needs to keep of it.
-pub(super) fn errno(error: &io::Error) -> i32 {
-    error.raw_os_error().unwrap_or(libc::EIO)
+impl Receiver for Channel {
+    #[inline]
+    fn descriptor(&self) -> &Descriptor {
+        &self.descriptor
+    }
+
+    fn has_send_in_ring(&self) -> bool {
+        self.descriptor.kind().is_own_socket() && self.outbound.is_in_ring()
+    }
+}
+
+impl Sender for Channel {
+    #[inline]
+    fn descriptor(&self) -> &Descriptor {
+        &self.descriptor
+    }
+
+    fn on_room(self: Rc<Self>) {
+        self.outbound.on_room(&self);
+    }
+
+    fn on_send_failed(&self, cause: Option<i32>) {
+        if self.descriptor.kind().is_own_socket() {
+            cause.into_iter().for_each(|errno| self.inbound.note_failure(errno));
+            self.inbound.restart_receive(self.descriptor.handle());
+        }
+    }
+}
+
+impl BeforeWait for Channel {
+    fn before_wait(self: Rc<Self>) {
+        self.outbound.start(&self);
+    }
+}
+
+impl Lingerer for Channel {
+    fn on_time_up(self: Rc<Self>) {
+        self.outbound.on_linger_over(&*self);
+    }
 }

@@ -24,7 +24,7 @@ impl Copier {
                 continue;
             }
             let Some(buf) = ready!(from.poll_recv(cx))? else { return Poll::Ready(Ok(self.copied)) };
-            if let Err(error) = to.channel().check_writable() {
+            if let Err(error) = to.check_writable() {
                 from.unread(buf);
                 return Poll::Ready(Err(error));
             }

@@ -20,7 +20,8 @@ macro_rules! read_methods {
             std::future::poll_fn(move |cx| $crate::io::HasReader::reader(self).poll_read(cx, buf)).await
         }
 
-        /// As [`read`](Self::read), but leaves the bytes for the next read.
+        /// As [`read`](Self::read), but leaves the bytes for the next read. It waits only for the first byte, and a
+        /// later call shows those that have come since.
         ///
         /// # Cancel safety
         ///
@@ -55,9 +56,10 @@ macro_rules! read_methods {
         ///
         /// Cancel safe. It consumes all or nothing.
         $($visibility)? async fn read_line(&mut self, line: &mut String) -> std::io::Result<usize> {
-            let (reader, mut searched) = ($crate::io::HasReader::reader(self), 0);
+            let reader = $crate::io::HasReader::reader(self);
+            let mut search = $crate::io::Search::new(b"\n", reader.limit_of_lines());
             std::future::poll_fn(move |cx| {
-                reader.poll_delimited(cx, b'\n', &mut searched, |bytes| $crate::io::push_utf8(line, bytes))
+                reader.poll_delimited(cx, &mut search, |bytes| $crate::io::push_utf8(line, bytes))
             })
             .await
         }
@@ -73,9 +75,27 @@ macro_rules! read_methods {
         ///
         /// Cancel safe. It consumes all or nothing.
         $($visibility)? async fn read_until(&mut self, delimiter: u8, buf: &mut Vec<u8>) -> std::io::Result<usize> {
-            let (reader, mut searched) = ($crate::io::HasReader::reader(self), 0);
+            self.read_until_separator(&[delimiter], buf).await
+        }
+
+        /// As [`read_until`](Self::read_until), for a separator of several bytes, such as `b"\r\n\r\n"`.
+        ///
+        /// # Errors
+        ///
+        /// As for [`read_until`](Self::read_until), and `InvalidInput` if `separator` is empty.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. It consumes all or nothing.
+        $($visibility)? async fn read_until_separator(
+            &mut self,
+            separator: &[u8],
+            buf: &mut Vec<u8>,
+        ) -> std::io::Result<usize> {
+            let reader = $crate::io::HasReader::reader(self);
+            let mut search = $crate::io::Search::new(separator, reader.limit_of_lines());
             std::future::poll_fn(move |cx| {
-                reader.poll_delimited(cx, delimiter, &mut searched, |bytes| std::io::Write::write_all(buf, bytes))
+                reader.poll_delimited(cx, &mut search, |bytes| std::io::Write::write_all(buf, bytes))
             })
             .await
         }
@@ -141,7 +161,7 @@ macro_rules! read_methods {
 
         /// The most bytes that `read_line` and `read_until` accept before the delimiter.
         $($visibility)? fn line_limit(&self) -> usize {
-            $crate::io::HasReader::reader_ref(self).limits().line
+            $crate::io::HasReader::reader_ref(self).limit_of_lines()
         }
 
         /// Sets the most bytes that `read_line` and `read_until` accept before the delimiter; 128 KiB by default.
@@ -173,6 +193,9 @@ macro_rules! write_methods {
 
         /// Sends `bytes`, and returns once the kernel has all of them.
         ///
+        /// What the kernel does not take at once is copied, in one step that holds up the loop. For a message of many
+        /// megabytes, use [`send`](Self::send), which copies nothing.
+        ///
         /// # Errors
         ///
         /// As for [`queue`](Self::queue).
@@ -192,15 +215,35 @@ macro_rules! write_methods {
         /// # Cancel safety
         ///
         /// As for [`write_all`](Self::write_all).
+        #[deprecated(
+            note = "unlike tokio's, a dropped `write` still sends its whole message, so a retry after a timeout \
+                    sends it twice; use `write_some` for tokio's rule, or `write_all`"
+        )]
         $($visibility)? async fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
             self.write_all(bytes).await.map(|()| bytes.len())
+        }
+
+        /// Waits for room in the queue, takes up to 256 KiB of `bytes`, and returns how many. It is tokio's `write`.
+        ///
+        /// The bytes leave by the end of the turn, as the peer has room. [`flush`](Self::flush) waits for that.
+        ///
+        /// # Errors
+        ///
+        /// Once a send has failed, every later call gives that error.
+        ///
+        /// # Cancel safety
+        ///
+        /// Cancel safe. A dropped call has written nothing.
+        $($visibility)? async fn write_some(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            let writer = $crate::io::HasWriter::writer(self);
+            std::future::poll_fn(move |cx| writer.poll_write_some(cx, &[std::io::IoSlice::new(bytes)])).await
         }
 
         /// As [`write_all`](Self::write_all), for one message in several pieces. Returns its whole length.
         ///
         /// # Cancel safety
         ///
-        /// As for [`write_all`](Self::write_all).
+        /// As for [`write_all`](Self::write_all), and unlike tokio's: do not repeat it after a timeout.
         $($visibility)? async fn write_vectored(&mut self, pieces: &[std::io::IoSlice<'_>]) -> std::io::Result<usize> {
             let writer = $crate::io::HasWriter::writer(self);
             let committed = writer.commit_slices(pieces);

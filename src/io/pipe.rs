@@ -1,5 +1,6 @@
 //! Pipes as streams.
 
+use super::policy::Kind;
 use super::{Descriptor, Reader, Writer, open};
 use crate::io_loop::LoopBinding;
 use crate::sys::fd;
@@ -21,10 +22,11 @@ use std::process::Stdio;
 /// ```
 pub fn pipe() -> io::Result<(Reader, Writer)> {
     let (reading, writing) = fd::pipe()?;
-    Ok((
-        open(Descriptor::Pipe(reading), LoopBinding::default()).0,
-        open(Descriptor::Pipe(writing), LoopBinding::default()).1,
-    ))
+    Ok((halves(reading).0, halves(writing).1))
+}
+
+fn halves(pipe: OwnedFd) -> (Reader, Writer) {
+    open(Descriptor::new(Kind::Pipe, pipe, LoopBinding::default()))
 }
 
 fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reader, Writer)> {
@@ -35,13 +37,16 @@ fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reade
         ));
     }
     fd::set_nonblocking(pipe.as_fd(), true)?;
-    Ok(open(Descriptor::Pipe(pipe), LoopBinding::default()))
+    Ok(halves(pipe))
 }
 
-/// A blocking duplicate, which is what another program expects.
-fn for_child(stream: &impl AsFd) -> io::Result<Stdio> {
+/// A blocking descriptor, which is what another program expects.
+fn for_child(descriptor: &Descriptor) -> io::Result<Stdio> {
+    // Duplicates share the flag, but a pipe that is opened anew has its own. That takes `/proc`.
+    let reopened = if descriptor.kind() == Kind::Pipe { fd::reopen(descriptor.as_fd()).ok() } else { None };
+    let stream = reopened.map_or_else(|| descriptor.as_fd().try_clone_to_owned(), Ok)?;
     fd::set_nonblocking(stream.as_fd(), false)?;
-    Ok(stream.as_fd().try_clone_to_owned()?.into())
+    Ok(stream.into())
 }
 
 impl Reader {
@@ -68,19 +73,22 @@ impl TryFrom<Reader> for Stdio {
 
     fn try_from(mut reader: Reader) -> io::Result<Stdio> {
         match reader.stop_and_take_unread().len() {
-            0 => for_child(&reader),
+            0 => for_child(&reader.channel().descriptor),
             unread => Err(io::Error::other(format!("{unread} bytes were read ahead, and a child would miss them"))),
         }
     }
 }
 
-/// For a child's standard output or error. Fails if bytes are queued: flush first.
+/// For a child's standard output or error. Fails if it was shut down, or if bytes are queued: flush first.
 impl TryFrom<Writer> for Stdio {
     type Error = io::Error;
 
     fn try_from(writer: Writer) -> io::Result<Stdio> {
         match writer.queued() {
-            0 => for_child(&writer),
+            _ if writer.channel().outbound.is_shut_down() => {
+                Err(io::Error::new(io::ErrorKind::BrokenPipe, "this writer was shut down, so a child could not write"))
+            }
+            0 => for_child(&writer.channel().descriptor),
             queued => Err(io::Error::other(format!("{queued} bytes are queued: flush before handing this to a child"))),
         }
     }

@@ -1,8 +1,237 @@
 //! The one policy: which transfers go through the ring and which are direct calls, with every threshold and cost.
+//!
+//! The ring is the default, because one `io_uring_enter` serves a whole turn. A direct call cannot block, and is made
+//! for one of the reasons given here. Nothing in this file keeps a clock or touches the kernel.
 
+/// What a stream's descriptor is.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(crate) enum Kind {
+    Tcp,
+    Unix,
+    /// A Unix socket that keeps message boundaries. A pool buffer would cut a large packet, so it is read directly.
+    Packets,
+    /// Non-blocking. It is read directly, so that nothing leaves it unless a caller is there to take it, and
+    /// written directly, because a write in the ring raises SIGPIPE.
+    Pipe,
+    /// A standard stream. Its flags are not ours to change, and other programs may use it next.
+    Standard(Inherited),
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(crate) enum Inherited {
+    Socket,
+    Pipe,
+    /// A terminal, or anything else that may block although it has polled as ready.
+    Device,
+    File,
+}
+
+impl Kind {
+    /// Whether it is a socket that this process may shut down or reset.
+    #[inline]
+    pub(super) fn is_own_socket(self) -> bool {
+        matches!(self, Kind::Tcp | Kind::Unix | Kind::Packets)
+    }
+}
+
+/// How busy the loop is.
+#[derive(Clone, Copy)]
+pub(super) struct Load {
+    /// How many jobs the turn began with, which is about how many streams it serves.
+    pub(super) jobs: usize,
+    /// The size of one buffer of the pool.
+    pub(super) buffer_size: usize,
+    /// A simulation gives sockets a latency, which only an operation in the ring can wait out.
+    pub(super) is_slowed: bool,
+}
+
+/// From this size on, a copy costs more than a system call. So a slice is sent or filled in place, and an owned
+/// buffer is queued as it is.
+pub(super) const WORTH_A_CALL: usize = 12 * 1024;
+/// A buffer that clones share is queued as it is from this size on.
+const WORTH_SHARING: usize = 1024;
+
+/// What a direct transfer of [`WORTH_A_CALL`] or more takes from the task's budget of 128.
+const LARGE_TRANSFER_COST: u32 = 32;
+/// What a splice takes, beyond the cost of its read.
+pub(super) const SPLICE_COST: u32 = 8;
+/// What a direct accept takes. One accept in the ring for each turn would be too slow for a burst of connections, so
+/// they are accepted directly for as long as the kernel says that more are waiting.
+pub(crate) const DIRECT_ACCEPT_COST: u32 = 4;
+
+/// The most that one direct read takes for the stream's own buffer. With its padding, a block is a power of two.
+const LARGE_READ: usize = 128 * 1024 - 64;
+/// What it asks for while messages are smaller than this, so that one which is kept ties up less memory.
+const MODEST_READ: usize = 32 * 1024 - 64;
+/// More than the largest packet that a Unix socket sends with default settings.
+const PACKET_READ: usize = 256 * 1024 - 64;
+/// The most that one read of standard input takes.
+pub(super) const STANDARD_READ: usize = 64 * 1024;
+/// After a large message, this many small ones in a row lead back to the ring.
+const SMALL_READS_BEFORE_RING: u8 = 4;
 /// After reads have twice in a row found nothing there already, this many wait before they try. A reply to a request
 /// is never there at once, and the wait costs no system call of its own.
 pub(super) const READS_THAT_WAIT_FIRST: u8 = 16;
+
+/// The most that one splice takes, which bounds what can end up in the writer's queue.
+pub(super) const SPLICE_CHUNK: usize = 128 * 1024;
+/// The most that `write_some` and the write traits take. With the high-water mark, it bounds the queue.
+pub(super) const MOST_PER_WRITE: usize = 256 * 1024;
+/// The most that one direct send offers, so that a peer which reads fast cannot keep the loop in the call.
+pub(super) const MOST_PER_SEND: usize = 2 << 20;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum ReadRoute {
+    /// A receive into a buffer of the pool.
+    Ring,
+    /// A poll, and then a read straight into the final place, which is still in cache when the reader gets to it.
+    Direct,
+    /// A read in the ring that starts only when a caller is there and bytes are too, so that one which has timed out
+    /// takes nothing from the next program.
+    RingWhenReady,
+}
+
+/// What a stream remembers of its last reads, from which the next one's route follows.
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub(super) struct ReadHistory {
+    direct_reads_left: u8,
+    last_was_large: bool,
+}
+
+impl ReadHistory {
+    #[inline]
+    pub(super) fn route(self, kind: Kind) -> ReadRoute {
+        match kind {
+            Kind::Tcp | Kind::Unix if self.direct_reads_left == 0 => ReadRoute::Ring,
+            Kind::Standard(_) => ReadRoute::RingWhenReady,
+            _ => ReadRoute::Direct,
+        }
+    }
+
+    /// After the ring has brought `len` bytes. One that fills its buffer may be part of a message of any size.
+    #[inline]
+    pub(super) fn after_receive(self, len: usize, load: Load) -> ReadHistory {
+        if len < direct_from(load) || load.is_slowed {
+            return self;
+        }
+        ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, last_was_large: true }
+    }
+
+    /// After the ring found no buffer, or would not wait.
+    pub(super) fn after_refusal(self) -> ReadHistory {
+        ReadHistory { direct_reads_left: self.direct_reads_left.max(1), ..self }
+    }
+
+    /// After a direct read has brought `len` of the `asked` bytes.
+    #[inline]
+    pub(super) fn after_direct_read(self, len: usize, asked: usize, load: Load) -> ReadHistory {
+        let stays = len >= direct_from(load).min(asked.max(WORTH_A_CALL));
+        let direct_reads_left = if stays { SMALL_READS_BEFORE_RING } else { self.direct_reads_left.saturating_sub(1) };
+        ReadHistory { direct_reads_left, last_was_large: len >= MODEST_READ }
+    }
+
+    /// How much a direct read into the stream's own buffer asks for.
+    #[inline]
+    pub(super) fn room(self, kind: Kind) -> usize {
+        match kind {
+            Kind::Packets => PACKET_READ,
+            _ if self.last_was_large => LARGE_READ,
+            _ => MODEST_READ,
+        }
+    }
+
+    /// Whether the next bytes are likely to be enough for a splice to pay.
+    #[inline]
+    pub(super) fn favours_splice(self, kind: Kind) -> bool {
+        kind == Kind::Tcp && self.direct_reads_left > 0 && self.last_was_large
+    }
+}
+
+/// The size from which messages that the runtime's buffers hold go by direct calls.
+#[inline]
+fn direct_from(load: Load) -> usize {
+    _ = load.jobs;
+    WORTH_A_CALL.min(load.buffer_size)
+}
+
+/// Whether a direct read fills the caller's `len` bytes instead of the stream's own buffer.
+#[inline]
+pub(super) fn reads_in_place(kind: Kind, len: usize) -> bool {
+    len >= if kind == Kind::Packets { PACKET_READ } else { WORTH_A_CALL }
+}
+
+/// What a direct transfer of `len` bytes takes from the task's budget, beyond the unit that every call spends.
+#[inline]
+pub(super) fn direct_cost(len: usize) -> u32 {
+    if len >= WORTH_A_CALL { LARGE_TRANSFER_COST } else { 0 }
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum SendRoute {
+    /// A send that does not wait for room.
+    Ring,
+    Direct,
+    /// A write on a kernel worker, where it cannot block the loop, and a broken pipe's signal reaches nobody.
+    Worker,
+    /// A write on a blocking thread, because the ring does not lock a file's position, which other processes share.
+    Thread,
+}
+
+/// Why bytes are being sent now.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(super) enum Occasion {
+    /// A call has just brought a slice, which the ring could take only as a copy.
+    Borrowed,
+    /// A call has just brought a buffer.
+    Owned,
+    /// They were queued, in this many pieces.
+    Queued(usize),
+    /// The peer has made room for what was queued.
+    Room,
+}
+
+/// `is_first_send` tells whether the turn has sent nothing yet. It is asked only where that matters.
+#[inline]
+pub(super) fn send_route(
+    kind: Kind,
+    occasion: Occasion,
+    len: usize,
+    load: Load,
+    is_first_send: impl FnOnce() -> bool,
+) -> SendRoute {
+    let is_direct = match (kind, occasion) {
+        (Kind::Standard(Inherited::File), _) => return SendRoute::Thread,
+        (Kind::Standard(Inherited::Pipe | Inherited::Device), _) => return SendRoute::Worker,
+        (Kind::Pipe, _) => true,
+        _ if load.is_slowed => false,
+        (_, Occasion::Room) => true,
+        // One call takes many pieces, where the ring would take one in each turn.
+        (_, Occasion::Queued(pieces)) => pieces > 1,
+        // The ring would have nothing to batch a lone job's first send with.
+        _ if load.jobs == 1 && is_first_send() => true,
+        (_, Occasion::Borrowed) => len >= WORTH_A_CALL,
+        (_, Occasion::Owned) => len >= direct_from(load).max(WORTH_A_CALL),
+    };
+    if is_direct { SendRoute::Direct } else { SendRoute::Ring }
+}
+
+/// Whether a write through `write_some` or the write traits waits for the rest of the turn's bytes, to leave with them.
+#[inline]
+pub(super) fn gathers_write(len: usize) -> bool {
+    len < 16 * 1024
+}
+
+/// Whether a buffer that has to wait behind other bytes is copied to their end, so that they leave in one send.
+#[inline]
+pub(super) fn copies_into_queue(len: usize, is_shared: bool) -> bool {
+    len < if is_shared { WORTH_SHARING } else { WORTH_A_CALL }
+}
+
+/// Whether `len` unread bytes should move out of the `block` that holds them, so that a few tie up little memory.
+#[inline]
+pub(super) fn leaves_block(len: usize, block: usize) -> bool {
+    block > 4096 && len < block / 8
+}
 
 /// Datagram sockets. A plain receive or send is a direct call, which leaves an unwanted datagram in the kernel and
 /// gives each send its own result. The send queue uses `sendmmsg`, as the ring cannot keep sends in order without

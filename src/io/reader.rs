@@ -1,30 +1,47 @@
-//! The reading half of a stream: it turns arriving bytes into reads that consume all or nothing.
+//! The reading half of a stream. Its public methods are in `methods.rs`, and build on the polls here.
 
-use super::channel::{Channel, Limits};
+use super::channel::Channel;
 use super::inbound::More;
-use crate::io_loop::budget;
+use super::policy;
+use super::read_buffer::{ReadBuffer, Search, Source};
+use crate::io_loop::{LoopError, budget};
 use crate::ring::Buf;
-use crate::sys::find_byte;
-use std::os::fd::AsRawFd;
+use crate::sys::transfer::Target;
+use std::future::poll_fn;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, mem};
 
-/// A heap block above this size is given up once it is mostly read.
-const LARGE_BLOCK: usize = 256 * 1024;
-
 /// The reading half of a byte stream. It is buffered, and every read is cancel safe.
 ///
 /// The descriptor closes when both halves have been dropped.
+///
+/// ```
+/// # ringloop::run(async {
+/// let (ours, mut peer) = ringloop::net::UnixStream::pair()?;
+/// let (mut reader, _writer) = ours.into_split();
+/// peer.write_all(b"hello").await?;
+/// assert_eq!(reader.recv().await?.unwrap(), b"hello");
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub struct Reader {
     channel: Rc<Channel>,
-    /// The oldest unread bytes, in one piece. Later ones wait in the channel.
-    buffer: Buf,
+    /// Later bytes wait in the channel.
+    buffer: ReadBuffer,
+}
+
+impl Source for Rc<Channel> {
+    #[inline]
+    fn poll_more(&mut self, cx: &Context<'_>, unread: &mut Buf, _: usize) -> Poll<io::Result<bool>> {
+        self.inbound.poll_more(self, cx, unread, Target::Slice(&mut [])).map_ok(|more| !matches!(more, More::Eof))
+    }
 }
 
 impl Reader {
     pub(super) fn new(channel: Rc<Channel>) -> Reader {
-        Reader { channel, buffer: Buf::new() }
+        Reader { channel, buffer: ReadBuffer::default() }
     }
 
     #[inline]
@@ -33,192 +50,178 @@ impl Reader {
     }
 
     #[inline]
-    pub(crate) fn limits(&self) -> Limits {
-        self.channel.limits()
+    pub(crate) fn limit_of_lines(&self) -> usize {
+        self.channel.inbound.line_limit()
     }
 
-    pub(crate) fn limit_lines(&self, line: usize) {
-        self.channel.set_limits(Limits { line, ..self.limits() });
+    pub(crate) fn limit_lines(&self, bytes: usize) {
+        self.channel.inbound.set_line_limit(bytes);
     }
 
-    /// Waits until `enough` accepts the unread bytes, or the stream ends. Returns false at the end.
+    /// Runs `read` if the stream may be used here, and then frees the memory that it has emptied.
     #[inline]
-    fn poll_fill(&mut self, cx: &Context<'_>, mut enough: impl FnMut(&[u8]) -> bool) -> Poll<io::Result<bool>> {
-        let handle = ready!(self.channel.binding.poll_check(cx))?;
-        let mut filled = true;
-        while filled && !enough(&self.buffer) {
-            filled = !matches!(ready!(self.channel.poll_more(cx, handle, &mut self.buffer, &mut []))?, More::Eof);
+    fn poll_with<T>(
+        &mut self,
+        cx: &Context<'_>,
+        read: impl FnOnce(&mut ReadBuffer, &mut Rc<Channel>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        ready!(self.channel.descriptor.binding.poll_check(cx))?;
+        let result = read(&mut self.buffer, &mut self.channel);
+        self.compact();
+        result
+    }
+
+    #[inline]
+    fn compact(&mut self) {
+        let unread = &mut self.buffer.unread;
+        if !unread.is_empty() {
+            let pool_buffer = || self.channel.descriptor.binding.get().map_or(0, |handle| handle.ring().buffer_size());
+            let block = if unread.is_pooled() { pool_buffer() } else { unread.heap_capacity() };
+            if policy::leaves_block(unread.len(), block) {
+                *unread = Buf::copy_from_slice(unread);
+            }
         }
-        budget::poll_spend(cx).map(|()| Ok(filled))
     }
 
     /// Waits for at least one byte, and shows all that are unread. None means the end.
     #[inline]
     pub(crate) fn poll_fill_buf(&mut self, cx: &Context<'_>) -> Poll<io::Result<&[u8]>> {
-        ready!(self.poll_fill(cx, |unread| !unread.is_empty()))?;
-        Poll::Ready(Ok(&self.buffer))
+        ready!(self.channel.descriptor.binding.poll_check(cx))?;
+        ready!(self.buffer.poll_any(&mut self.channel, cx))?;
+        Poll::Ready(Ok(self.buffered()))
     }
 
     #[inline]
     pub(crate) fn buffered(&self) -> &[u8] {
-        &self.buffer
+        &self.buffer.unread
     }
 
     /// Drops the first `count` unread bytes, or all of them.
     #[inline]
     pub(crate) fn discard(&mut self, count: usize) {
-        if count >= self.buffer.len() {
-            self.buffer = Buf::new();
-            return;
-        }
-        self.buffer.advance(count);
-        if self.buffer.heap_capacity() > LARGE_BLOCK.max(self.buffer.len() * 8) {
-            self.buffer = Buf::copy_from_slice(&self.buffer);
-        }
+        self.buffer.discard(count);
+        self.compact();
     }
 
     /// Puts `bytes` before those that are unread.
     pub(crate) fn prepend(&mut self, mut bytes: Buf) {
-        if !self.buffer.is_empty() {
-            bytes.extend(&self.buffer);
+        if !self.buffered().is_empty() {
+            bytes.extend(self.buffered());
         }
-        self.buffer = bytes;
+        self.buffer.unread = bytes;
     }
 
     #[inline]
     pub(crate) fn poll_recv(&mut self, cx: &Context<'_>) -> Poll<io::Result<Option<Buf>>> {
-        let filled = ready!(self.poll_fill(cx, |unread| !unread.is_empty()))?;
-        Poll::Ready(Ok(filled.then(|| mem::take(&mut self.buffer))))
+        let any = !ready!(self.poll_fill_buf(cx))?.is_empty();
+        Poll::Ready(Ok(any.then(|| mem::take(&mut self.buffer.unread))))
+    }
+
+    /// Waits for bytes. A large `place` may get them straight from the kernel; otherwise they are `buffered`.
+    #[inline]
+    pub(crate) fn poll_place(&mut self, cx: &Context<'_>, place: Target<'_>) -> Poll<io::Result<More>> {
+        let (channel, unread) = (&self.channel, &mut self.buffer.unread);
+        ready!(channel.descriptor.binding.poll_check(cx))?;
+        if unread.is_empty()
+            && place.room() > 0
+            && let more @ (More::Placed(_) | More::Eof) = ready!(channel.inbound.poll_more(channel, cx, unread, place))?
+        {
+            return Poll::Ready(Ok(more));
+        }
+        budget::poll_spend(cx).map(|()| Ok(More::Buffered))
     }
 
     #[inline]
     pub(crate) fn poll_read(&mut self, cx: &Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        let handle = ready!(self.channel.binding.poll_check(cx))?;
-        if self.buffer.is_empty()
-            && !into.is_empty()
-            && let More::Placed(count) = ready!(self.channel.poll_more(cx, handle, &mut self.buffer, into))?
-        {
-            return Poll::Ready(Ok(count));
-        }
-        ready!(budget::poll_spend(cx));
-        Poll::Ready(Ok(self.take_buffered(into)))
+        Poll::Ready(Ok(match ready!(self.poll_place(cx, Target::Slice(into)))? {
+            More::Placed(count) => count,
+            More::Buffered | More::Eof => self.take_buffered(into),
+        }))
     }
 
     #[inline]
-    pub(super) fn take_buffered(&mut self, into: &mut [u8]) -> usize {
-        let count = into.len().min(self.buffer.len());
-        into[..count].copy_from_slice(&self.buffer[..count]);
+    fn take_buffered(&mut self, into: &mut [u8]) -> usize {
+        let count = self.buffer.copy_to(into);
         self.discard(count);
         count
     }
 
     pub(crate) fn poll_peek(&mut self, cx: &Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        // Without this, peeking again would never show more than the first time.
-        if self.buffer.len() < into.len() {
-            self.channel.take_arrived(&mut self.buffer);
+        let (channel, unread) = (&self.channel, &mut self.buffer.unread);
+        ready!(channel.descriptor.binding.poll_check(cx))?;
+        if (1..into.len()).contains(&unread.len()) {
+            // It does not wait for more, but asks for it, so that peeking again shows what has come since.
+            channel.inbound.take_arrived(unread);
+            if unread.len() < into.len() {
+                _ = channel.inbound.poll_fetch(channel, cx, unread, Target::Slice(&mut []));
+            }
         }
-        ready!(self.poll_fill(cx, |unread| !unread.is_empty() || into.is_empty()))?;
-        let count = into.len().min(self.buffer.len());
-        into[..count].copy_from_slice(&self.buffer[..count]);
-        Poll::Ready(Ok(count))
+        let lacking = |unread: &[u8]| usize::from(unread.is_empty() && !into.is_empty());
+        ready!(self.buffer.poll_fill(&mut self.channel, cx, lacking))?;
+        Poll::Ready(Ok(self.buffer.copy_to(into)))
     }
 
     #[inline]
     pub(crate) fn poll_read_exact(&mut self, cx: &Context<'_>, into: &mut [u8]) -> Poll<io::Result<()>> {
-        if !ready!(self.poll_fill(cx, |unread| unread.len() >= into.len()))? {
-            let why = format!("the stream ended after {} of {} bytes", self.buffer.len(), into.len());
-            return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, why)));
-        }
-        into.copy_from_slice(&self.buffer[..into.len()]);
-        self.discard(into.len());
-        Poll::Ready(Ok(()))
+        self.poll_with(cx, |buffer, channel| buffer.poll_read_exact(channel, cx, into))
     }
 
-    /// Waits for the bytes up to and including `delimiter`, or up to the end, and lets `take` copy them. They are
-    /// consumed only if it succeeds. `searched` starts at zero, and keeps a slow line from being searched twice.
     #[inline]
     pub(crate) fn poll_delimited(
         &mut self,
         cx: &Context<'_>,
-        delimiter: u8,
-        searched: &mut usize,
+        search: &mut Search<'_>,
         take: impl FnOnce(&[u8]) -> io::Result<()>,
     ) -> Poll<io::Result<usize>> {
-        let (limit, mut found) = (self.line_limit(), false);
-        ready!(self.poll_fill(cx, |unread| {
-            let position = find_byte(delimiter, &unread[*searched..]);
-            *searched = position.map_or(unread.len(), |position| *searched + position);
-            found = position.is_some();
-            found || *searched > limit
-        }))?;
-        if *searched > limit {
-            return Poll::Ready(Err(line_too_long(limit)));
-        }
-        let len = *searched + usize::from(found);
-        take(&self.buffer[..len])?;
-        self.discard(len);
-        Poll::Ready(Ok(len))
+        self.poll_with(cx, |buffer, channel| buffer.poll_delimited(channel, cx, search, take))
     }
 
-    /// Adds to `skipped` as it goes.
     pub(crate) fn poll_skip_until(
         &mut self,
         cx: &Context<'_>,
         delimiter: u8,
         skipped: &mut usize,
     ) -> Poll<io::Result<usize>> {
-        loop {
-            let unread = ready!(self.poll_fill_buf(cx))?;
-            let position = find_byte(delimiter, unread);
-            let count = position.map_or(unread.len(), |position| position + 1);
-            self.discard(count);
-            *skipped += count;
-            if position.is_some() || count == 0 {
-                return Poll::Ready(Ok(*skipped));
-            }
-        }
+        self.poll_with(cx, |buffer, channel| buffer.poll_skip_until(channel, cx, delimiter, skipped))
     }
 
     pub(crate) fn poll_read_to_end(&mut self, cx: &Context<'_>, into: &mut Vec<u8>) -> Poll<io::Result<usize>> {
-        let result = ready!(self.poll_fill(cx, |_| false));
-        let rest = mem::take(&mut self.buffer);
-        let count = rest.len();
-        if into.capacity() == 0 {
-            *into = rest.into();
-        } else {
-            into.extend_from_slice(&rest);
-        }
-        Poll::Ready(result.map(|_| count))
+        self.poll_with(cx, |buffer, channel| buffer.poll_read_to_end(channel, cx, into))
     }
 
     pub(crate) fn poll_read_to_string(&mut self, cx: &Context<'_>, into: &mut String) -> Poll<io::Result<usize>> {
-        ready!(self.poll_fill(cx, |_| false))?;
-        push_utf8(into, &self.buffer)?;
-        Poll::Ready(Ok(mem::take(&mut self.buffer).len()))
+        self.poll_with(cx, |buffer, channel| buffer.poll_read_to_string(channel, cx, into))
     }
 
+    pub(crate) async fn read_with_fds(&mut self, into: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+        if self.channel.inbound.fds().has_news() {
+            self.channel.inbound.take_arrived(&mut self.buffer.unread);
+        } else {
+            poll_fn(|cx| self.poll_fill_buf(cx).map_ok(drop)).await?;
+        }
+        let fds = self.channel.inbound.fds().take()?;
+        Ok((self.take_buffered(into), fds))
+    }
+
+    /// For whoever takes the descriptor away. Passed descriptors cannot go along, so their loss is reported.
     pub(super) fn stop_and_take_unread(&mut self) -> Vec<u8> {
-        self.channel.stop_receiving();
-        self.channel.take_arrived(&mut self.buffer);
-        mem::take(&mut self.buffer).into()
+        let Channel { descriptor, inbound, .. } = &*self.channel;
+        inbound.stop(descriptor);
+        inbound.take_arrived(&mut self.buffer.unread);
+        if inbound.fds().has_news() {
+            inbound.fds().close_all();
+            let cause = io::Error::other("they had arrived, and `recv_with_fds` had not taken them");
+            descriptor.handle().report(LoopError::io("descriptors that the peer sent were closed", cause));
+        }
+        mem::take(&mut self.buffer.unread).into()
     }
-}
-
-pub(crate) fn line_too_long(limit: usize) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("the line is longer than the limit of {limit} bytes"))
-}
-
-#[inline]
-pub(crate) fn push_utf8(text: &mut String, bytes: &[u8]) -> io::Result<()> {
-    text.push_str(str::from_utf8(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?);
-    Ok(())
 }
 
 super::read_stream!(Reader);
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.channel.on_reader_dropped();
+        self.channel.inbound.close(&self.channel.descriptor);
     }
 }
 

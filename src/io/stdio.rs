@@ -1,8 +1,7 @@
 //! Standard input, output and error, whether each is a terminal, a pipe or a file. Their flags are never changed.
 
 use super::{Descriptor, Reader, Writer, open, read_stream, write_stream};
-use crate::io_loop::LoopBinding;
-use crate::sys::{fd, impl_as_fd};
+use crate::sys::impl_as_fd;
 use std::sync::{Mutex, PoisonError};
 
 /// What dropped handles had read from standard input and not given out.
@@ -11,31 +10,43 @@ static UNREAD: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 /// A handle to standard input. A read that is pending delays neither the loop's close nor the process's exit.
 ///
 /// It reads ahead. What it holds when it is dropped goes to the next handle made, so use one at a time, and do not
-/// mix it with [`std::io::stdin`].
+/// mix it with [`std::io::stdin`]. It takes bytes only while a read waits for them, so after a timeout a child gets
+/// what is typed next. A terminal can be read again after Ctrl-D.
+///
+/// ```no_run
+/// # ringloop::run(async {
+/// let mut name = String::new();
+/// ringloop::io::stdin().read_line(&mut name).await?;
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub fn stdin() -> Stdin {
-    let (mut reader, _) = open(Descriptor::Standard(fd::standard(0)), LoopBinding::default());
+    let (mut reader, _) = open(Descriptor::standard(0));
     reader.unread(std::mem::take(&mut *UNREAD.lock().unwrap_or_else(PoisonError::into_inner)));
     Stdin { reader }
-}
-
-fn output(number: u8) -> Writer {
-    let stream = fd::standard(number);
-    let is_file = fd::file_type(stream).is_ok_and(|kind| kind == libc::S_IFREG);
-    open(if is_file { Descriptor::StandardFile(stream) } else { Descriptor::Standard(stream) }, LoopBinding::default())
-        .1
 }
 
 /// A handle to standard output, with a queue of its own. `shutdown` ends only this handle.
 ///
 /// It does not share the buffer of [`println!`]. A terminal or pipe that takes no more holds up only the writer; a
-/// regular file is written in place, so that lines from several handles and processes never overwrite each other.
+/// regular file is written on a blocking thread, so that lines from several processes never overwrite each other.
+///
+/// ```
+/// ringloop::run(async { ringloop::io::stdout().write_all(b"ready\n").await })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub fn stdout() -> Stdout {
-    Stdout { writer: output(1) }
+    Stdout { writer: open(Descriptor::standard(1)).1 }
 }
 
 /// As [`stdout`], for standard error.
+///
+/// ```
+/// ringloop::run(async { ringloop::io::stderr().send(format!("{} jobs are left\n", 3)).await })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub fn stderr() -> Stderr {
-    Stderr { writer: output(2) }
+    Stderr { writer: open(Descriptor::standard(2)).1 }
 }
 
 /// The handle that [`stdin`] returns.

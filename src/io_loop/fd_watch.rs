@@ -70,7 +70,6 @@ impl FdWatch {
     }
 
     /// As [`arm`](Self::arm). `holder` keeps the descriptor open, and lives until the poll has ended.
-    #[expect(dead_code, reason = "for streams")]
     #[inline]
     pub(crate) fn arm_holding(&self, trigger: Trigger, holder: Rc<dyn Any>) {
         self.start(trigger, Some(holder));

@@ -47,7 +47,7 @@ impl Watcher for WakePoll {
             (Some(core), Err(error)) if error.raw_os_error() == Some(libc::EBADF) => {
                 core.reporter().report(LoopError::io("other threads can no longer wake the loop", error));
             }
-            (Some(core), _) if last => self.arm(&core),
+            (Some(core), _) if last && !core.ring.is_closed() => self.arm(&core),
             _ => {}
         }
     }

@@ -4,6 +4,7 @@
 //! 2. An accept starts only while a caller waits. The rest stay in the kernel's backlog, where limits work.
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
 
+use crate::io::policy::DIRECT_ACCEPT_COST;
 use crate::io_loop::{Handle, LoopBinding, Scheduled, WakerSlot, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
 use crate::ring::{OpId, OpKind};
@@ -18,8 +19,6 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(25);
-/// What a direct accept takes from the task's budget.
-const DIRECT_COST: u32 = 4;
 
 pub(super) type Connection = (OwnedFd, RawAddr);
 
@@ -118,7 +117,7 @@ impl State {
             // One accept for each turn would be too slow for a burst. An error comes up again in the ring.
             match handle.ring().direct(OpKind::Accept, || socket::accept(self.fd.as_fd())) {
                 Ok(connection) => {
-                    budget::charge(DIRECT_COST);
+                    budget::charge(DIRECT_ACCEPT_COST);
                     return Poll::Ready(Ok(connection));
                 }
                 Err(_) => self.backlog.set(false),
@@ -155,7 +154,7 @@ impl State {
         self.accept.set(None);
         // A direct accept on a blocking listener could block.
         let more = matches!(result, Ok(Accepted { more: true, .. }));
-        self.backlog.set(more && sys::fd::is_nonblocking(self.fd.as_fd()));
+        self.backlog.set(more && !handle.ring().is_slowed(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd()));
         let served = match result {
             Ok(Accepted { fd, peer, .. }) => self.results.put(Ok((fd, peer))),
             Err(error) if is_passing(&error) && !handle.is_closed() => None,

@@ -179,7 +179,6 @@ impl Buf {
 
     /// Whether clones hold the same memory, so that a copy would add to what is in use.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn is_shared(&self) -> bool {
         matches!(self.owner(), Owner::Shared(shared) if Rc::strong_count(shared) > 1)
     }

@@ -50,7 +50,7 @@ impl Ring {
         self.closed.set(true);
         self.hook.close();
         let in_flight = self.open().table.ids();
-        in_flight.into_iter().for_each(|id| self.cancel(id));
+        in_flight.into_iter().for_each(|id| self.open().cancel_for_close(id));
         let (mut deadline, mut left_before) = (Instant::now(), usize::MAX);
         while let left @ 1.. = { self.open().table.len() } {
             if left < mem::replace(&mut left_before, left) {
@@ -73,6 +73,13 @@ impl Open {
         if self.table.get(id).is_some_and(|slot| !mem::replace(&mut slot.cancelled, true)) {
             self.cancels.push(id);
         }
+    }
+
+    fn cancel_for_close(&mut self, id: OpId) {
+        if let Some(slot) = self.table.get(id) {
+            slot.is_cancel_news |= !slot.cancelled;
+        }
+        self.cancel(id);
     }
 
     /// Moves the cancels to the submission queue. Returns whether that has already brought completions.

@@ -83,7 +83,9 @@ impl Ring {
             }
             return;
         }
-        let (owner, is_level) = ((!slot.cancelled).then(|| watch.owner.clone()), watch.trigger == Trigger::Level);
+        let events = if slot.cancelled { Err(io::Error::from_raw_os_error(libc::ECANCELED)) } else { events };
+        let owner = (!slot.cancelled || (slot.is_cancel_news && has_ended)).then(|| watch.owner.clone());
+        let is_level = watch.trigger == Trigger::Level;
         let _ended = has_ended.then(|| open.table.remove(id));
         if is_level && !has_ended {
             open.cancel(id);

@@ -93,6 +93,8 @@ pub(super) struct Slot {
     pub(super) work: Work,
     generation: u32,
     pub(super) cancelled: bool,
+    /// The ring's close has cancelled it, and not its owner.
+    pub(super) is_cancel_news: bool,
     pub(super) missed_cancels: u8,
     /// The operation got EAGAIN. The entry in flight is a poll, after which the operation is tried again.
     pub(super) polling: bool,
@@ -120,7 +122,15 @@ impl Table {
         self.brief += usize::from(work.is_brief());
         let vacant = self.slots.vacant_entry();
         assert!((vacant.key() as u64) < CANCEL, "fewer than 2^30 operations are in flight");
-        let slot = Slot { work, generation, cancelled: false, missed_cancels: 0, polling: false, fence: Fence::None };
+        let slot = Slot {
+            work,
+            generation,
+            cancelled: false,
+            is_cancel_news: false,
+            missed_cancels: 0,
+            polling: false,
+            fence: Fence::None,
+        };
         (OpId::new(generation, vacant.key()), vacant.insert(slot))
     }
 

@@ -21,7 +21,7 @@ pub(crate) enum Trigger {
     Edge,
 }
 
-/// The owner of a poll. It hears nothing after a cancel.
+/// The owner of a poll. It hears nothing after a cancel of its own, and ECANCELED when the ring closes.
 pub(crate) trait Watcher {
     fn ready(self: Rc<Self>, events: io::Result<c_short>, last: bool);
 }

@@ -32,6 +32,29 @@ pub(crate) fn file_type(fd: BorrowedFd<'_>) -> io::Result<libc::mode_t> {
     }
 }
 
+/// Whether a read would find bytes, the end or an error now.
+pub(crate) fn is_readable(fd: BorrowedFd<'_>) -> bool {
+    let mut poll = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer is to the one entry.
+    unsafe { libc::poll(&mut poll, 1, 0) > 0 }
+}
+
+/// How many bytes a pipe, socket or terminal has for a read.
+pub(crate) fn unread_len(fd: BorrowedFd<'_>) -> Option<usize> {
+    let mut len: c_int = 0;
+    // SAFETY: the request writes one `int`.
+    check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONREAD, &mut len) }).ok().and(len.try_into().ok())
+}
+
+/// Opens the same end of a pipe again, non-blocking, with flags of its own.
+pub(crate) fn reopen(pipe: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let mode = flags(pipe)? & libc::O_ACCMODE;
+    let mut options = std::fs::File::options();
+    options.read(mode != libc::O_WRONLY).write(mode != libc::O_RDONLY).custom_flags(libc::O_NONBLOCK);
+    options.open(format!("/proc/thread-self/fd/{}", pipe.as_raw_fd())).map(OwnedFd::from)
+}
+
 /// Standard input, output or error.
 pub(crate) fn standard(number: u8) -> BorrowedFd<'static> {
     assert!(number <= 2);

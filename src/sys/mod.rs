@@ -49,6 +49,20 @@ pub(crate) fn find_byte(needle: u8, bytes: &[u8]) -> Option<usize> {
     (!found.is_null()).then(|| found.addr() - bytes.as_ptr().addr())
 }
 
+/// The position of the first `needle`, which is not empty, in linear time.
+#[inline]
+pub(crate) fn find_bytes(needle: &[u8], bytes: &[u8]) -> Option<usize> {
+    if let &[byte] = needle {
+        return find_byte(byte, bytes);
+    }
+    if bytes.len() < needle.len() {
+        return None;
+    }
+    // SAFETY: the pointers and the lengths describe `bytes` and `needle`.
+    let found = unsafe { libc::memmem(bytes.as_ptr().cast(), bytes.len(), needle.as_ptr().cast(), needle.len()) };
+    (!found.is_null()).then(|| found.addr() - bytes.as_ptr().addr())
+}
+
 /// Implements `AsFd` and `AsRawFd` through a field.
 macro_rules! impl_as_fd {
     ($type:ty, $field:tt) => {

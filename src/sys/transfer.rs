@@ -4,11 +4,14 @@ use super::memory::Room;
 use super::{check, check_len};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::{mem, ptr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{mem, mem::MaybeUninit, ptr};
 
 /// Where a read puts its bytes.
 pub(crate) enum Target<'a> {
     Slice(&'a mut [u8]),
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
+    Uninit(&'a mut [MaybeUninit<u8>]),
     /// After the vector's contents: at most this many bytes, within its capacity.
     Spare(&'a mut Vec<u8>, usize),
     /// As `Spare`, for any kind of room.
@@ -16,6 +19,27 @@ pub(crate) enum Target<'a> {
 }
 
 impl Target<'_> {
+    /// The most bytes that it takes.
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        match self {
+            Target::Slice(into) => into.len(),
+            Target::Uninit(into) => into.len(),
+            Target::Spare(_, most) | Target::Room(_, most) => *most,
+        }
+    }
+
+    /// The first `len` bytes of the room.
+    #[inline]
+    pub(crate) fn first(&mut self, len: usize) -> Target<'_> {
+        match self {
+            Target::Slice(into) => Target::Slice(&mut into[..len]),
+            Target::Uninit(into) => Target::Uninit(&mut into[..len]),
+            Target::Spare(into, _) => Target::Spare(into, len),
+            Target::Room(into, _) => Target::Room(*into, len),
+        }
+    }
+
     /// Lends the room to `read`, which returns a count or -1.
     ///
     /// # Safety
@@ -25,6 +49,9 @@ impl Target<'_> {
     pub(super) unsafe fn fill(self, read: impl FnOnce(libc::iovec) -> isize) -> io::Result<usize> {
         match self {
             Target::Slice(into) => {
+                check_len(read(libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() }))
+            }
+            Target::Uninit(into) => {
                 check_len(read(libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() }))
             }
             // SAFETY: the caller's promise.
@@ -70,13 +97,31 @@ pub(crate) fn read(fd: BorrowedFd<'_>, into: Target<'_>) -> io::Result<usize> {
     unsafe { into.fill(|room| libc::read(fd.as_raw_fd(), room.iov_base, room.iov_len)) }
 }
 
-/// The descriptor must be non-blocking, or a file.
-pub(crate) fn write(fd: BorrowedFd<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-    let slices = &slices[..slices.len().min(libc::UIO_MAXIOV as usize)];
-    without_sigpipe(slices.iter().map(|slice| slice.len()).sum(), || {
-        // SAFETY: an `IoSlice` has the layout of an `iovec`, and the count is theirs.
-        check_len(unsafe { libc::writev(fd.as_raw_fd(), slices.as_ptr().cast(), slices.len() as _) })
-    })
+/// Writes to a non-blocking pipe, and raises no SIGPIPE.
+pub(crate) fn write(pipe: BorrowedFd<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    /// Linux 6.18.
+    const RWF_NOSIGNAL: libc::c_int = 0x100;
+    static HAS_FLAG: AtomicBool = AtomicBool::new(true);
+    let (fd, slices) = (pipe.as_raw_fd(), &slices[..slices.len().min(libc::UIO_MAXIOV as usize)]);
+    let write = |flags: libc::c_int| {
+        // SAFETY: an `IoSlice` has the layout of an `iovec`, and the count is theirs. musl may lack the wrapper.
+        let count =
+            unsafe { libc::syscall(libc::SYS_pwritev2, fd, slices.as_ptr(), slices.len(), -1i64, 0usize, flags) };
+        check_len(count as isize)
+    };
+    if HAS_FLAG.load(Relaxed) {
+        match write(RWF_NOSIGNAL) {
+            Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => HAS_FLAG.store(false, Relaxed),
+            result => return result,
+        }
+    }
+    without_sigpipe(slices.iter().map(|slice| slice.len()).sum(), || write(0))
+}
+
+/// Writes at the file's position, which the kernel locks meanwhile. It blocks.
+pub(crate) fn write_file(file: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    // SAFETY: the pointer and the length describe `bytes`.
+    check_len(unsafe { libc::write(file.as_raw_fd(), bytes.as_ptr().cast(), bytes.len()) })
 }
 
 /// Reads what the page cache has, or fails with `WouldBlock`. Not for an `O_DIRECT` file, on which it would block.
@@ -117,6 +162,15 @@ pub(crate) fn send_file(file: BorrowedFd<'_>, socket: BorrowedFd<'_>, offset: u6
 
 /// Runs a write of `len` bytes that has no flag against SIGPIPE, and discards that signal if the write raises it.
 pub(crate) fn without_sigpipe(len: usize, write: impl FnOnce() -> io::Result<usize>) -> io::Result<usize> {
+    // SAFETY: all zeroes is a valid action, and with no new one the call only fills that in.
+    let is_ignored = unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    };
+    // Rust programs ignore it from the start, and asking takes one system call where masking takes two.
+    if is_ignored {
+        return write();
+    }
     // SAFETY: all zeroes is the empty set, and every pointer is to one of the two sets.
     let (pipe, was_blocked) = unsafe {
         let (mut pipe, mut before): (libc::sigset_t, libc::sigset_t) = mem::zeroed();

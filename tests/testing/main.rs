@@ -4,6 +4,7 @@
 mod support;
 
 #[cfg(feature = "testing")]
+#[allow(deprecated, reason = "it covers `write`")]
 mod every_method;
 #[cfg(feature = "testing")]
 mod histories;

@@ -62,7 +62,7 @@ impl AsyncWrite for Accepted {
         cx: &mut Context<'_>,
         from: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        bytes::poll_write(&mut self.writer, cx, from)
+        self.writer.poll_write_some(cx, from)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,6 +1,7 @@
 //! TCP over IPv4 and IPv6.
 
 mod eyeballs;
+mod halves;
 mod listener;
 mod socket;
 mod stream;

@@ -1,6 +1,7 @@
-//! A TCP connection.
+//! A TCP connection. Its reads and writes, which all streams share, are in `io/methods.rs`.
 
 use super::eyeballs;
+use crate::io::policy::Kind;
 use crate::io::{Descriptor, Reader, Writer, read_stream, write_stream};
 use crate::io_loop::{LoopBinding, Remote};
 use crate::net::lookup::{ToSocketAddrs, resolve};
@@ -31,7 +32,7 @@ pub struct TcpStream {
 
 impl TcpStream {
     pub(super) fn new(fd: OwnedFd, binding: LoopBinding) -> TcpStream {
-        let (reader, writer) = crate::io::open(Descriptor::Socket(fd), binding);
+        let (reader, writer) = crate::io::open(Descriptor::new(Kind::Tcp, fd, binding));
         TcpStream { reader, writer }
     }
 
@@ -96,11 +97,15 @@ impl TcpStream {
     ///
     /// To carry on with it on another loop, use [`from_std`](Self::from_std) and [`unread`](Self::unread).
     ///
+    /// # Errors
+    ///
+    /// If the flush fails, or a reset has arrived that no read has returned: std's stream would read it as a clean end.
+    ///
     /// # Cancel safety
     ///
     /// It waits only for the flush. Dropping the call drops the stream.
     pub async fn into_std(self) -> io::Result<(net::TcpStream, Vec<u8>)> {
-        let (fd, unread) = crate::io::into_fd(self.reader, self.writer).await?;
+        let (fd, unread) = crate::io::detach(self.reader, self.writer).await?.into_parts()?;
         let stream = net::TcpStream::from(fd);
         stream.set_nonblocking(false)?;
         Ok((stream, unread))
@@ -108,7 +113,8 @@ impl TcpStream {
 
     /// Flushes, moves the connection to another loop with its unread bytes, and runs `handler` there as a task.
     ///
-    /// Limits set on the stream start afresh. If that loop is closed, the connection closes and the task is cancelled.
+    /// A reset that has arrived goes along, and follows those bytes. Limits set on the stream start afresh. If that
+    /// loop is closed, the connection closes and the task is cancelled.
     ///
     /// # Cancel safety
     ///
@@ -121,11 +127,10 @@ impl TcpStream {
     where
         F: Future<Output: Send + 'static> + 'static,
     {
-        let (fd, unread) = crate::io::into_fd(self.reader, self.writer).await?;
+        let detached = crate::io::detach(self.reader, self.writer).await?;
         Ok(to.spawn(move || {
-            let mut stream = TcpStream::new(fd, LoopBinding::default());
-            stream.unread(unread);
-            handler(stream)
+            let (reader, writer) = detached.attach(|fd| Descriptor::new(Kind::Tcp, fd, LoopBinding::default()));
+            handler(TcpStream { reader, writer })
         }))
     }
 }
@@ -140,6 +145,13 @@ impl TryFrom<net::TcpStream> for TcpStream {
 
     fn try_from(stream: net::TcpStream) -> io::Result<TcpStream> {
         TcpStream::from_std(stream)
+    }
+}
+
+/// As [`TcpStream::from_std`].
+impl From<OwnedFd> for TcpStream {
+    fn from(fd: OwnedFd) -> TcpStream {
+        TcpStream::new(fd, LoopBinding::default())
     }
 }
 

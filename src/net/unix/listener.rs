@@ -1,11 +1,12 @@
 //! A listening Unix socket.
 
-use super::stream::UnixStream;
+use super::stream::{UnixStream, kind_of};
 use super::unix_socket;
+use crate::io::policy::Kind;
 use crate::net::acceptor::Acceptor;
 use crate::sys::{impl_as_fd, socket, unix};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
@@ -29,6 +30,7 @@ use std::path::Path;
 /// ```
 pub struct UnixListener {
     pub(in crate::net) acceptor: Acceptor,
+    kind: Kind,
 }
 
 impl UnixListener {
@@ -47,7 +49,7 @@ impl UnixListener {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         socket::bind(fd.as_fd(), &addr.into())?;
         socket::listen(fd.as_fd(), u32::MAX)?;
-        Ok(UnixListener { acceptor: Acceptor::new(fd) })
+        Ok(UnixListener { acceptor: Acceptor::new(fd), kind: Kind::Unix })
     }
 
     /// Waits for a connection, and returns it with the peer's address. Waiting tasks are served in order.
@@ -61,17 +63,17 @@ impl UnixListener {
     /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
     pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
-        Ok((UnixStream::new(fd, self.acceptor.binding()), peer.to_unix()?))
+        Ok((UnixStream::new(self.kind, fd, self.acceptor.binding()), peer.to_unix()?))
     }
 
     #[cfg(feature = "futures-io")]
     pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<UnixStream>> {
-        self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(fd, self.acceptor.binding()))
+        self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(self.kind, fd, self.acceptor.binding()))
     }
 
     /// Adopts a listener, blocking or not.
     pub fn from_std(listener: net::UnixListener) -> io::Result<UnixListener> {
-        Ok(UnixListener { acceptor: Acceptor::new(listener.into()) })
+        Ok(OwnedFd::from(listener).into())
     }
 
     /// Returns the listener, and any connections that were accepted for dropped calls, all in blocking mode.
@@ -85,6 +87,13 @@ impl UnixListener {
         listener.set_nonblocking(false)?;
         let streams = connections.into_iter().map(|(fd, _)| super::stream::blocking(fd));
         Ok((listener, streams.collect::<io::Result<_>>()?))
+    }
+}
+
+/// As [`UnixListener::from_std`].
+impl From<OwnedFd> for UnixListener {
+    fn from(fd: OwnedFd) -> UnixListener {
+        UnixListener { kind: kind_of(fd.as_fd()), acceptor: Acceptor::new(fd) }
     }
 }
 

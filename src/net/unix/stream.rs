@@ -1,6 +1,7 @@
-//! A Unix stream connection.
+//! A Unix stream connection. Its reads and writes, which all streams share, are in `io/methods.rs`.
 
 use super::{UCred, unix_socket};
+use crate::io::policy::Kind;
 use crate::io::{Descriptor, Reader, Writer, read_stream, retry_while, write_stream};
 use crate::io_loop::LoopBinding;
 use crate::sys::{impl_as_fd, socket, unix};
@@ -30,8 +31,8 @@ pub struct UnixStream {
 }
 
 impl UnixStream {
-    pub(in crate::net) fn new(fd: OwnedFd, binding: LoopBinding) -> UnixStream {
-        let (reader, writer) = crate::io::open(Descriptor::Unix(fd), binding);
+    pub(in crate::net) fn new(kind: Kind, fd: OwnedFd, binding: LoopBinding) -> UnixStream {
+        let (reader, writer) = crate::io::open(Descriptor::new(kind, fd, binding));
         UnixStream { reader, writer }
     }
 
@@ -57,13 +58,16 @@ impl UnixStream {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         // No event tells of room in a backlog, so the ring's own connect would tie up a kernel thread or fail.
         retry_while(libc::EAGAIN, async || socket::connect(fd.as_fd(), &addr.into())).await?;
-        Ok(UnixStream::new(fd, binding))
+        Ok(UnixStream::new(Kind::Unix, fd, binding))
     }
 
     /// Two streams that are connected to each other. Each belongs to the loop on which it is first read or written.
     pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
         let (left, right) = unix::pair(libc::SOCK_STREAM)?;
-        Ok((UnixStream::new(left, LoopBinding::default()), UnixStream::new(right, LoopBinding::default())))
+        Ok((
+            UnixStream::new(Kind::Unix, left, LoopBinding::default()),
+            UnixStream::new(Kind::Unix, right, LoopBinding::default()),
+        ))
     }
 
     /// The peer's address.
@@ -131,19 +135,40 @@ impl UnixStream {
     }
 
     /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
+    ///
+    /// A `SOCK_SEQPACKET` socket reads as the bytes of its packets, one after another, each of up to 255 KiB.
     pub fn from_std(stream: net::UnixStream) -> io::Result<UnixStream> {
-        Ok(UnixStream::new(stream.into(), LoopBinding::default()))
+        Ok(OwnedFd::from(stream).into())
     }
 
     /// Flushes, and returns the connection in blocking mode, with the bytes that had arrived but were not read.
+    ///
+    /// Descriptors that had arrived and were not taken are closed, which the loop's error handler is told.
+    ///
+    /// # Errors
+    ///
+    /// If the flush fails, or a reset has arrived that no read has returned: std's stream would read it as a clean end.
     ///
     /// # Cancel safety
     ///
     /// It waits only for the flush. Dropping the call drops the stream.
     pub async fn into_std(self) -> io::Result<(net::UnixStream, Vec<u8>)> {
-        let (fd, unread) = crate::io::into_fd(self.reader, self.writer).await?;
+        let (fd, unread) = crate::io::detach(self.reader, self.writer).await?.into_parts()?;
         Ok((blocking(fd)?, unread))
     }
+}
+
+/// As [`UnixStream::from_std`].
+impl From<OwnedFd> for UnixStream {
+    fn from(fd: OwnedFd) -> UnixStream {
+        UnixStream::new(kind_of(fd.as_fd()), fd, LoopBinding::default())
+    }
+}
+
+/// What an adopted socket is, or the connections of an adopted listener.
+pub(super) fn kind_of(socket: BorrowedFd<'_>) -> Kind {
+    let socket_type = socket::option(socket, libc::SOL_SOCKET, libc::SO_TYPE);
+    if socket_type.is_ok_and(|socket_type| socket_type != libc::SOCK_STREAM) { Kind::Packets } else { Kind::Unix }
 }
 
 pub(super) fn blocking(fd: OwnedFd) -> io::Result<net::UnixStream> {

@@ -1,7 +1,6 @@
-//! Reading and writing anything that is not a socket, and waiting for any descriptor.
+//! Reading and writing anything that is not a socket.
 
 use crate::ring::operation::clamp_len;
-use crate::ring::watch::poll;
 use crate::ring::{Buf, OpKind, Operation};
 use crate::sys::memory::Room;
 use io_uring::{opcode, squeue, types::Fd};
@@ -205,29 +204,5 @@ unsafe impl<D: AsFd + 'static> Operation for WriteVectored<D> {
 
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
         result
-    }
-}
-
-/// Waits once for `poll(2)` events on a descriptor.
-pub(crate) struct Poll<D> {
-    pub(crate) fd: D,
-    pub(crate) events: libc::c_short,
-}
-
-// SAFETY: the entry names only `fd`.
-unsafe impl<D: AsFd + 'static> Operation for Poll<D> {
-    type Output = io::Result<()>;
-    const KIND: OpKind = OpKind::Other;
-
-    fn entry(&mut self) -> squeue::Entry {
-        poll(self.fd.as_fd().as_raw_fd(), self.events).build()
-    }
-
-    fn waits_on_peer(&self) -> bool {
-        true
-    }
-
-    unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
-        result.map(drop)
     }
 }
