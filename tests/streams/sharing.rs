@@ -94,10 +94,15 @@ fn output_to_a_file_is_written_off_the_loop_and_finished_by_the_close() {
     };
     isolated(|| {
         let (mut file, bytes) = (tempfile::tempfile().unwrap(), pattern(5 << 20));
-        let (replaced, before) = (replace_standard(1, &file), written_by_this_thread());
-        run_with(ringloop::IoLoop::builder().close_timeout(DEADLINE * 2), async { stdout().queue(&bytes).unwrap() });
+        let replaced = replace_standard(1, &file);
+        let written_on_loop = run_with(ringloop::IoLoop::builder().close_timeout(DEADLINE * 2), async {
+            let (mut output, before) = (stdout(), written_by_this_thread());
+            output.write_all(&bytes[..2 << 20]).await.unwrap();
+            output.queue(&bytes[2 << 20..]).unwrap();
+            before.zip(written_by_this_thread()).map(|(before, after)| after - before)
+        });
         drop(replaced);
-        assert!(before.zip(written_by_this_thread()).is_none_or(|(before, after)| after - before < 1 << 20));
+        assert!(written_on_loop.is_none_or(|count| count < 1 << 20));
         let mut written = Vec::new();
         file.rewind().and_then(|()| file.read_to_end(&mut written)).unwrap();
         assert!(written == bytes);
