@@ -112,6 +112,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../docs/guide/udp.md")]
+    mod udp {}
     #[doc = include_str!("../docs/porting.md")]
     mod porting {}
     #[doc = include_str!("../docs/cancellation.md")]

@@ -39,16 +39,32 @@ pub(super) fn ttl(fd: BorrowedFd<'_>) -> io::Result<u32> {
     Ok(option(fd, level, name)?.cast_unsigned())
 }
 
-/// A setter and a getter for each option whose value is a `bool` or a `u32`.
+/// The text of a doc example in which `$line`s use `socket`, a `$type`.
+macro_rules! example {
+    ($type:ty, $($line:expr),+) => {
+        concat!(
+            "\n```\nfn configure(socket: &ringloop::net::", stringify!($type), ") -> std::io::Result<()> {\n",
+            $("    ", $line, "\n",)+
+            "    Ok(())\n}\n```"
+        )
+    };
+}
+
+/// A setter and a getter for each option whose value is a `bool` or a `u32`. `$usual` is a value for the examples.
 macro_rules! plain_options {
-    ($($(#[$doc:meta])+ $set:ident, $get:ident: $value:ident = $level:ident, $name:ident;)+) => {$(
+    (for $type:ty; $($(#[$doc:meta])+ $set:ident($usual:expr), $get:ident: $value:ident = $level:ident, $name:ident;)+) => {$(
         $(#[$doc])+
+        #[doc = $crate::net::options::example!($type, concat!("socket.", stringify!($set($usual)), "?;"))]
         pub fn $set(&self, value: $value) -> std::io::Result<()> {
             $crate::sys::socket::set_option(std::os::fd::AsFd::as_fd(self), libc::$level, libc::$name, u32::from(value))
         }
 
         #[doc = concat!("The value of `", stringify!($name), "`; see")]
         #[doc = concat!("[`", stringify!($set), "`](Self::", stringify!($set), ").")]
+        #[doc = $crate::net::options::example!(
+            $type,
+            concat!("println!(\"", stringify!($name), " is {}\", socket.", stringify!($get), "()?);")
+        )]
         pub fn $get(&self) -> std::io::Result<$value> {
             let raw = $crate::sys::socket::option(std::os::fd::AsFd::as_fd(self), libc::$level, libc::$name)?;
             Ok($crate::net::options::plain_options!(@from $value, raw))
@@ -63,13 +79,20 @@ macro_rules! socket_options {
     ($type:ty $(, $taken_error:expr)?) => {
         impl $type {
             $crate::net::options::plain_options! {
+                for $type;
                 /// Sets the size of the kernel's send buffer. It doubles the value and keeps it within its limits.
-                set_send_buffer_size, send_buffer_size: u32 = SOL_SOCKET, SO_SNDBUF;
+                set_send_buffer_size(1 << 20), send_buffer_size: u32 = SOL_SOCKET, SO_SNDBUF;
                 /// Sets the size of the kernel's receive buffer. It doubles the value and keeps it within its limits.
-                set_recv_buffer_size, recv_buffer_size: u32 = SOL_SOCKET, SO_RCVBUF;
+                set_recv_buffer_size(1 << 20), recv_buffer_size: u32 = SOL_SOCKET, SO_RCVBUF;
             }
 
             /// Takes the socket's pending error (`SO_ERROR`), if it has one.
+            #[doc = $crate::net::options::example!(
+                $type,
+                "if let Some(error) = socket.take_error()? {",
+                r#"    eprintln!("the socket had failed: {error}");"#,
+                "}"
+            )]
             pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
                 $(if let Some(error) = $taken_error(self) {
                     return Ok(Some(error));
@@ -89,16 +112,19 @@ macro_rules! ip_options {
 
         impl $type {
             /// The address that the socket is bound to.
+            #[doc = $crate::net::options::example!($type, r#"println!("bound to {}", socket.local_addr()?);"#)]
             pub fn local_addr(&self) -> std::io::Result<std::net::SocketAddr> {
                 $crate::sys::socket::local_addr(std::os::fd::AsFd::as_fd(self))?.to_inet()
             }
 
             /// Sets how many hops outgoing packets may make, over IPv4 and IPv6 alike.
+            #[doc = $crate::net::options::example!($type, "socket.set_ttl(1)?; // Stay on this network.")]
             pub fn set_ttl(&self, hops: u32) -> std::io::Result<()> {
                 $crate::net::options::set_ttl(std::os::fd::AsFd::as_fd(self), hops)
             }
 
             /// How many hops outgoing packets may make.
+            #[doc = $crate::net::options::example!($type, r#"println!("at most {} hops", socket.ttl()?);"#)]
             pub fn ttl(&self) -> std::io::Result<u32> {
                 $crate::net::options::ttl(std::os::fd::AsFd::as_fd(self))
             }
@@ -113,17 +139,23 @@ macro_rules! tcp_options {
 
         impl $type {
             $crate::net::options::plain_options! {
+                for $type;
                 /// Sends small messages at once instead of gathering them. Connections inherit this, like the other
                 /// options, from their listener.
-                set_nodelay, nodelay: bool = IPPROTO_TCP, TCP_NODELAY;
+                set_nodelay(true), nodelay: bool = IPPROTO_TCP, TCP_NODELAY;
             }
 
             /// Probes a connection that has been idle for `idle` (1 s to 9 h, in whole seconds), or never.
+            #[doc = $crate::net::options::example!(
+                        $type,
+                        "socket.set_keepalive(Some(std::time::Duration::from_secs(60)))?;"
+                    )]
             pub fn set_keepalive(&self, idle: Option<std::time::Duration>) -> std::io::Result<()> {
                 $crate::net::options::set_keepalive(std::os::fd::AsFd::as_fd(self), idle)
             }
 
             /// The idle time after which a connection is probed, if it is.
+            #[doc = $crate::net::options::example!($type, r#"println!("probed after {:?}", socket.keepalive()?);"#)]
             pub fn keepalive(&self) -> std::io::Result<Option<std::time::Duration>> {
                 $crate::net::options::keepalive(std::os::fd::AsFd::as_fd(self))
             }
@@ -136,11 +168,23 @@ macro_rules! unbound_socket {
     ($type:ident, $kind:ident) => {
         impl $type {
             /// A new IPv4 socket.
+            ///
+            /// ```
+            #[doc = concat!("let socket = ringloop::net::", stringify!($type), "::new_v4()?;")]
+            /// socket.set_reuseaddr(true)?;
+            /// # Ok::<(), std::io::Error>(())
+            /// ```
             pub fn new_v4() -> std::io::Result<$type> {
                 $crate::sys::socket::open(libc::AF_INET, libc::$kind).map($type::from)
             }
 
             /// A new IPv6 socket.
+            ///
+            /// ```
+            #[doc = concat!("let socket = ringloop::net::", stringify!($type), "::new_v6()?;")]
+            /// socket.set_only_v6(true)?;
+            /// # Ok::<(), std::io::Error>(())
+            /// ```
             pub fn new_v6() -> std::io::Result<$type> {
                 $crate::sys::socket::open(libc::AF_INET6, libc::$kind).map($type::from)
             }
@@ -150,12 +194,13 @@ macro_rules! unbound_socket {
             }
 
             $crate::net::options::plain_options! {
+                for $type;
                 /// Lets TCP bind a port that closed connections still occupy, and UDP one that others have bound.
-                set_reuseaddr, reuseaddr: bool = SOL_SOCKET, SO_REUSEADDR;
+                set_reuseaddr(true), reuseaddr: bool = SOL_SOCKET, SO_REUSEADDR;
                 /// Lets several sockets share a port, and the traffic to it.
-                set_reuseport, reuseport: bool = SOL_SOCKET, SO_REUSEPORT;
+                set_reuseport(true), reuseport: bool = SOL_SOCKET, SO_REUSEPORT;
                 /// Keeps an IPv6 socket from taking IPv4 traffic too.
-                set_only_v6, only_v6: bool = IPPROTO_IPV6, IPV6_V6ONLY;
+                set_only_v6(true), only_v6: bool = IPPROTO_IPV6, IPV6_V6ONLY;
             }
         }
 
@@ -176,4 +221,4 @@ macro_rules! unbound_socket {
     };
 }
 
-pub(super) use {ip_options, plain_options, socket_options, tcp_options, unbound_socket};
+pub(super) use {example, ip_options, plain_options, socket_options, tcp_options, unbound_socket};

@@ -7,7 +7,7 @@ pub use packet::{RecvMeta, SendMeta};
 
 use super::datagram::{Datagrams, datagram_methods};
 use super::lookup::{ToSocketAddrs, first_addr, first_working};
-use super::options::{ip_options, plain_options, unbound_socket};
+use super::options::{example, ip_options, plain_options, unbound_socket};
 use crate::sys::message::send_to;
 use crate::sys::socket::{self, RawAddr, set_option};
 use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -16,6 +16,8 @@ use std::task::{Context, Poll};
 use std::{fmt, io};
 
 /// A UDP socket. Any number of tasks may send and receive on it, and its port is free as soon as it is dropped.
+///
+/// For many datagrams, use [`set_read_ahead`](Self::set_read_ahead) and [`queue_to`](Self::queue_to).
 ///
 /// ```
 /// use ringloop::net::UdpSocket;
@@ -37,6 +39,14 @@ impl UdpSocket {
     /// Binds to the first of `addr`'s addresses that works. Port 0 picks a free port. For options that must be set
     /// first, use [`UnboundUdpSocket`].
     ///
+    /// ```
+    /// # ringloop::run(async {
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// println!("the kernel chose port {}", socket.local_addr()?.port());
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// Cancel safe. It waits only to look up a name.
@@ -49,6 +59,16 @@ impl UdpSocket {
     /// Datagrams that have arrived already are still delivered, whoever sent them and whether or not they were read
     /// ahead.
     ///
+    /// ```
+    /// # ringloop::run(async {
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// socket.connect(socket.local_addr()?).await?;
+    /// socket.send(b"to myself").await?;
+    /// assert_eq!(socket.recv(&mut [0; 1500]).await?, 9);
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// Cancel safe. It waits only to look up a name.
@@ -60,6 +80,14 @@ impl UdpSocket {
     /// Sends `bytes` as one datagram to the first of `addr`'s addresses, and returns their number. Waiting tasks are
     /// served in order.
     ///
+    /// ```
+    /// # ringloop::run(async {
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// assert_eq!(socket.send_to(b"ping", socket.local_addr()?).await?, 4);
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// Cancel safe. A dropped call has sent nothing.
@@ -69,11 +97,30 @@ impl UdpSocket {
     }
 
     /// As [`send_to`](Self::send_to), but fails with `WouldBlock` instead of waiting.
+    ///
+    /// ```
+    /// # ringloop::run(async {
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// if socket.try_send_to(b"hits:1|c", socket.local_addr()?).is_err() {
+    ///     println!("a metric was dropped");
+    /// }
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn try_send_to(&self, bytes: &[u8], addr: SocketAddr) -> io::Result<usize> {
         self.datagrams.try_send(|fd| send_to(fd, bytes, Some(&addr.into())))
     }
 
     /// As [`send_to`](Self::send_to), for one hand-written future at a time.
+    ///
+    /// ```
+    /// # ringloop::run(async {
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// let addr = socket.local_addr()?;
+    /// std::future::poll_fn(|cx| socket.poll_send_to(cx, b"ping", addr)).await?;
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn poll_send_to(&self, cx: &mut Context<'_>, bytes: &[u8], addr: SocketAddr) -> Poll<io::Result<usize>> {
         self.datagrams.poll_send(cx, |fd| send_to(fd, bytes, Some(&addr.into())))
     }
@@ -125,41 +172,50 @@ impl UdpSocket {
     }
 
     plain_options! {
+        for UdpSocket;
         /// Allows sending to a broadcast address.
-        set_broadcast, broadcast: bool = SOL_SOCKET, SO_BROADCAST;
+        set_broadcast(true), broadcast: bool = SOL_SOCKET, SO_BROADCAST;
         /// Delivers outgoing IPv4 multicast to this host too.
-        set_multicast_loop_v4, multicast_loop_v4: bool = IPPROTO_IP, IP_MULTICAST_LOOP;
+        set_multicast_loop_v4(false), multicast_loop_v4: bool = IPPROTO_IP, IP_MULTICAST_LOOP;
         /// Delivers outgoing IPv6 multicast to this host too.
-        set_multicast_loop_v6, multicast_loop_v6: bool = IPPROTO_IPV6, IPV6_MULTICAST_LOOP;
+        set_multicast_loop_v6(false), multicast_loop_v6: bool = IPPROTO_IPV6, IPV6_MULTICAST_LOOP;
         /// Sets how many hops outgoing IPv4 multicast may make.
-        set_multicast_ttl_v4, multicast_ttl_v4: u32 = IPPROTO_IP, IP_MULTICAST_TTL;
+        set_multicast_ttl_v4(4), multicast_ttl_v4: u32 = IPPROTO_IP, IP_MULTICAST_TTL;
         /// Sets how many hops outgoing IPv6 multicast may make.
-        set_multicast_hops_v6, multicast_hops_v6: u32 = IPPROTO_IPV6, IPV6_MULTICAST_HOPS;
+        set_multicast_hops_v6(4), multicast_hops_v6: u32 = IPPROTO_IPV6, IPV6_MULTICAST_HOPS;
         /// Sends IPv6 multicast from the interface with this index; 0 lets the kernel choose.
-        set_multicast_if_v6, multicast_if_v6: u32 = IPPROTO_IPV6, IPV6_MULTICAST_IF;
+        set_multicast_if_v6(2), multicast_if_v6: u32 = IPPROTO_IPV6, IPV6_MULTICAST_IF;
     }
 
     /// Sends IPv4 multicast from the interface with this address.
+    #[doc = example!(UdpSocket, "socket.set_multicast_if_v4([192, 168, 1, 20].into())?;")]
     pub fn set_multicast_if_v4(&self, interface: Ipv4Addr) -> io::Result<()> {
         set_option(self.as_fd(), libc::IPPROTO_IP, libc::IP_MULTICAST_IF, interface.octets())
     }
 
     /// Joins `group` on the interface with that address; `UNSPECIFIED` lets the kernel choose.
+    #[doc = example!(UdpSocket, "socket.join_multicast_v4([224, 0, 0, 251].into(), std::net::Ipv4Addr::UNSPECIFIED)?;")]
     pub fn join_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
         set_option(self.as_fd(), libc::IPPROTO_IP, libc::IP_ADD_MEMBERSHIP, [group.octets(), interface.octets()])
     }
 
     /// Undoes [`join_multicast_v4`](Self::join_multicast_v4).
+    #[doc = example!(
+        UdpSocket,
+        "socket.leave_multicast_v4([224, 0, 0, 251].into(), std::net::Ipv4Addr::UNSPECIFIED)?;"
+    )]
     pub fn leave_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
         set_option(self.as_fd(), libc::IPPROTO_IP, libc::IP_DROP_MEMBERSHIP, [group.octets(), interface.octets()])
     }
 
     /// Joins `group` on the interface with that index; 0 lets the kernel choose.
+    #[doc = example!(UdpSocket, r#"socket.join_multicast_v6(&"ff02::fb".parse().unwrap(), 0)?;"#)]
     pub fn join_multicast_v6(&self, group: &Ipv6Addr, interface: u32) -> io::Result<()> {
         set_option(self.as_fd(), libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP, membership(group, interface))
     }
 
     /// Undoes [`join_multicast_v6`](Self::join_multicast_v6).
+    #[doc = example!(UdpSocket, r#"socket.leave_multicast_v6(&"ff02::fb".parse().unwrap(), 0)?;"#)]
     pub fn leave_multicast_v6(&self, group: &Ipv6Addr, interface: u32) -> io::Result<()> {
         set_option(self.as_fd(), libc::IPPROTO_IPV6, libc::IPV6_DROP_MEMBERSHIP, membership(group, interface))
     }
@@ -169,7 +225,16 @@ fn membership(group: &Ipv6Addr, interface: u32) -> libc::ipv6_mreq {
     libc::ipv6_mreq { ipv6mr_multiaddr: libc::in6_addr { s6_addr: group.octets() }, ipv6mr_interface: interface }
 }
 
-datagram_methods!(UdpSocket, net::UdpSocket, SocketAddr, to_inet);
+datagram_methods!(
+    UdpSocket,
+    net::UdpSocket,
+    SocketAddr,
+    to_inet,
+    r#"let ours = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+let theirs = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+theirs.connect(ours.local_addr()?).await?;"#,
+    r#"std::net::UdpSocket::bind("127.0.0.1:0")"#
+);
 ip_options!(UdpSocket, |socket: &UdpSocket| socket.datagrams.take_error_read_ahead());
 
 impl TryFrom<net::UdpSocket> for UdpSocket {
@@ -187,6 +252,13 @@ impl fmt::Debug for UdpSocket {
 }
 
 /// A UDP socket on which to set options before it is bound, as [`TcpSocket`](super::TcpSocket) is for TCP.
+///
+/// ```
+/// let socket = ringloop::net::UnboundUdpSocket::new_v4()?;
+/// socket.set_reuseport(true)?; // Each core binds a socket of its own.
+/// let socket = socket.bind(([127, 0, 0, 1], 0).into())?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct UnboundUdpSocket {
     fd: OwnedFd,
@@ -195,6 +267,12 @@ pub struct UnboundUdpSocket {
 
 impl UnboundUdpSocket {
     /// Gives the socket its local address.
+    ///
+    /// ```
+    /// let socket = ringloop::net::UnboundUdpSocket::new_v4()?.bind(([127, 0, 0, 1], 0).into())?;
+    /// assert_ne!(socket.local_addr()?.port(), 0);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn bind(self, addr: SocketAddr) -> io::Result<UdpSocket> {
         socket::bind(self.as_fd(), &addr.into())?;
         Ok(UdpSocket { datagrams: Datagrams::new(self.fd) })

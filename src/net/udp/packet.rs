@@ -1,7 +1,7 @@
 //! What QUIC and its like need around a datagram: segmentation offload, the local address, and congestion marks.
 
 use super::UdpSocket;
-use crate::net::options::{is_v6, plain_options};
+use crate::net::options::{example, is_v6, plain_options};
 use crate::sys::message::{self, Control};
 use crate::sys::socket::{self, RawAddr, option, set_option};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_UDP, c_int};
@@ -12,6 +12,16 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 const ECN_BITS: u8 = 0b11;
 
 /// How [`UdpSocket::send_msg`] sends. By default it sends one plain datagram to the connected peer.
+///
+/// ```
+/// # ringloop::run(async {
+/// use ringloop::net::SendMeta;
+///
+/// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+/// socket.send_msg(&[0; 3600], SendMeta::to(socket.local_addr()?).segment_size(1200).ecn(2)).await?;
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use = "this only describes a send"]
 pub struct SendMeta {
@@ -23,23 +33,59 @@ pub struct SendMeta {
 
 impl SendMeta {
     /// For a datagram to `destination`.
+    ///
+    /// ```
+    /// # ringloop::run(async {
+    /// use ringloop::net::SendMeta;
+    ///
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// socket.send_msg(b"ping", SendMeta::to(socket.local_addr()?)).await?;
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn to(destination: SocketAddr) -> SendMeta {
         SendMeta { destination: Some(destination), ..SendMeta::default() }
     }
 
     /// Sends from this one of the host's addresses, such as a request's [`destination`](RecvMeta::destination). For
     /// a broadcast or multicast address, from which nothing can be sent, the kernel chooses one.
+    ///
+    /// ```
+    /// use ringloop::net::{RecvMeta, SendMeta};
+    ///
+    /// fn reply_to(request: RecvMeta) -> Option<SendMeta> {
+    ///     Some(SendMeta::to(request.source()).source(request.destination()?))
+    /// }
+    /// ```
     pub fn source(self, source: IpAddr) -> SendMeta {
         SendMeta { source: Some(source), ..self }
     }
 
     /// Has the kernel cut the bytes into at most 64 datagrams of this size, of which the last may be shorter.
+    ///
+    /// ```
+    /// # ringloop::run(async {
+    /// use ringloop::net::SendMeta;
+    ///
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// socket.send_msg(&[0; 2500], SendMeta::to(socket.local_addr()?).segment_size(1000)).await?;
+    /// for len in [1000, 1000, 500] {
+    ///     assert_eq!(socket.recv(&mut [0; 1500]).await?, len);
+    /// }
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn segment_size(self, bytes: u16) -> SendMeta {
         SendMeta { segment_size: Some(bytes), ..self }
     }
 
     /// Sets the congestion notification field to the low two bits of `bits`. The rest of the traffic class (the DSCP)
     /// stays the socket's.
+    ///
+    /// ```
+    /// const ECT_0: u8 = 0b10;
+    /// let meta = ringloop::net::SendMeta::default().ecn(ECT_0);
+    /// ```
     pub fn ecn(self, bits: u8) -> SendMeta {
         SendMeta { ecn: Some(bits & ECN_BITS), ..self }
     }
@@ -95,6 +141,16 @@ fn send(socket: BorrowedFd<'_>, bytes: &[u8], meta: SendMeta) -> io::Result<usiz
 }
 
 /// What [`UdpSocket::recv_msg`] received.
+///
+/// ```
+/// # ringloop::run(async {
+/// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+/// socket.send_to(b"too long", socket.local_addr()?).await?;
+/// let got = socket.recv_msg(&mut [0; 3]).await?;
+/// assert!(got.len() == 3 && got.is_truncated());
+/// # std::io::Result::Ok(()) })??;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct RecvMeta {
     len: usize,
@@ -135,41 +191,89 @@ impl Details {
 
 impl RecvMeta {
     /// How many bytes were put in the buffer.
+    ///
+    /// ```
+    /// fn payload(buf: &[u8], got: ringloop::net::RecvMeta) -> &[u8] {
+    ///     &buf[..got.len()]
+    /// }
+    /// ```
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// Whether there were none.
+    ///
+    /// ```
+    /// fn is_keepalive(got: ringloop::net::RecvMeta) -> bool {
+    ///     got.is_empty() && !got.is_truncated()
+    /// }
+    /// ```
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// The sender.
+    ///
+    /// ```
+    /// fn is_local(got: ringloop::net::RecvMeta) -> bool {
+    ///     got.source().ip().is_loopback()
+    /// }
+    /// ```
     pub fn source(&self) -> SocketAddr {
         self.source
     }
 
     /// Whether bytes were discarded because the buffer was too small.
+    ///
+    /// ```
+    /// fn whole_payload(buf: &[u8], got: ringloop::net::RecvMeta) -> Option<&[u8]> {
+    ///     (!got.is_truncated()).then(|| &buf[..got.len()])
+    /// }
+    /// ```
     pub fn is_truncated(&self) -> bool {
         self.truncated
     }
 
     /// With [`set_gro`](UdpSocket::set_gro), if the bytes are several datagrams: the size of each but the last.
+    ///
+    /// ```
+    /// fn datagrams(buf: &[u8], got: ringloop::net::RecvMeta) -> impl Iterator<Item = &[u8]> {
+    ///     buf[..got.len()].chunks(got.segment_size().unwrap_or(usize::MAX))
+    /// }
+    /// ```
     pub fn segment_size(&self) -> Option<usize> {
         self.details.segment_size.map(|size| size as usize)
     }
 
     /// With [`set_packet_info`](UdpSocket::set_packet_info): the address that the datagram was sent to.
+    ///
+    /// ```
+    /// fn was_multicast(got: ringloop::net::RecvMeta) -> bool {
+    ///     got.destination().is_some_and(|addr| addr.is_multicast())
+    /// }
+    /// ```
     pub fn destination(&self) -> Option<IpAddr> {
         self.details.destination
     }
 
     /// With [`set_packet_info`](UdpSocket::set_packet_info): the index of the interface that it came in on.
+    ///
+    /// ```
+    /// fn came_in_on(trusted: u32, got: ringloop::net::RecvMeta) -> bool {
+    ///     got.interface() == Some(trusted)
+    /// }
+    /// ```
     pub fn interface(&self) -> Option<u32> {
         self.details.interface
     }
 
     /// With [`set_packet_info`](UdpSocket::set_packet_info): its two congestion notification bits.
+    ///
+    /// ```
+    /// fn met_congestion(got: ringloop::net::RecvMeta) -> bool {
+    ///     got.ecn() == Some(0b11)
+    /// }
+    /// ```
     pub fn ecn(&self) -> Option<u8> {
         self.details.traffic_class.map(|class| class & ECN_BITS)
     }
@@ -177,6 +281,17 @@ impl RecvMeta {
 
 impl UdpSocket {
     /// As [`recv_from`](Self::recv_from), with all that the kernel tells about the datagram.
+    ///
+    /// ```
+    /// # ringloop::run(async {
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// socket.set_packet_info(true)?;
+    /// socket.send_to(b"ping", socket.local_addr()?).await?;
+    /// let got = socket.recv_msg(&mut [0; 1500]).await?;
+    /// assert_eq!((got.len(), got.destination()), (4, Some([127, 0, 0, 1].into())));
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Cancel safety
     ///
@@ -190,6 +305,16 @@ impl UdpSocket {
 
     /// As [`send_to`](Self::send_to), in the way that `meta` describes.
     ///
+    /// ```
+    /// # ringloop::run(async {
+    /// use ringloop::net::SendMeta;
+    ///
+    /// let socket = ringloop::net::UdpSocket::bind("127.0.0.1:0").await?;
+    /// assert_eq!(socket.send_msg(b"ping", SendMeta::to(socket.local_addr()?).ecn(2)).await?, 4);
+    /// # std::io::Result::Ok(()) })??;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
     /// # Cancel safety
     ///
     /// Cancel safe. A dropped call has sent nothing.
@@ -198,12 +323,14 @@ impl UdpSocket {
     }
 
     plain_options! {
+        for UdpSocket;
         /// Lets the kernel join datagrams of one sender into one receive of up to 64 KiB. Use only
         /// [`recv_msg`](Self::recv_msg) then, which tells where to cut them.
-        set_gro, gro: bool = SOL_UDP, UDP_GRO;
+        set_gro(true), gro: bool = SOL_UDP, UDP_GRO;
     }
 
     /// Makes [`recv_msg`](Self::recv_msg) tell each datagram's destination, interface and congestion bits.
+    #[doc = example!(UdpSocket, "socket.set_packet_info(true)?;")]
     pub fn set_packet_info(&self, enabled: bool) -> io::Result<()> {
         // An IPv6 socket may carry IPv4 too.
         let set = |level, name| set_option(self.as_fd(), level, name, c_int::from(enabled));
@@ -217,6 +344,7 @@ impl UdpSocket {
 
     /// Makes a datagram that is too large for the interface an error, and forbids fragmenting any on the way, for
     /// protocols that find the path's limit themselves.
+    #[doc = example!(UdpSocket, "socket.set_dont_fragment(true)?;")]
     pub fn set_dont_fragment(&self, enabled: bool) -> io::Result<()> {
         // The two families number the modes alike.
         let mode = if enabled { libc::IP_PMTUDISC_PROBE } else { libc::IP_PMTUDISC_WANT };
