@@ -146,10 +146,12 @@ macro_rules! tcp_options {
             }
 
             /// Probes a connection that has been idle for `idle` (1 s to 9 h, in whole seconds), or never.
-            #[doc = $crate::net::options::example!(
-                        $type,
-                        "socket.set_keepalive(Some(std::time::Duration::from_secs(60)))?;"
-                    )]
+            ///
+            /// ```
+            #[doc = concat!("fn configure(socket: &ringloop::net::", stringify!($type), ") -> std::io::Result<()> {")]
+            ///     socket.set_keepalive(Some(std::time::Duration::from_secs(60)))
+            /// }
+            /// ```
             pub fn set_keepalive(&self, idle: Option<std::time::Duration>) -> std::io::Result<()> {
                 $crate::net::options::set_keepalive(std::os::fd::AsFd::as_fd(self), idle)
             }

@@ -19,30 +19,34 @@ impl Ring {
         };
         let slot = open.table.get(id).expect("an operation stays in the table until its final completion");
         let Some(result) = slot.fence.pass(is_fence, cqe.result) else { return };
-        let mut cqe = Cqe { result: self.hook.result_of(id, result), ..cqe };
-        if (slot.polling || cqe.result < 0) && open.retry(id, &mut cqe) {
-            return;
+        let mut result = self.hook.result_of(id, result);
+        if slot.polling || result < 0 {
+            let Some(final_result) = open.retry(id, result, cqe.flags) else { return };
+            result = final_result;
         }
-        Ring::deliver(open, id, cqe);
+        Ring::deliver(open, id, Cqe { result, ..cqe });
     }
 }
 
 impl Open {
-    /// Follows EAGAIN or EINTR with a poll, and that poll with the operation. Returns whether it did either.
-    fn retry(&mut self, id: OpId, cqe: &mut Cqe) -> bool {
+    /// Follows EAGAIN or EINTR with a poll, and that poll with the operation. If it does neither, returns the
+    /// operation's result.
+    fn retry(&mut self, id: OpId, mut result: i32, flags: u32) -> Option<i32> {
         let slot = self.table.get(id).expect("the caller has just seen it");
         let entry = if mem::take(&mut slot.polling) {
-            let is_ready = cqe.result >= 0;
+            let is_ready = result >= 0;
             if is_ready {
                 // The result is the poll's, and must not be taken for the operation's own.
-                cqe.result = -libc::ECANCELED;
+                result = -libc::ECANCELED;
             }
             (is_ready && !slot.cancelled).then(|| slot.work.entry())
-        } else if matches!(-cqe.result, libc::EAGAIN | libc::EINTR) && !cqueue::more(cqe.flags) && !slot.cancelled {
+        } else if matches!(-result, libc::EAGAIN | libc::EINTR) && !cqueue::more(flags) && !slot.cancelled {
             slot.work.entry_before_retry().inspect(|_| slot.polling = true)
         } else {
             None
         };
-        entry.map(|entry| self.push(entry.user_data(Tag::Operation(id).user_data()))).is_some()
+        let Some(entry) = entry else { return Some(result) };
+        self.push(entry.user_data(Tag::Operation(id).user_data()));
+        None
     }
 }
