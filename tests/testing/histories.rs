@@ -181,7 +181,7 @@ fn sockets_take_their_latency_and_a_timeout_meanwhile_loses_nothing() {
         Simulation::new().seeds(0..3).faults(Faults::new().latency(kind, millis(40)..millis(40))).run(async || {
             let (mut ours, mut theirs) = loopback_pair().await;
             let udp = UdpSocket::bind("127.0.0.1:0").await.unwrap();
-            for len in [1, 100, 1] {
+            for len in [1, 20_000, 20_000, 20_000, 1] {
                 let (start, mut bytes) = (now(), vec![0; len]);
                 theirs.queue(&pattern(len)).unwrap();
                 assert!(timeout(millis(39), ours.read_exact(&mut bytes)).await.is_err(), "{kind:?} {len}");
