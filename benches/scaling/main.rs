@@ -71,7 +71,6 @@ fn report_sockets() -> io::Result<()> {
 }
 
 fn main() -> io::Result<()> {
-    machine::require_io_uring()?;
     println!("{}\n", machine::describe()?);
     println!("| Case | Size | ns each | Size | ns each |\n| --- | --- | --- | --- | --- |");
     report("Children of one `gather`", 100_000, async |count| _ = gather(naps(count)).await)?;

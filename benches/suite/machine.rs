@@ -13,8 +13,13 @@ fn nanos_each(mut call: impl FnMut()) -> u128 {
     (0..10).map(batch).min().expect("there are batches")
 }
 
-/// Figures from the software stand-in for the ring would say nothing of ringloop.
-pub fn require_io_uring() -> io::Result<()> {
+/// Fails unless loops here get a real ring: figures from its software stand-in would say nothing of ringloop.
+pub fn describe() -> io::Result<String> {
+    // Dropping a ring interrupts its thread's next blocking call, which would be the client's.
+    std::thread::spawn(|| require_io_uring().and_then(|()| measure())).join().expect("the probes do not panic")
+}
+
+fn require_io_uring() -> io::Result<()> {
     match ringloop::IoLoop::new()?.handle().backend() {
         ringloop::Backend::IoUring => Ok(()),
         other => {
@@ -23,7 +28,7 @@ pub fn require_io_uring() -> io::Result<()> {
     }
 }
 
-pub fn describe() -> io::Result<String> {
+fn measure() -> io::Result<String> {
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo")?;
     let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;

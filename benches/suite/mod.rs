@@ -70,7 +70,7 @@ pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io:
         return (player.ok_or_else(|| io::Error::other("no such player"))?.play)(role);
     }
     let args = Args::parse();
-    machine::require_io_uring()?;
+    let machine = machine::describe()?;
     let is_chosen = |row: &Row| {
         args.filters.is_empty()
             || args.filters.iter().any(|filter| row.name.to_lowercase().contains(&filter.to_lowercase()))
@@ -85,7 +85,7 @@ pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io:
     if args.no_run {
         return Ok(());
     }
-    println!("{}", machine::describe()?);
+    println!("{machine}");
     let mut verdicts = Vec::new();
     for row in &rows {
         verdicts.push(report::print_row(row, judge.run(row, &rivals)?));
