@@ -130,6 +130,8 @@ pub(super) fn apply_timed(units: u32, end: Instant) -> Saved {
     let saved = apply(Rule::Timed, units);
     BUDGET.with(|budget| {
         budget.stride.set(1);
+        // That was another poll's, and says nothing about how often this task calls.
+        budget.last_reading.set(None);
         budget.slice_end.set(Some(end));
     });
     saved

@@ -67,6 +67,11 @@ impl Builder {
     /// The size of the submission queue, from 1 to 32,768; 256 by default.
     ///
     /// It limits how many operations one system call submits, not how many are in flight.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().entries(1024).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn entries(mut self, entries: u32) -> Builder {
         self.ring.entries = entries;
         self
@@ -74,12 +79,24 @@ impl Builder {
 
     /// The pool that receives take buffers from: `count` (1 to 32,768) of `size` bytes (1 to 1 GiB) each; 512 of
     /// 32 KiB by default. Only buffers in use take memory, and a pool that is too small only slows things down.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().recv_buffers(4096, 4096).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn recv_buffers(mut self, count: usize, size: usize) -> Builder {
         (self.ring.buffer_count, self.ring.buffer_size) = (count, size);
         self
     }
 
     /// How long closing the loop waits, in real time, for queued bytes and running blocking jobs; 2 s by default.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let io_loop = ringloop::IoLoop::builder().close_timeout(Duration::from_secs(10)).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn close_timeout(mut self, timeout: Duration) -> Builder {
         self.close_timeout = timeout;
         self
@@ -88,6 +105,13 @@ impl Builder {
     /// How long a stream that was dropped with bytes queued goes on sending, in real time; 15 s by default.
     ///
     /// After that the connection is reset and the loss goes to the error handler.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let io_loop = ringloop::IoLoop::builder().linger_timeout(Duration::from_secs(60)).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn linger_timeout(mut self, timeout: Duration) -> Builder {
         self.linger_timeout = timeout;
         self
@@ -97,6 +121,13 @@ impl Builder {
     ///
     /// This saves the cost of waking the thread when the next event comes that soon, and keeps a core busy under
     /// traffic. An idle loop still sleeps.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let io_loop = ringloop::IoLoop::builder().busy_poll(Duration::from_micros(100)).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn busy_poll(mut self, time: Duration) -> Builder {
         self.busy_poll = time;
         self
@@ -159,24 +190,52 @@ impl Builder {
     /// Each task then remembers where it was spawned and what it waits for, as
     /// [`Handle::dump_tasks`](crate::Handle::dump_tasks) shows, and the error handler is told of a task or callback that
     /// holds the loop for longer than [`slow_callback_duration`](Builder::slow_callback_duration).
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().debug(true).build()?;
+    /// let task = io_loop.handle().spawn(async {});
+    /// println!("spawned at {}", task.info().location().unwrap());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn debug(mut self, enabled: bool) -> Builder {
         self.debug = enabled;
         self
     }
 
     /// How long one poll or callback may take, in real time, before debug mode warns of it; 100 ms by default.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let io_loop = ringloop::IoLoop::builder().debug(true).slow_callback_duration(Duration::from_millis(1)).build()?;
+    /// // Prints "ringloop: the main future held the loop for 2.1ms: ...".
+    /// io_loop.run_until_complete(async { std::thread::sleep(Duration::from_millis(2)) });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn slow_callback_duration(mut self, limit: Duration) -> Builder {
         self.slow_job_limit = limit;
         self
     }
 
     /// The most threads that run this loop's blocking jobs at once, at least 1; 64 by default. Further jobs wait.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().max_blocking_threads(4).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn max_blocking_threads(mut self, count: usize) -> Builder {
         self.max_blocking_threads = count;
         self
     }
 
     /// How long a blocking thread waits for another job before it exits; 10 s by default.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let io_loop = ringloop::IoLoop::builder().blocking_keep_alive(Duration::from_secs(60)).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn blocking_keep_alive(mut self, time: Duration) -> Builder {
         self.blocking_keep_alive = time;
         self

@@ -3,7 +3,8 @@
 //! A poll holds its socket open. So stopping one that has no holder waits until the kernel has let go, and the
 //! descriptor may be closed straight after. One with a holder is only cancelled, if a turn is about to reap it.
 
-use super::handle::Handle;
+use super::current;
+use super::state::{Core, HasCore};
 use super::waker::WakerSlot;
 use crate::ring::{OpId, Trigger, Watch, Watcher};
 use libc::c_short;
@@ -46,21 +47,26 @@ pub(crate) struct FdWatch {
     shared: Rc<Shared<dyn Fn()>>,
     /// `shared`, as the ring knows it.
     watcher: Rc<dyn Watcher>,
-    handle: Handle,
+    core: Rc<Core>,
     fd: RawFd,
     events: c_short,
 }
 
 impl FdWatch {
     /// A watch that wakes the [registered](Self::register) task.
-    pub(crate) fn new(handle: &Handle, fd: RawFd, events: c_short) -> FdWatch {
+    pub(crate) fn new(handle: &impl HasCore, fd: RawFd, events: c_short) -> FdWatch {
         FdWatch::with_callback(handle, fd, events, || {})
     }
 
     /// A watch that also calls `callback` for each answer, during the reap. It may use or drop the watch.
-    pub(crate) fn with_callback(handle: &Handle, fd: RawFd, events: c_short, callback: impl Fn() + 'static) -> FdWatch {
+    pub(crate) fn with_callback(
+        handle: &impl HasCore,
+        fd: RawFd,
+        events: c_short,
+        callback: impl Fn() + 'static,
+    ) -> FdWatch {
         let shared = Rc::new(Shared { armed: None.into(), answer: None.into(), waker: WakerSlot::default(), callback });
-        FdWatch { watcher: shared.clone(), shared, handle: handle.clone(), fd, events }
+        FdWatch { watcher: shared.clone(), shared, core: handle.core().clone(), fd, events }
     }
 
     /// Starts a poll, unless one with this trigger is under way or the ring has closed.
@@ -76,13 +82,12 @@ impl FdWatch {
     }
 
     fn start(&self, trigger: Trigger, holder: Option<Rc<dyn Any>>) {
-        if self.trigger() == Some(trigger) || self.handle.ring().is_closed() {
+        if self.trigger() == Some(trigger) || self.core.ring.is_closed() {
             return;
         }
         self.stop();
         let (owner, has_holder) = (self.watcher.clone(), holder.is_some());
-        let poll =
-            self.handle.ring().watch(Watch { owner, fd: self.fd, events: self.events, trigger, _holder: holder });
+        let poll = self.core.ring.watch(Watch { owner, fd: self.fd, events: self.events, trigger, _holder: holder });
         self.shared.armed.set(Some(Armed { poll, trigger, has_holder }));
     }
 
@@ -108,8 +113,8 @@ impl FdWatch {
     #[inline]
     pub(crate) fn stop(&self) {
         match self.shared.armed.take() {
-            Some(armed) if armed.has_holder && self.handle.is_current() => self.handle.ring().cancel(armed.poll),
-            Some(armed) => self.handle.ring().finish(armed.poll),
+            Some(armed) if armed.has_holder && current::is(self.core.id()) => self.core.ring.cancel(armed.poll),
+            Some(armed) => self.core.ring.finish(armed.poll),
             None => {}
         }
     }

@@ -23,14 +23,8 @@ const HOLD_LIMIT: Duration = Duration::from_micros(100);
 pub(super) fn run_as_guest(core: &Rc<Core>, run: Run<'_>, host: &dyn Host) {
     let budget = host.budget();
     let _budget = budget::apply(Rule::Hosts(budget.spend), 0);
-    let waiter = HostWaits {
-        core,
-        budget,
-        step: Step::Idle,
-        held_since: Instant::now(),
-        spin_end: None,
-        timeout: Rc::default(),
-    };
+    let waiter =
+        HostWaits { core, budget, step: Step::Idle, hold: Hold::JustWoken, spin_end: None, timeout: Rc::default() };
     host.run(&mut Hosted { run, waiter });
 }
 
@@ -62,8 +56,10 @@ impl Guest for Hosted<'_, '_> {
         ring::unpark();
         core.inbox.wake_up();
         let _budget = budget::apply_counted(false);
-        if self.waiter.step != Step::OutOfBudget {
-            self.waiter.held_since = Instant::now();
+        match self.waiter.step {
+            Step::Idle => self.waiter.hold = Hold::JustWoken,
+            Step::OutOfTime => self.waiter.hold = Hold::Since(Instant::now()),
+            _ => {}
         }
         if self.run.turns(core, &mut self.waiter).is_ready() {
             return Step::Done;
@@ -77,13 +73,21 @@ impl Guest for Hosted<'_, '_> {
     }
 }
 
+/// For how long the host has had no chance to look for events. A loop that wakes, reaps in one turn, serves in the
+/// next and parks again never reads the clock.
+#[derive(Clone, Copy)]
+enum Hold {
+    JustWoken,
+    OneTurn,
+    Since(Instant),
+}
+
 struct HostWaits<'a> {
     core: &'a Rc<Core>,
     budget: HostBudget,
     /// Why the run was last paused.
     step: Step,
-    /// Since when the host has had no chance to look for events.
-    held_since: Instant,
+    hold: Hold,
     /// With `busy_poll`, while there is nothing to do: when to give up and sleep.
     spin_end: Option<Instant>,
     /// The operation that wakes the host at the loop's first deadline, which the host's own timers may be too coarse for.
@@ -128,7 +132,7 @@ impl Waiter for HostWaits<'_> {
     }
 
     fn wait(&mut self, core: &Core) -> io::Result<Poll<()>> {
-        if catch_up(core, CATCH_UP_ENTERS)? || core.ring.has_work() {
+        if catch_up(core, CATCH_UP_ENTERS)? || !core.ring.is_ready_to_park() {
             return Ok(Poll::Ready(()));
         }
         if let Some(deadline) = core.timers.next_deadline() {
@@ -150,13 +154,19 @@ impl Waiter for HostWaits<'_> {
 
     #[inline]
     fn after_turn(&mut self) -> Poll<()> {
-        if self.held_since.elapsed() >= HOLD_LIMIT { self.pause(Step::OutOfTime) } else { self.check_budget() }
+        match self.hold {
+            Hold::JustWoken => self.hold = Hold::OneTurn,
+            Hold::OneTurn => self.hold = Hold::Since(Instant::now()),
+            Hold::Since(start) if start.elapsed() >= HOLD_LIMIT => return self.pause(Step::OutOfTime),
+            Hold::Since(_) => {}
+        }
+        self.check_budget()
     }
 }
 
 impl Drop for HostWaits<'_> {
     fn drop(&mut self) {
-        ring::unpark();
+        ring::forget_parked_waker();
         self.core.inbox.wake_up();
         self.cancel_timeout();
     }

@@ -9,7 +9,7 @@ use super::remote::Remote;
 use super::report::{LoopError, Reporter};
 use super::scheduled::Scheduled;
 use super::services::Service;
-use super::state::{Core, Phase};
+use super::state::{Core, HasCore, Phase};
 use super::stats::Stats;
 use super::task_info::TaskInfo;
 use super::timers::deadline_after;
@@ -369,6 +369,13 @@ impl Handle {
     #[inline]
     pub(crate) fn writer_became_idle(&self) {
         self.core.services.remove_busy_writer();
+    }
+}
+
+impl HasCore for Handle {
+    #[inline]
+    fn core(&self) -> &Rc<Core> {
+        &self.core
     }
 }
 

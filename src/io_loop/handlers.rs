@@ -3,12 +3,13 @@
 //! Each handler has one poll in the ring or one callback in the run queue, never both. The poll is armed again after
 //! every call, which is what makes it level-triggered.
 
-use super::notes::Origin;
+use super::fd_watch::FdWatch;
 use super::remote::Closed;
 use super::report::{LoopError, Reporter};
 use super::services::Service;
 use super::state::{Core, Phase};
-use crate::ring::{OpId, Trigger, Watch, Watcher};
+use crate::ring::Trigger;
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -17,6 +18,14 @@ use std::rc::{Rc, Weak};
 use std::{fmt, io, ops};
 
 /// The events to wait for on a descriptor. Combine them with `|`.
+///
+/// ```
+/// use ringloop::Interest;
+///
+/// let both = Interest::READABLE | Interest::WRITABLE;
+/// assert!(both.is_readable() && both.is_writable());
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Interest(pub(crate) libc::c_short);
 
@@ -27,11 +36,24 @@ impl Interest {
     pub const WRITABLE: Interest = Interest(libc::POLLOUT);
 
     /// Whether this includes [`READABLE`](Self::READABLE).
+    ///
+    /// ```
+    /// use ringloop::Interest;
+    ///
+    /// assert!(!Interest::WRITABLE.is_readable());
+    /// ```
     pub fn is_readable(self) -> bool {
         self.0 & libc::POLLIN != 0
     }
 
     /// Whether this includes [`WRITABLE`](Self::WRITABLE).
+    ///
+    /// ```
+    /// use ringloop::Interest;
+    ///
+    /// assert!((Interest::READABLE | Interest::WRITABLE).is_writable());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn is_writable(self) -> bool {
         self.0 & libc::POLLOUT != 0
     }
@@ -55,6 +77,14 @@ impl fmt::Debug for Interest {
 }
 
 /// Names a handler for [`Handle::remove_handler`](crate::Handle::remove_handler). Dropping it removes nothing.
+///
+/// ```
+/// let (io_loop, (reader, _writer)) = (ringloop::IoLoop::new()?, std::io::pipe()?);
+/// let id = io_loop.handle().add_handler(reader, ringloop::Interest::READABLE, |_, _| {})?;
+/// assert!(io_loop.handle().remove_handler(id));
+/// assert!(!io_loop.handle().remove_handler(id));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HandlerId {
     loop_id: std::num::NonZeroU32,
@@ -62,6 +92,19 @@ pub struct HandlerId {
 }
 
 /// What a handler is called with: its id, and the state of its descriptor.
+///
+/// ```
+/// use ringloop::{Handle, Interest, IoLoop};
+///
+/// let (io_loop, (reader, mut writer)) = (IoLoop::new()?, std::io::pipe()?);
+/// std::io::Write::write_all(&mut writer, b"x")?;
+/// io_loop.handle().add_handler(reader, Interest::READABLE, |_, ready| {
+///     assert!(ready.is_readable() && !ready.is_hangup());
+///     Handle::current().stop();
+/// })?;
+/// io_loop.run_forever();
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Ready {
     id: HandlerId,
@@ -70,26 +113,89 @@ pub struct Ready {
 
 impl Ready {
     /// The handler's id, with which it can remove itself.
+    ///
+    /// ```
+    /// use ringloop::{Handle, Interest, IoLoop};
+    ///
+    /// let (io_loop, (_reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
+    /// io_loop.handle().add_handler(writer, Interest::WRITABLE, |_, ready| {
+    ///     Handle::current().remove_handler(ready.id());
+    ///     Handle::current().stop();
+    /// })?;
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn id(&self) -> HandlerId {
         self.id
     }
 
     /// Whether a read would not block: there is data, an end or an error.
+    ///
+    /// ```
+    /// use ringloop::{Handle, Interest, IoLoop};
+    ///
+    /// let (io_loop, (reader, mut writer)) = (IoLoop::new()?, std::io::pipe()?);
+    /// std::io::Write::write_all(&mut writer, b"x")?;
+    /// io_loop.handle().add_handler(reader, Interest::READABLE, |_, ready| {
+    ///     assert!(ready.is_readable());
+    ///     Handle::current().stop();
+    /// })?;
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn is_readable(&self) -> bool {
         self.events & (libc::POLLIN | libc::POLLHUP | libc::POLLERR) != 0
     }
 
     /// Whether a write would not block: there is room, or it would fail.
+    ///
+    /// ```
+    /// use ringloop::{Handle, Interest, IoLoop};
+    ///
+    /// let (io_loop, (_reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
+    /// io_loop.handle().add_handler(writer, Interest::WRITABLE, |_, ready| {
+    ///     assert!(ready.is_writable());
+    ///     Handle::current().stop();
+    /// })?;
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn is_writable(&self) -> bool {
         self.events & (libc::POLLOUT | libc::POLLERR) != 0
     }
 
     /// Whether the other end has closed.
+    ///
+    /// ```
+    /// use ringloop::{Handle, Interest, IoLoop};
+    ///
+    /// let (io_loop, (reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
+    /// drop(writer);
+    /// io_loop.handle().add_handler(reader, Interest::READABLE, |_, ready| {
+    ///     assert!(ready.is_hangup());
+    ///     Handle::current().stop();
+    /// })?;
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn is_hangup(&self) -> bool {
         self.events & (libc::POLLHUP | libc::POLLRDHUP) != 0
     }
 
     /// Whether the descriptor has an error to report.
+    ///
+    /// ```
+    /// use ringloop::{Handle, Interest, IoLoop};
+    ///
+    /// let (io_loop, (reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
+    /// drop(reader);
+    /// io_loop.handle().add_handler(writer, Interest::WRITABLE, |_, ready| {
+    ///     assert!(ready.is_error(), "the pipe has no reader");
+    ///     Handle::current().stop();
+    /// })?;
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn is_error(&self) -> bool {
         self.events & libc::POLLERR != 0
     }
@@ -97,7 +203,7 @@ impl Ready {
 
 #[derive(Default)]
 struct Handlers {
-    by_id: RefCell<BTreeMap<HandlerId, Rc<dyn Registered>>>,
+    by_id: RefCell<BTreeMap<HandlerId, Rc<dyn Any>>>,
     last_serial: Cell<u64>,
 }
 
@@ -107,66 +213,40 @@ fn handlers_of(core: &Core) -> Rc<Handlers> {
     core.services.get(Handlers::default)
 }
 
-trait Registered {
-    fn take_poll(&self) -> Option<OpId>;
-}
-
 struct Handler<T, F> {
+    /// Dropped before `io`, whose descriptor it watches.
+    watch: FdWatch,
     io: T,
     /// The number of `io`, read once, because `as_fd` is user code.
     fd: RawFd,
     callback: RefCell<F>,
-    interest: Interest,
     id: HandlerId,
-    poll: Cell<Option<OpId>>,
-    core: Weak<Core>,
-    location: Origin,
 }
 
-impl<T, F> Registered for Handler<T, F> {
-    fn take_poll(&self) -> Option<OpId> {
-        self.poll.take()
-    }
-}
-
-impl<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static> Handler<T, F> {
-    fn arm(self: Rc<Self>, core: &Core) {
-        let (owner, fd, events) = (self.clone(), self.fd, self.interest.0);
-        self.poll.set(Some(core.ring.watch(Watch { owner, fd, events, trigger: Trigger::Level, _holder: None })));
-    }
-
-    fn call(self: Rc<Self>, events: io::Result<libc::c_short>) {
-        let Some(core) = self.core.upgrade() else { return };
+impl<T, F: FnMut(&T, Ready)> Handler<T, F> {
+    fn call(&self, core: &Core) {
+        let Some(events) = self.watch.take_answer() else { return };
         let call = |events| self.callback.borrow_mut()(&self.io, Ready { id: self.id, events });
         let failure = match events.map(|events| catch_unwind(AssertUnwindSafe(|| call(events)))) {
-            Ok(Ok(())) if handlers_of(&core).by_id.borrow().contains_key(&self.id) => return self.arm(&core),
+            Ok(Ok(())) if handlers_of(core).by_id.borrow().contains_key(&self.id) => {
+                return self.watch.arm(Trigger::Level);
+            }
             Ok(Ok(())) => return,
             // Left in place, it would panic again in every turn.
             Ok(Err(payload)) => LoopError::panic("a handler, which has now been removed,", payload),
             Err(error) => LoopError::io(format!("the handler of descriptor {} was removed", self.fd), error),
         };
-        remove(&core, self.id);
+        remove(core, self.id);
         core.reporter().report(failure);
     }
 }
 
-impl<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static> Watcher for Handler<T, F> {
-    fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, _last: bool) {
-        self.poll.set(None);
-        let Some(core) = self.core.upgrade() else { return };
-        // Weak, so that a handler which is removed meanwhile is dropped at once and not called.
-        let handler = Rc::downgrade(&self);
-        let call = move || _ = handler.upgrade().map(|handler| handler.call(events));
-        core.schedule(None, Box::new(call), self.location);
-    }
-}
-
 #[track_caller]
-pub(super) fn add<T: AsFd + 'static>(
+pub(super) fn add<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static>(
     core: &Rc<Core>,
     io: T,
     interest: Interest,
-    f: impl FnMut(&T, Ready) + 'static,
+    f: F,
 ) -> io::Result<HandlerId> {
     if core.phase() != Phase::Open {
         return Err(Closed(()).into());
@@ -174,20 +254,26 @@ pub(super) fn add<T: AsFd + 'static>(
     let (fd, handlers) = (io.as_fd().as_raw_fd(), handlers_of(core));
     handlers.last_serial.update(|serial| serial + 1);
     let id = HandlerId { loop_id: core.id(), serial: handlers.last_serial.get() };
-    let (callback, location) = (RefCell::new(f), std::panic::Location::caller());
-    let handler =
-        Rc::new(Handler { io, fd, callback, interest, id, poll: Cell::new(None), core: Rc::downgrade(core), location });
-    handlers.by_id.borrow_mut().insert(id, handler.clone());
-    handler.arm(core);
+    let location = std::panic::Location::caller();
+    // Held weakly, so that a handler which is removed while its call is queued is dropped at once and not called.
+    let handler = Rc::new_cyclic(|handler: &Weak<Handler<T, F>>| {
+        let (handler, owner) = (handler.clone(), core.clone());
+        let schedule_call = move || {
+            let (handler, core) = (handler.clone(), owner.clone());
+            let call = move || handler.upgrade().iter().for_each(|handler| handler.call(&core));
+            owner.schedule(None, Box::new(call), location);
+        };
+        let watch = FdWatch::with_callback(core, fd, interest.0, schedule_call);
+        Handler { watch, io, fd, callback: RefCell::new(f), id }
+    });
+    handler.watch.arm(Trigger::Level);
+    handlers.by_id.borrow_mut().insert(id, handler);
     Ok(id)
 }
 
 pub(super) fn remove(core: &Core, id: HandlerId) -> bool {
-    let Some(handler) = handlers_of(core).by_id.borrow_mut().remove(&id) else { return false };
-    if let Some(poll) = handler.take_poll() {
-        core.ring.finish(poll);
-    }
-    true
+    let handler = handlers_of(core).by_id.borrow_mut().remove(&id);
+    handler.is_some()
 }
 
 pub(super) fn remove_all(core: &Core) {

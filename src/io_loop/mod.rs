@@ -37,7 +37,6 @@ mod state;
 mod current;
 
 // What acts on a `Core`.
-mod open;
 mod remote;
 mod scheduled;
 mod stats;
@@ -45,9 +44,10 @@ mod wait;
 mod waker;
 
 mod alarm;
+mod fd_watch;
 mod handlers;
 mod job;
-
+mod open;
 mod turn;
 
 // What upper layers and users hold.
@@ -56,7 +56,6 @@ mod handle;
 
 mod binding;
 mod close;
-mod fd_watch;
 
 mod op;
 

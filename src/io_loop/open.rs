@@ -1,9 +1,11 @@
 //! Opening a loop: its ring, and the poll through which other threads wake it.
 
 use super::builder::Builder;
+use super::fd_watch::FdWatch;
 use super::report::LoopError;
+use super::services::Service;
 use super::state::Core;
-use crate::ring::{Ring, Trigger, Watch, Watcher};
+use crate::ring::{Ring, Trigger};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -22,33 +24,41 @@ pub(super) fn open(settings: &Builder) -> io::Result<Rc<Core>> {
     let eventfd = Arc::new(File::from(eventfd));
     let core = Rc::new(Core::new(settings.clone(), ring, eventfd.clone()));
     core.meter.add_own_operations(1);
-    Rc::new(WakePoll { eventfd, core: Rc::downgrade(&core) }).arm(&core);
+    WakePoll::start(&core, eventfd);
     Ok(core)
 }
 
-/// Its completion only ends the loop's wait; the turn then finds the mail. A multishot poll fires on every write to
-/// an eventfd, so the counter is never read.
+/// Its completion only ends the loop's wait; the turn then finds the mail. An edge-triggered poll fires on every write
+/// to an eventfd, so the counter is never read.
 struct WakePoll {
-    eventfd: Arc<File>,
-    core: Weak<Core>,
+    watch: FdWatch,
+    _eventfd: Arc<File>,
 }
+
+impl Service for WakePoll {}
 
 impl WakePoll {
-    fn arm(self: Rc<Self>, core: &Core) {
-        let fd = self.eventfd.as_raw_fd();
-        core.ring.watch(Watch { owner: self, fd, events: libc::POLLIN, trigger: Trigger::Edge, _holder: None });
+    fn start(core: &Rc<Core>, eventfd: Arc<File>) {
+        let owner = core.clone();
+        let poll = core.services.insert(Rc::new_cyclic(|poll: &Weak<WakePoll>| {
+            let poll = poll.clone();
+            let on_answer = move || poll.upgrade().iter().for_each(|poll| poll.on_answer(&owner));
+            WakePoll {
+                watch: FdWatch::with_callback(core, eventfd.as_raw_fd(), libc::POLLIN, on_answer),
+                _eventfd: eventfd,
+            }
+        }));
+        poll.watch.arm(Trigger::Edge);
     }
-}
 
-impl Watcher for WakePoll {
-    fn ready(self: Rc<Self>, events: io::Result<libc::c_short>, last: bool) {
-        match (self.core.upgrade(), events) {
+    fn on_answer(&self, core: &Core) {
+        match self.watch.take_answer() {
             // Somebody closed the descriptor behind our back; trying again would spin.
-            (Some(core), Err(error)) if error.raw_os_error() == Some(libc::EBADF) => {
+            Some(Err(error)) if error.raw_os_error() == Some(libc::EBADF) => {
                 core.reporter().report(LoopError::io("other threads can no longer wake the loop", error));
             }
-            (Some(core), _) if last && !core.ring.is_closed() => self.arm(&core),
-            _ => {}
+            // The kernel ends the poll if the completion queue overflows.
+            _ => self.watch.arm(Trigger::Edge),
         }
     }
 }

@@ -67,6 +67,15 @@ impl fmt::Display for Panic {
 }
 
 /// What sort of failure a [`LoopError`] is.
+///
+/// ```
+/// let io_loop = ringloop::IoLoop::new()?;
+/// io_loop.handle().set_error_handler(|error| match error.kind() {
+///     ringloop::LoopErrorKind::SlowJob => eprintln!("warning: {error}"),
+///     _ => eprintln!("error: {error}"),
+/// });
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LoopErrorKind {
@@ -85,6 +94,14 @@ pub enum LoopErrorKind {
 }
 
 /// A failure that nobody was left to receive. See [`Handle::set_error_handler`](crate::Handle::set_error_handler).
+///
+/// ```
+/// let io_loop = ringloop::IoLoop::new()?;
+/// io_loop.handle().set_error_handler(|error: &ringloop::LoopError| eprintln!("unhandled: {error}"));
+/// io_loop.handle().call_soon(|| panic!("oops"));
+/// io_loop.run_until_complete(async {});
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct LoopError {
     kind: LoopErrorKind,
@@ -110,11 +127,31 @@ impl LoopError {
     }
 
     /// What sort of failure this is.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().set_error_handler(|error| {
+    ///     if error.kind() == ringloop::LoopErrorKind::Panic {
+    ///         std::process::abort();
+    ///     }
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn kind(&self) -> LoopErrorKind {
         self.kind
     }
 
     /// The I/O error behind the failure, if there is one. `Display` includes it.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().set_error_handler(|error| {
+    ///     if error.io_error().is_some_and(|cause| cause.kind() == std::io::ErrorKind::StorageFull) {
+    ///         eprintln!("the disk is full: {error}");
+    ///     }
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn io_error(&self) -> Option<&io::Error> {
         self.cause.as_ref()
     }

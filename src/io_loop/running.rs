@@ -86,6 +86,12 @@ impl Builder {
 impl IoLoop {
     /// A loop with default settings.
     ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.run_until_complete(async { println!("on the loop") });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`Builder::build`].
@@ -94,6 +100,11 @@ impl IoLoop {
     }
 
     /// Settings for a new loop.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::builder().entries(64).debug(true).build()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -101,6 +112,14 @@ impl IoLoop {
     /// Runs the loop until `future` ends. Unfinished tasks carry on the next time the loop runs.
     ///
     /// [`Handle::stop`] does not end this call.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// let task = io_loop.handle().spawn(async { 6 });
+    /// let six = io_loop.run_until_complete(task)?;
+    /// assert_eq!(io_loop.run_until_complete(async { six * 7 }), 42);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Panics
     ///
@@ -124,6 +143,16 @@ impl IoLoop {
     /// Runs the loop until one [`Handle::stop`] or [`Remote::stop`], even one that came before this call.
     ///
     /// The turn in which the stop arrives is finished first.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().spawn(async {
+    ///     ringloop::time::sleep(std::time::Duration::from_millis(1)).await;
+    ///     ringloop::Handle::current().stop();
+    /// });
+    /// io_loop.run_forever();
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Panics
     ///
@@ -157,6 +186,13 @@ impl IoLoop {
     }
 
     /// A handle for scheduling work on this loop, from its own thread.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().call_soon(|| println!("once the loop runs"));
+    /// io_loop.run_until_complete(async {});
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn handle(&self) -> Handle {
         Handle::new(self.core.clone())
     }
@@ -166,6 +202,14 @@ impl IoLoop {
     /// Unfinished tasks and callbacks are dropped. Queued bytes and running blocking jobs get
     /// [`close_timeout`](Builder::close_timeout) to finish, and what is left of them goes to the error handler.
     /// Then every operation is cancelled and reaped.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// let mut task = io_loop.handle().spawn(std::future::pending::<()>());
+    /// io_loop.close()?;
+    /// assert!(task.result().unwrap().unwrap_err().is_cancelled());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     ///
     /// # Errors
     ///

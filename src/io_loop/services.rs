@@ -28,13 +28,15 @@ impl Services {
     /// This loop's `S`, made on first use. A closed loop does not keep it.
     pub(super) fn get<S: Service>(&self, make: impl FnOnce() -> S) -> Rc<S> {
         let found = self.all.borrow().iter().find_map(|service| (service.clone() as Rc<dyn Any>).downcast().ok());
-        found.unwrap_or_else(|| {
-            let service = Rc::new(make());
-            if !self.is_closed.get() {
-                self.all.borrow_mut().push(service.clone());
-            }
-            service
-        })
+        found.unwrap_or_else(|| self.insert(Rc::new(make())))
+    }
+
+    /// Keeps `service` until the loop closes.
+    pub(super) fn insert<S: Service>(&self, service: Rc<S>) -> Rc<S> {
+        if !self.is_closed.get() {
+            self.all.borrow_mut().push(service.clone());
+        }
+        service
     }
 
     pub(super) fn is_any_busy(&self) -> bool {

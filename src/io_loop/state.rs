@@ -31,7 +31,18 @@ pub(super) enum Phase {
     Closed,
 }
 
-pub(super) struct Core {
+/// Whatever refers to a loop: a `Handle`, or in the files below that, the `Core` itself.
+pub(crate) trait HasCore {
+    fn core(&self) -> &Rc<Core>;
+}
+
+impl HasCore for Rc<Core> {
+    fn core(&self) -> &Rc<Core> {
+        self
+    }
+}
+
+pub(crate) struct Core {
     pub(super) settings: Builder,
     pub(super) ring: Ring,
     pub(super) scheduler: Scheduler,

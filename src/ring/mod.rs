@@ -40,7 +40,7 @@ pub(crate) use datagrams::DatagramSink;
 pub use faults::Faults;
 pub use operation::OpKind;
 pub(crate) use operation::Operation;
-pub(crate) use parking::{unpark, wake_parked_loop};
+pub(crate) use parking::{forget_parked_waker, unpark, wake_parked_loop};
 pub(crate) use setup::RingConfig;
 pub(crate) use stream::Transfers;
 pub(crate) use table::OpId;

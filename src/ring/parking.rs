@@ -5,12 +5,14 @@
 
 use super::Ring;
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::os::fd::RawFd;
 use std::task::Waker;
 
 thread_local! {
     static IS_PARKED: Cell<bool> = const { Cell::new(false) };
-    static WAKER: RefCell<Option<Waker>> = const { RefCell::new(None) };
+    /// Has no destructor, so it is cheap to reach and usable while the thread exits.
+    static WAKER: RefCell<ManuallyDrop<Option<Waker>>> = const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
 /// Has the parked loop polled again, if there is one. Runs no user code, and is nothing in a build that cannot park.
@@ -23,14 +25,19 @@ pub(crate) fn wake_parked_loop() {
 
 #[cold]
 fn wake() {
-    if let Some(waker) = unpark() {
-        waker.wake();
-    }
+    unpark();
+    WAKER.with_borrow(|waker| waker.iter().for_each(Waker::wake_by_ref));
 }
 
-/// Ends the parking, and returns the waker if it has not been used.
-pub(crate) fn unpark() -> Option<Waker> {
-    IS_PARKED.replace(false).then(|| WAKER.try_with(RefCell::take).ok().flatten()).flatten()
+#[inline]
+pub(crate) fn unpark() {
+    IS_PARKED.set(false);
+}
+
+/// For the end of a run. Until then the waker is kept, to save a clone for each parking.
+pub(crate) fn forget_parked_waker() {
+    unpark();
+    WAKER.with_borrow_mut(|waker| drop(waker.take()));
 }
 
 impl Ring {
@@ -39,11 +46,17 @@ impl Ring {
         self.open().queues.descriptor()
     }
 
+    /// Looks after the pool as an enter does, since a hosted ring goes on receiving without one. Returns false if
+    /// there is something to submit or reap first.
+    pub(crate) fn is_ready_to_park(&self) -> bool {
+        self.open().buffers.refill();
+        self.open().start_trim_timer();
+        !self.has_work()
+    }
+
     /// Parks the loop until `waker` is woken or the [descriptor](Self::descriptor) is readable.
     pub(crate) fn park(&self, waker: &Waker) {
-        // Receives go on without an enter, which is where buffers are otherwise offered.
-        self.open().buffers.refill();
-        WAKER.set(Some(waker.clone()));
+        WAKER.with_borrow_mut(|kept| kept.get_or_insert_with(|| waker.clone()).clone_from(waker));
         IS_PARKED.set(true);
     }
 }
