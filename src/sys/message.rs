@@ -175,6 +175,13 @@ pub(crate) fn recv_from(
 /// Room for a socket address of IPv4 or IPv6, in the kernel's form.
 pub(crate) type InetName = [u8; size_of::<libc::sockaddr_in6>()];
 
+impl From<InetName> for RawAddr {
+    #[inline]
+    fn from(name: InetName) -> RawAddr {
+        RawAddr::holding(name)
+    }
+}
+
 /// A UDP datagram that has left the kernel already, in the kernel's form.
 #[derive(Clone, Copy)]
 pub(crate) struct Datagram<'a> {
@@ -184,18 +191,18 @@ pub(crate) struct Datagram<'a> {
 }
 
 impl Datagram<'_> {
-    /// Gives what [`recv_from`] would have.
-    #[inline(always)]
-    pub(crate) fn recv_from(self, into: &mut [u8]) -> (usize, RawAddr) {
+    /// Copies as much of the payload as fits, and returns how much that was.
+    #[inline]
+    pub(crate) fn copy_to(self, into: &mut [u8]) -> usize {
         let len = self.payload.len().min(into.len());
         into[..len].copy_from_slice(&self.payload[..len]);
-        (len, RawAddr::holding(*self.source))
+        len
     }
 
     /// Gives what [`recv`] would have.
     pub(crate) fn recv(self, into: &mut [u8], mut control: impl FnMut(c_int, c_int, &[u8])) -> Message {
         parse(self.control).for_each(|(level, kind, data)| control(level, kind, data));
-        let (len, source) = self.recv_from(into);
+        let (len, source) = (self.copy_to(into), RawAddr::from(*self.source));
         Message { len, source, truncated: len < self.payload.len(), fds: Vec::new(), fds_lost: false }
     }
 }

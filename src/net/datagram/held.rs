@@ -36,19 +36,20 @@ impl Held {
         self.count += 1;
     }
 
-    /// Shows the oldest datagram to `read`, and removes it if `consume`.
     #[inline(always)]
-    pub(super) fn read<T>(&mut self, consume: bool, read: impl FnOnce(Datagram<'_>) -> T) -> Option<T> {
+    pub(super) fn first(&self) -> Option<Datagram<'_>> {
         let (control_len, rest) = self.records.bytes().split_first_chunk()?;
         let (payload_len, rest) = rest.split_first_chunk()?;
         let (source, rest) = rest.split_first_chunk()?;
-        let [control_len, payload_len] = [control_len, payload_len].map(|&len| u32::from_ne_bytes(len) as usize);
-        let (control, payload) = rest[..control_len + payload_len].split_at(control_len);
-        let output = read(Datagram { source, control, payload });
-        if consume {
-            self.records.consume(HEADER + control_len + payload_len);
+        let (control, rest) = rest.split_at(u32::from_ne_bytes(*control_len) as usize);
+        Some(Datagram { source, control, payload: &rest[..u32::from_ne_bytes(*payload_len) as usize] })
+    }
+
+    #[inline(always)]
+    pub(super) fn remove_first(&mut self) {
+        if let Some(Datagram { control, payload, .. }) = self.first() {
+            self.records.consume(HEADER + control.len() + payload.len());
             self.count -= 1;
         }
-        Some(output)
     }
 }

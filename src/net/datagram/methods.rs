@@ -29,6 +29,9 @@ macro_rules! datagram_methods {
                 /// Cancel safe. A datagram that arrives for a dropped call goes to the next one.
                 #[inline]
                 pub async fn recv_from(&self, buf: &mut [u8]) -> io::Result<(usize, $addr)> {
+                    if let Some(next) = self.datagrams.next_at_once() {
+                        return next.recv_from(buf, 0, RawAddr::$parse);
+                    }
                     self.datagrams.recv(|next| next.recv_from(buf, 0, RawAddr::$parse)).await
                 }
 
@@ -50,6 +53,9 @@ macro_rules! datagram_methods {
                 /// Cancel safe.
                 #[inline]
                 pub async fn recv(&self, buf: &mut [u8]) -> io::Result<usize> {
+                    if let Some(next) = self.datagrams.next_at_once() {
+                        return Ok(next.recv_from(buf, 0, |_| Ok(()))?.0);
+                    }
                     Ok(self.datagrams.recv(|next| next.recv_from(buf, 0, |_| Ok(()))).await?.0)
                 }
 

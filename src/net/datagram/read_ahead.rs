@@ -57,9 +57,15 @@ impl ReadAhead {
 
     /// Shows the oldest datagram to `read`, and removes it if `consume`. After the last comes the error, once.
     #[inline(always)]
-    pub(super) fn read<T>(&self, consume: bool, read: impl FnOnce(Datagram<'_>) -> io::Result<T>) -> io::Result<T> {
-        let datagram = self.held.borrow_mut().read(consume, read);
-        datagram.unwrap_or_else(|| Err(self.take_error().unwrap_or_else(|| io::ErrorKind::WouldBlock.into())))
+    pub(super) fn read<T>(&self, consume: bool, read: impl FnOnce(Datagram<'_>) -> T) -> io::Result<T> {
+        let mut held = self.held.borrow_mut();
+        let Some(output) = held.first().map(read) else {
+            return Err(self.take_error().unwrap_or_else(|| io::ErrorKind::WouldBlock.into()));
+        };
+        if consume {
+            held.remove_first();
+        }
+        Ok(output)
     }
 
     pub(super) fn take_error(&self) -> Option<io::Error> {

@@ -37,10 +37,10 @@ impl Next<'_> {
     ) -> io::Result<(usize, A)> {
         let consume = flags & libc::MSG_PEEK == 0;
         match self.0 {
-            Location::Held(ahead) => ahead.read(consume, |datagram| {
-                let (len, source) = datagram.recv_from(buf);
-                Ok((len, parse(&source)?))
-            }),
+            Location::Held(ahead) => {
+                let (len, source) = ahead.read(consume, |datagram| (datagram.copy_to(buf), *datagram.source))?;
+                Ok((len, parse(&source.into())?))
+            }
             Location::Socket(datagrams, handle) => {
                 let mut source = RawAddr::blank();
                 let len = direct(handle, || message::recv_from(datagrams.as_fd(), buf, flags, &mut source))?;
@@ -59,7 +59,7 @@ impl Next<'_> {
         control: impl FnMut(c_int, c_int, &[u8]),
     ) -> io::Result<Message> {
         match self.0 {
-            Location::Held(ahead) => ahead.read(true, |datagram| Ok(datagram.recv(buf, control))),
+            Location::Held(ahead) => ahead.read(true, |datagram| datagram.recv(buf, control)),
             Location::Socket(datagrams, handle) => {
                 direct(handle, || message::recv(datagrams.as_fd(), Target::Slice(buf), control))
                     .inspect(|message| datagrams.count_received(handle, message.len))
@@ -152,13 +152,15 @@ impl Datagrams {
         }
     }
 
+    /// A short cut past [`recv`](Self::recv), if a datagram is held and no other call is ahead. Returning through that
+    /// future costs more than taking a small datagram does.
+    #[inline]
+    pub(in crate::net) fn next_at_once(&self) -> Option<Next<'_>> {
+        self.held().filter(|_| self.reading().may_skip_lock()).map(|ahead| Next(Location::Held(ahead)))
+    }
+
     #[inline]
     pub(in crate::net) async fn recv<T>(&self, mut call: impl FnMut(Next<'_>) -> io::Result<T>) -> io::Result<T> {
-        if let Some(ahead) = self.held()
-            && self.reading().may_skip_lock()
-        {
-            return call(Next(Location::Held(ahead)));
-        }
         let _lock = self.reading().lock().await;
         poll_fn(|cx| self.poll_next(cx, Caller::LockHolder, &mut call)).await
     }
