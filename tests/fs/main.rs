@@ -3,6 +3,20 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod buffers;
+mod durability;
 mod files;
+mod fuse;
+mod never_waiting;
 mod paths;
+mod records;
 mod sending;
+mod sharing;
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+mod traits;
+
+/// Says so past the harness, which would hide it.
+fn skipped(why: &str) {
+    let name = std::thread::current().name().unwrap_or("a test").to_owned();
+    _ = std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {name}: {why}\n").as_bytes());
+}
