@@ -13,7 +13,7 @@ mod rows;
 mod run;
 
 use clap::Parser;
-use contestant::{Role, by_hand, on_ringloop, on_tokio};
+use contestant::{Role, by_hand, on_ringloop, on_tokio, storage};
 use rows::Row;
 use std::io;
 use std::path::PathBuf;
@@ -63,7 +63,9 @@ struct Play {
 /// `root` is ringloop's directory, and `wanted` chooses among the rows' names. tokio and the hand-written ring always
 /// take part, beside `other_peers`.
 pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io::Result<()> {
-    let rivals = [&[on_tokio::PLAYER, on_tokio::SHARED, on_tokio::BATCHING], other_peers, &[by_hand::PLAYER]].concat();
+    let rivals =
+        [&[on_tokio::PLAYER, on_tokio::SHARED, on_tokio::BATCHING, storage::STD], other_peers, &[by_hand::PLAYER]]
+            .concat();
     if std::env::args().nth(1).is_some_and(|first| first == "play") {
         let Play { player, role } = Play::parse_from(std::env::args().skip(1));
         let player = rivals.iter().chain([&on_ringloop::PLAYER]).find(|known| known.name == player);

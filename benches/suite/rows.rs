@@ -1,6 +1,6 @@
 //! What is compared.
 
-use super::contestant::{Case, Role};
+use super::contestant::{Case, Role, storage};
 use super::load::{Shape, Traffic};
 
 /// What ringloop enters.
@@ -52,6 +52,7 @@ pub fn all() -> Vec<Row> {
     };
     let figure =
         |name, case, unit| row(name, Ours::Player, Some(Role::Measure { case, scratch: None }), Work::Figure(unit));
+    let storage = |name, work| row(name, Ours::Player, Some(Role::Storage { work }), Work::Figure("ns"));
     let copy = Ours::Example("echo_server", &["--copy"]);
     vec![
         echo("echo, 1 x 64 B", tcp(1, 64)),
@@ -107,6 +108,11 @@ pub fn all() -> Vec<Row> {
         figure("cached file read, one at a time", Case::FileCached, "ns"),
         figure("cached file read, 64 at a time", Case::FileCached64, "ns"),
         figure("O_DIRECT file read, 64 at a time", Case::FileDirect64, "ns"),
+        storage("file of 100 B records, written", storage::Work::WriteRecords),
+        storage("file of 100 B records, read", storage::Work::ReadRecords),
+        storage("file metadata, 64 at a time", storage::Work::Metadata),
+        storage("small file read whole, one at a time", storage::Work::SmallFile),
+        storage("small file read whole, 64 at a time", storage::Work::SmallFiles),
         figure("bytes lost to timeouts, of 16,000", Case::LostBytes, "lost"),
         figure("connections lost to timeouts, of 2,000", Case::LostConnections, "lost"),
     ]

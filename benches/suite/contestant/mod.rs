@@ -5,6 +5,7 @@ pub mod files;
 mod losses;
 pub mod on_ringloop;
 pub mod on_tokio;
+pub mod storage;
 mod tasks;
 
 use clap::ValueEnum;
@@ -93,6 +94,9 @@ pub enum Role {
     Proxy {
         target: Option<SocketAddr>,
     },
+    Storage {
+        work: storage::Work,
+    },
     Measure {
         case: Case,
         scratch: Option<PathBuf>,
@@ -126,6 +130,7 @@ impl Role {
             Role::Lines => ("lines", None, None),
             Role::Http => ("http", None, None),
             Role::Proxy { target } => ("proxy", target.map(|addr| addr.to_string()), None),
+            Role::Storage { work } => ("storage", work.to_possible_value().map(|work| work.get_name().into()), None),
             Role::Measure { case, scratch } => {
                 ("measure", case.to_possible_value().map(|case| case.get_name().into()), scratch.as_ref())
             }

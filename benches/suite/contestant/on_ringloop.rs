@@ -137,6 +137,7 @@ async fn play(role: Role) -> io::Result<()> {
         }
         Role::FanOut => fan_out().await,
         Role::Udp | Role::UdpBatched | Role::Ingest => serve_datagrams(role).await,
+        Role::Storage { work } => super::storage::measure::<super::storage::Ringloop>(work).await,
         role => super::measure::<Ringloop>(role).await,
     }
 }

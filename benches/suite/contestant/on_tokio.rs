@@ -202,6 +202,8 @@ fn play(role: Role) -> io::Result<()> {
         Role::FanOut => runtime(false)?.block_on(fan_out(false)),
         Role::Udp | Role::UdpBatched => runtime(false)?.block_on(serve_datagrams(false)),
         Role::Ingest => runtime(false)?.block_on(serve_datagrams(true)),
+        Role::Storage { work } => tokio::task::LocalSet::new()
+            .block_on(&runtime(false)?, super::storage::measure::<super::storage::Tokio>(work)),
         role => tokio::task::LocalSet::new().block_on(&runtime(true)?, super::measure::<Tokio>(role)),
     }
 }
