@@ -39,15 +39,9 @@ impl Bell for EventFd {
     }
 }
 
-impl Bell for Arc<Doorbell<EventFd>> {
-    fn ring(&self) {
-        Doorbell::ring(self);
-    }
-}
-
 /// The senders' end of a loop's mailbox.
 #[derive(Clone)]
-pub(super) struct Address(Arc<Mailbox<Mail, Arc<Doorbell<EventFd>>>>);
+pub(super) struct Address(Arc<Mailbox<Mail, Doorbell<EventFd>>>);
 
 impl Address {
     /// Gives the call back if the loop is closed.
@@ -63,7 +57,6 @@ impl Address {
 /// The loop's end of its mailbox.
 pub(super) struct Inbox {
     address: Address,
-    doorbell: Arc<Doorbell<EventFd>>,
     /// Calls that have arrived, and wait for a place in a turn.
     backlog: RefCell<VecDeque<Call>>,
 }
@@ -71,8 +64,8 @@ pub(super) struct Inbox {
 impl Inbox {
     /// Makes an inbox, and lists it in the directory under an id that no open loop has.
     pub(super) fn open(eventfd: Arc<File>) -> (NonZeroU32, Inbox) {
-        let doorbell = Arc::new(Doorbell::new(EventFd(Mutex::new(Some(eventfd)))));
-        let address = Address(Arc::new(Mailbox::new(doorbell.clone())));
+        let doorbell = Doorbell::new(EventFd(Mutex::new(Some(eventfd))));
+        let address = Address(Arc::new(Mailbox::new(doorbell)));
         let Directory { addresses, last_id } = &mut *DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
         let id = loop {
             *last_id = last_id.wrapping_add(1);
@@ -81,14 +74,19 @@ impl Inbox {
             }
         };
         addresses.insert(id, address.clone());
-        (id, Inbox { address, doorbell, backlog: RefCell::default() })
+        (id, Inbox { address, backlog: RefCell::default() })
     }
 
     /// Refuses further mail. What has already arrived can still be taken.
     pub(super) fn close(&self, id: NonZeroU32) {
         DIRECTORY.write().unwrap_or_else(PoisonError::into_inner).addresses.remove(&id);
         self.address.0.close();
-        self.doorbell.alarm.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.doorbell().alarm.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    #[inline]
+    fn doorbell(&self) -> &Doorbell<EventFd> {
+        &self.address.0.bell
     }
 
     pub(super) fn address(&self) -> Address {
@@ -98,12 +96,12 @@ impl Inbox {
     /// Whether there is mail to take, or a call in the backlog.
     #[inline]
     pub(super) fn has_mail(&self) -> bool {
-        self.doorbell.has_rung()
+        self.doorbell().has_rung()
     }
 
     /// Takes what has arrived, except for calls, which join the backlog.
     pub(super) fn take(&self) -> Option<Mail> {
-        self.doorbell.answer();
+        self.doorbell().answer();
         let mut mail = self.address.0.take()?;
         let mut backlog = self.backlog.borrow_mut();
         if backlog.is_empty() {
@@ -119,7 +117,7 @@ impl Inbox {
         if backlog.len() <= most {
             return std::mem::take(&mut *backlog);
         }
-        self.doorbell.ring();
+        self.doorbell().ring();
         backlog.drain(..most).collect()
     }
 
@@ -130,12 +128,12 @@ impl Inbox {
     /// Returns whether the loop may sleep. If so, senders write to its eventfd until [`wake_up`](Self::wake_up).
     #[inline]
     pub(super) fn fall_asleep(&self) -> bool {
-        self.doorbell.fall_asleep()
+        self.doorbell().fall_asleep()
     }
 
     #[inline]
     pub(super) fn wake_up(&self) {
-        self.doorbell.wake_up();
+        self.doorbell().wake_up();
     }
 }
 

@@ -1,6 +1,6 @@
 //! The protocol by which other threads wake a loop: mail under a mutex, and a bell.
 //!
-//! The sender that finds the box empty rings after it has put its mail in, and the loop takes all the mail at once
+//! The sender that finds the box empty rings before it unlocks, and the loop takes all the mail at once
 //! after each ring. So mail is never left without a ring that the loop has yet to see. A test runs this file under
 //! loom, which is why it takes its mutex from its parent.
 
@@ -9,6 +9,9 @@ use std::sync::PoisonError;
 
 pub(super) trait Bell {
     fn ring(&self);
+
+    /// Called once the sender that rang has unlocked. A loop that was woken any sooner would only block on the mutex.
+    fn wake_sleeper(&self) {}
 }
 
 struct State<M> {
@@ -18,7 +21,7 @@ struct State<M> {
 
 pub(super) struct Mailbox<M, B> {
     state: Mutex<State<M>>,
-    bell: B,
+    pub(super) bell: B,
 }
 
 impl<M: Default, B: Bell> Mailbox<M, B> {
@@ -38,10 +41,10 @@ impl<M: Default, B: Bell> Mailbox<M, B> {
         }
         let was_empty = state.mail.is_none();
         add(state.mail.get_or_insert_default(), item);
-        // A loop that was woken with the mutex held would only go to sleep on that.
-        drop(state);
         if was_empty {
             self.bell.ring();
+            drop(state);
+            self.bell.wake_sleeper();
         }
         Ok(())
     }

@@ -140,7 +140,7 @@ impl IoLoop {
         output.expect("the loop ran until the future was ready")
     }
 
-    /// Runs the loop until one [`Handle::stop`] or [`Remote::stop`], even one that came before this call.
+    /// Runs the loop until one [`Handle::stop`] or [`Remote::stop`](crate::Remote::stop), even one that came before this call.
     ///
     /// The turn in which the stop arrives is finished first.
     ///

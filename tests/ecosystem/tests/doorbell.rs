@@ -33,19 +33,13 @@ impl EventFd {
     }
 }
 
-impl Bell for Arc<Doorbell<EventFd>> {
-    fn ring(&self) {
-        Doorbell::ring(self);
-    }
-}
-
 #[test]
 fn a_loop_that_sleeps_whenever_it_may_gets_every_message() {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(4);
     model.check(|| {
-        let doorbell = Arc::new(Doorbell::new(EventFd::default()));
-        let inbox = Arc::new(Mailbox::<Vec<u8>, _>::new(doorbell.clone()));
+        let inbox = Arc::new(Mailbox::<Vec<u8>, _>::new(Doorbell::new(EventFd::default())));
+        let doorbell = &inbox.bell;
         let senders = [&[1, 2][..], &[9]].map(|items| {
             let inbox = inbox.clone();
             thread::spawn(move || items.iter().for_each(|&item| inbox.post(item, Vec::push).unwrap()))
