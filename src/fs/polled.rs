@@ -23,19 +23,17 @@ impl File {
 mod for_traits {
     use super::*;
     use crate::fs::buf_writer::Batch;
-    use crate::fs::cursor::BUFFER_SIZE;
     use crate::fs::steps::CHUNK;
     use crate::fs::transfer::len_up_to;
+    use crate::io::policy::files::BUFFER_SIZE;
     use std::io::{IoSlice, SeekFrom};
 
     impl File {
         pub(crate) fn poll_fill_buf(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
             let cursor = self.cursor.get_mut();
             ready!(cursor.poll_begin(cx, &self.open))?;
-            if cursor.unread.is_empty() {
-                ready!(cursor.poll_more(cx, &self.open, BUFFER_SIZE))?;
-            }
-            Poll::Ready(Ok(&cursor.unread))
+            ready!(cursor.poll_buffer(&self.open, BUFFER_SIZE, |buffer, file| buffer.poll_any(file, cx)))?;
+            Poll::Ready(Ok(&cursor.buffer.unread))
         }
 
         pub(crate) fn discard(&mut self, count: usize) {

@@ -3,17 +3,15 @@
 use super::open_file::OpenFile;
 use super::run::Pending;
 use super::steps::CHUNK;
+use crate::io::policy::files::DIRECT_READ_AHEAD;
 use crate::ring::Buf;
 use crate::sys::memory::{PAGE, Pages};
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-/// The size of each read after the first, unless the caller wants more at once.
-const STEP: usize = 256 * 1024;
 /// No read that starts before this ends past the largest offset.
 const LAST_START: u64 = i64::MAX as u64 - CHUNK as u64;
 
@@ -31,16 +29,16 @@ impl ReadAhead {
     /// The first read is of about `len` bytes. From the second on, up to `depth` are in flight.
     pub(super) fn poll_next(
         &mut self,
-        cx: &mut Context<'_>,
+        cx: &Context<'_>,
         file: &Rc<OpenFile>,
         wanted: Range<u64>,
         len: usize,
         depth: usize,
     ) -> Poll<io::Result<Buf>> {
-        let (len, depth) = if self.has_begun { (len.max(STEP), depth) } else { (len, 1) };
+        let (len, depth) = if self.has_begun { (len.max(DIRECT_READ_AHEAD), depth) } else { (len, 1) };
         self.start_reads(file, &wanted, len, depth);
-        let Some((_, first)) = self.reads.front_mut() else { return Poll::Ready(Ok(Buf::new())) };
-        let (result, pages) = ready!(Pin::new(first).poll(cx));
+        let Some((_, first)) = self.reads.front() else { return Poll::Ready(Ok(Buf::new())) };
+        let (result, pages) = ready!(first.poll_output(cx));
         let (range, _) = self.reads.pop_front().expect("it was just polled");
         if pages.len() < pages.capacity() {
             // This is the end, or an error. A later call asks the file afresh.

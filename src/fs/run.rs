@@ -125,6 +125,15 @@ impl<T, B> Pending<T, B> {
         self
     }
 
+    #[inline]
+    pub(super) fn poll_output(&self, cx: &Context<'_>) -> Poll<(io::Result<T>, B)> {
+        if let Some(output) = self.answer.output.take() {
+            return Poll::Ready(output);
+        }
+        self.answer.waker.register(cx.waker());
+        waiting_for(self.answer.what)
+    }
+
     pub(super) async fn result(self) -> io::Result<T> {
         self.await.0
     }
@@ -135,11 +144,7 @@ impl<T, B> Future for Pending<T, B> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some(output) = self.answer.output.take() {
-            return Poll::Ready(output);
-        }
-        self.answer.waker.register(cx.waker());
-        waiting_for(self.answer.what)
+        self.poll_output(cx)
     }
 }
 

@@ -7,6 +7,7 @@
 use super::File;
 use super::descriptor::Kind;
 use super::read_ahead::ReadAhead;
+use crate::io::policy::files::{BUFFER_SIZE, DIRECT_READS_PER_DOWNLOAD, SENDFILE_CHUNK, SENDFILE_COST};
 use crate::io::{WriteStream, Writer};
 use crate::io_loop::budget;
 use crate::ring::OpKind;
@@ -15,12 +16,6 @@ use std::future::poll_fn;
 use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::os::fd::AsFd;
-
-/// What a download holds while its client is slow.
-const COPIED_CHUNK: usize = 64 * 1024;
-const CACHED_CHUNK: usize = 256 * 1024;
-const DIRECT_READS_IN_FLIGHT: usize = 2;
-const CACHED_CHUNK_COST: u32 = 64;
 
 impl File {
     /// Sends the bytes in `range` to `stream`, after what that has queued, and returns their number once the kernel
@@ -53,18 +48,18 @@ impl File {
             writer.flush().await?;
             self.begin_at(offset).await?;
             let left = usize::try_from(end.saturating_sub(offset)).unwrap_or(usize::MAX);
-            if let Some(count @ 1..) = self.send_cached(writer, offset, left.min(CACHED_CHUNK)) {
+            if let Some(count @ 1..) = self.send_cached(writer, offset, left.min(SENDFILE_CHUNK)) {
                 offset += count as u64;
                 continue;
             }
             let chunk = if self.open.traits().is_direct {
                 poll_fn(|cx| {
                     std::task::ready!(self.open.binding.poll_check(cx))?;
-                    direct_reads.poll_next(cx, &self.open, offset..end, COPIED_CHUNK, DIRECT_READS_IN_FLIGHT)
+                    direct_reads.poll_next(cx, &self.open, offset..end, BUFFER_SIZE, DIRECT_READS_PER_DOWNLOAD)
                 })
                 .await?
             } else {
-                self.read_buf_at(left.min(COPIED_CHUNK), offset).await?
+                self.read_buf_at(left.min(BUFFER_SIZE), offset).await?
             };
             if chunk.is_empty() {
                 return Ok(offset - start);
@@ -79,7 +74,7 @@ impl File {
         let (ring, traits) = (self.open.handle().ring(), self.open.traits());
         let suits = len > 0 && traits.kind == Kind::Local && !traits.is_direct && !ring.is_simulated();
         let socket = writer.idle_socket().filter(|_| suits && file::is_in_memory(self.open.as_fd(), offset, len))?;
-        budget::charge(CACHED_CHUNK_COST);
+        budget::charge(SENDFILE_COST);
         let count = ring.direct(OpKind::Send, || transfer::send_file(self.open.as_fd(), socket, offset, len));
         let count = count.inspect_err(|error| writer.note_direct_error(error)).ok()?;
         ring.count_bytes_in(count);

@@ -1,15 +1,15 @@
 //! Reading and writing at the file position. These calls run one at a time, in the order of their first poll.
 
-use super::cursor::{BUFFER_SIZE, Cursor};
+use super::cursor::{Cursor, Fetcher};
 use super::descriptor::{Kind, drop_on_thread};
 use super::open_file::OpenFile;
 use super::steps::{self, CHUNK};
 use super::transfer::{progress, unexpected_end};
 use super::{File, FileBuf};
-use crate::io::push_utf8;
+use crate::io::policy::files::BUFFER_SIZE;
+use crate::io::{ReadBuffer, Search, push_utf8};
 use crate::ring::Buf;
 use crate::sync::MutexGuard;
-use crate::sys::find_byte;
 use std::future::poll_fn;
 use std::io::{self, IoSlice, SeekFrom};
 use std::rc::Rc;
@@ -28,12 +28,7 @@ enum WriteTurn<'a> {
 impl Cursor {
     /// Reads ahead, as many bytes at a time as `lacking` says, until that is none. Gives false at the end.
     async fn fill(&mut self, file: &Rc<OpenFile>, mut lacking: impl FnMut(&[u8]) -> usize) -> io::Result<bool> {
-        while let most @ 1.. = lacking(&self.unread) {
-            if poll_fn(|cx| self.poll_more(cx, file, most)).await? == 0 {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        poll_fn(|cx| self.poll_buffer(file, 0, |buffer, file| buffer.poll_fill(file, cx, &mut lacking))).await
     }
 
     /// Reads ahead to the end.
@@ -51,6 +46,18 @@ impl File {
         let mut cursor = self.cursor.lock().await;
         poll_fn(|cx| cursor.poll_begin(cx, &self.open)).await?;
         Ok(cursor)
+    }
+
+    /// Makes one of the buffer's reads, in its turn.
+    async fn read_through_buffer<T>(
+        &self,
+        mut read: impl FnMut(&mut ReadBuffer, &mut Fetcher<'_>, &Context<'_>) -> Poll<T>,
+    ) -> io::Result<T> {
+        let mut cursor = self.read_turn().await?;
+        let output =
+            poll_fn(|cx| cursor.poll_buffer(&self.open, BUFFER_SIZE, |buffer, file| read(buffer, file, cx))).await;
+        Cursor::end_read(&self.open, 0);
+        Ok(output)
     }
 
     async fn queue_for_write(&self) -> WriteTurn<'_> {
@@ -125,17 +132,20 @@ impl File {
 
     async fn read_exact_in_turn(&self, mut buf: &mut [u8]) -> io::Result<()> {
         let (mut cursor, file, len) = (self.read_turn().await?, &self.open, buf.len());
-        if len >= BUFFER_SIZE.max(cursor.unread.len() + 1) && file.kind() == Kind::Local && !file.traits().is_direct {
+        if len >= BUFFER_SIZE.max(cursor.buffer.unread.len() + 1)
+            && file.kind() == Kind::Local
+            && !file.traits().is_direct
+        {
             cursor.forget();
             self.read_exact_at(buf, file.position.offset()).await?;
             Cursor::end_read(file, len);
             return Ok(());
         }
-        let lacking = |unread: &[u8]| if unread.len() < len { Cursor::read_size(file, len - unread.len()) } else { 0 };
-        if !cursor.fill(file, lacking).await? {
+        let least = Cursor::least_fetched(file);
+        if !cursor.fill(file, |unread| if unread.len() < len { least.max(len - unread.len()) } else { 0 }).await? {
             return Err(unexpected_end());
         }
-        steps::for_each_step(&cursor.unread[..len], |step| {
+        steps::for_each_step(&cursor.buffer.unread[..len], |step| {
             buf.split_off_mut(..step.len()).expect("the steps add up to its length").copy_from_slice(step);
         })
         .await;
@@ -143,21 +153,13 @@ impl File {
         Ok(())
     }
 
-    async fn read_delimited(&self, delimiter: u8, take: impl FnOnce(&[u8]) -> io::Result<()>) -> io::Result<usize> {
-        let (mut cursor, limit, mut searched) = (self.read_turn().await?, self.line_limit(), 0);
-        let lacking = |unread: &[u8]| {
-            let position = find_byte(delimiter, &unread[searched..]);
-            searched = position.map_or(unread.len(), |position| searched + position);
-            if position.is_some() || searched > limit { 0 } else { BUFFER_SIZE }
-        };
-        let found = cursor.fill(&self.open, lacking).await?;
-        if searched > limit {
-            return Err(crate::io::line_too_long(limit));
-        }
-        let len = searched + usize::from(found);
-        take(&cursor.unread[..len])?;
-        cursor.consume(&self.open, len);
-        Ok(len)
+    async fn read_delimited(
+        &self,
+        separator: &[u8],
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<usize> {
+        let mut search = Search::new(separator, self.line_limit());
+        self.read_through_buffer(|buffer, file, cx| buffer.poll_delimited(file, cx, &mut search, &mut take)).await?
     }
 
     /// Appends the next line, with its `\n`, to `line`, and returns its length in bytes; 0 at the end.
@@ -173,7 +175,7 @@ impl File {
     ///
     /// Cancel safe. A dropped call does not move the position.
     pub async fn read_line(&self, line: &mut String) -> io::Result<usize> {
-        self.read_delimited(b'\n', |bytes| push_utf8(line, bytes)).await
+        self.read_delimited(b"\n", |bytes| push_utf8(line, bytes)).await
     }
 
     /// As [`read_line`](Self::read_line), for any bytes up to and including `delimiter`.
@@ -182,7 +184,16 @@ impl File {
     ///
     /// Cancel safe. A dropped call does not move the position.
     pub async fn read_until(&self, delimiter: u8, buf: &mut Vec<u8>) -> io::Result<usize> {
-        self.read_delimited(delimiter, |bytes| io::Write::write_all(buf, bytes)).await
+        self.read_until_separator(&[delimiter], buf).await
+    }
+
+    /// As [`read_until`](Self::read_until), for a separator of several bytes. An empty one is `InvalidInput`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call does not move the position.
+    pub async fn read_until_separator(&self, separator: &[u8], buf: &mut Vec<u8>) -> io::Result<usize> {
+        self.read_delimited(separator, |bytes| io::Write::write_all(buf, bytes)).await
     }
 
     /// Moves past the next `delimiter`, or to the end, and returns how far that was. No limit applies.
@@ -191,17 +202,8 @@ impl File {
     ///
     /// A dropped call may have moved part of the way. Calling again finishes the job.
     pub async fn skip_until(&self, delimiter: u8) -> io::Result<usize> {
-        let (mut cursor, mut skipped) = (self.read_turn().await?, 0);
-        while cursor.fill(&self.open, |unread| if unread.is_empty() { BUFFER_SIZE } else { 0 }).await? {
-            let position = find_byte(delimiter, &cursor.unread);
-            let count = position.map_or(cursor.unread.len(), |position| position + 1);
-            cursor.consume(&self.open, count);
-            skipped += count;
-            if position.is_some() {
-                break;
-            }
-        }
-        Ok(skipped)
+        let mut skipped = 0;
+        self.read_through_buffer(|buffer, file, cx| buffer.poll_skip_until(file, cx, delimiter, &mut skipped)).await?
     }
 
     /// Appends the rest of the file to `buf`, and returns the number of bytes. If a read fails, `buf` still gets what
@@ -212,11 +214,11 @@ impl File {
     /// Cancel safe. A dropped call does not move the position.
     pub async fn read_to_end(&self, buf: &mut Vec<u8>) -> io::Result<usize> {
         let mut cursor = self.read_turn().await?;
-        let (result, count) = (cursor.fill_to_end(&self.open).await, cursor.unread.len());
+        let (result, count) = (cursor.fill_to_end(&self.open).await, cursor.buffer.unread.len());
         if buf.capacity() == 0 {
             *buf = cursor.take_all(&self.open).into();
         } else {
-            steps::append(buf, &cursor.unread).await;
+            steps::append(buf, &cursor.buffer.unread).await;
             cursor.consume(&self.open, count);
         }
         result.map(|()| count)
@@ -230,8 +232,8 @@ impl File {
     /// Cancel safe. A dropped call does not move the position.
     pub async fn read_to_string(&self, text: &mut String) -> io::Result<usize> {
         let mut cursor = self.read_turn().await?;
-        let (result, count) = (cursor.fill_to_end(&self.open).await, cursor.unread.len());
-        let appended = steps::append_text(text, &cursor.unread).await;
+        let (result, count) = (cursor.fill_to_end(&self.open).await, cursor.buffer.unread.len());
+        let appended = steps::append_text(text, &cursor.buffer.unread).await;
         if appended.is_ok() {
             cursor.consume(&self.open, count);
         }

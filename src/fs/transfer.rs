@@ -4,6 +4,7 @@ use super::descriptor::Kind;
 use super::open_file::OpenFile;
 use super::run::{Answer, IfUnseen, Pending, on_thread};
 use super::steps::CHUNK;
+use crate::io::policy::files as policy;
 use crate::io_loop::{Handle, budget};
 use crate::ring::ops::{Effect, Place, Read, Write, WriteVectored};
 use crate::ring::{Buf, OpId, OpKind, spare};
@@ -14,13 +15,6 @@ use crate::task::yield_now;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
-
-/// A read in place costs one more unit of the task's budget for each so many bytes.
-const BYTES_PER_BUDGET_UNIT: usize = 4096;
-/// With this many tasks in a turn, their reads are likely to share one system call in the ring.
-const TASKS_WORTH_BATCHING: usize = 16;
-/// Above this, the copy out of the ring's buffer costs more than a system call.
-const LARGEST_BATCHED_READ: usize = 8192;
 
 /// Where a write goes.
 #[derive(Clone, Copy)]
@@ -44,10 +38,7 @@ impl OpenFile {
     /// Whether a read that is likely cached had better go through the ring, with those of other tasks.
     #[inline]
     pub(super) fn batches_reads(&self, handle: &Handle, len: usize) -> bool {
-        handle.jobs_in_turn() >= TASKS_WORTH_BATCHING
-            && len <= LARGEST_BATCHED_READ
-            && file::system_calls_are_slow()
-            && self.has_cached_reads(handle)
+        policy::batches_read(len, handle.jobs_in_turn(), file::system_call_cost) && self.has_cached_reads(handle)
     }
 
     /// `None` if a read from the page cache has found nothing there, or cannot be made on this file.
@@ -72,7 +63,7 @@ impl OpenFile {
         let result = handle.ring().direct(OpKind::Read, || transfer::read_cached(self.as_fd(), into, offset));
         if let Ok(count) = result {
             handle.ring().count_bytes_in(count);
-            budget::charge((count / BYTES_PER_BUDGET_UNIT) as u32);
+            budget::charge(policy::transfer_cost(count));
         }
         self.unless_uncached(result)
     }

@@ -39,7 +39,7 @@ pub(crate) use halves::{detach, open};
 pub(crate) use inbound::More;
 pub(crate) use methods::{read_methods, write_methods};
 pub(crate) use passed_fds::fds_lost;
-pub(crate) use read_buffer::{Search, line_too_long, push_utf8};
+pub(crate) use read_buffer::{ReadBuffer, Search, Source, push_utf8};
 pub(crate) use readiness::{Caller, Readiness, Side, Waiters};
 pub(crate) use retry::retry_while;
 pub(crate) use traits::{HasReader, HasWriter, read_stream, write_stream};

@@ -183,20 +183,17 @@ pub(crate) fn close(fd: OwnedFd) -> io::Result<()> {
     }
 }
 
-/// Whether entering the kernel is slow here, as it is under some mitigations, sandboxes and hypervisors.
-///
-/// It is measured once. A cached read costs about this much more in the ring than in a call of its own.
-pub(crate) fn system_calls_are_slow() -> bool {
-    const BREAK_EVEN: Duration = Duration::from_nanos(400);
+/// What a system call that does nothing takes here. Mitigations, sandboxes and hypervisors can make that ten times more.
+pub(crate) fn system_call_cost() -> Duration {
     const CALLS: u32 = 8;
-    static IS_SLOW: LazyLock<bool> = LazyLock::new(|| {
+    static COST: LazyLock<Duration> = LazyLock::new(|| {
         let time_calls = |_| {
             let start = Instant::now();
             (0..CALLS).for_each(|_| _ = std::os::unix::process::parent_id());
-            start.elapsed()
+            start.elapsed() / CALLS
         };
         // The best of several, since any one may be interrupted.
-        (0..8).map(time_calls).all(|time| time > BREAK_EVEN * CALLS)
+        (0..8).map(time_calls).min().unwrap_or_default()
     });
-    *IS_SLOW
+    *COST
 }

@@ -199,3 +199,32 @@ fn slow_down_system_calls() {
         assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program), 0);
     }
 }
+
+#[test]
+fn a_separator_of_several_bytes_is_found_across_two_reads() {
+    run(async {
+        let first = [&[b'a'; 65_535][..], b"\r\n"].concat();
+        let (file, mut read) = (File::from_std(crate::files::cold_file(&[&first[..], b"rest"].concat())), Vec::new());
+        file.read_until_separator(b"\r\n", &mut read).await.unwrap();
+        assert!(read == first && file.stream_position().await.unwrap() == 65_537);
+        assert_eq!((file.skip_until(b's').await.unwrap(), file.stream_position().await.unwrap()), (3, 65_540));
+    });
+}
+
+#[test]
+fn a_cached_file_is_sent_without_being_read() {
+    run(async {
+        let (path, bytes) = (tempfile::NamedTempFile::new().unwrap(), pattern(4096));
+        std::fs::write(&path, &bytes).unwrap();
+        let (file, (mut ours, mut peer)) = (File::open(&path).await.unwrap(), loopback_pair().await);
+        // SAFETY: with no descriptor, `cachestat` fails before it looks at the null pointers.
+        unsafe { libc::syscall(451, -1, 0, 0, 0) };
+        if std::io::Error::last_os_error().raw_os_error() != Some(libc::EBADF) {
+            return crate::skipped("the kernel cannot tell what is cached");
+        }
+        // The peer gets the page itself, so it sees a change that is made after the send.
+        file.send_to(&mut ours, ..4096).await.unwrap();
+        std::os::unix::fs::FileExt::write_all_at(path.as_file(), b"late", 0).unwrap();
+        assert_eq!(peer.recv().await.unwrap().unwrap()[..4], *b"late");
+    });
+}
