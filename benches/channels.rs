@@ -70,7 +70,8 @@ macro_rules! contestant {
 }
 
 fn run_on_ringloop(main: impl Future<Output = ()> + 'static) {
-    ringloop::run(async { ringloop::spawn(main).await }).unwrap().unwrap();
+    let io_loop = ringloop::IoLoop::builder().backend(ringloop::Backend::IoUring).build().unwrap();
+    io_loop.run_until_complete(async { ringloop::spawn(main).await }).unwrap();
 }
 
 fn run_on_tokio(main: impl Future<Output = ()> + Send + 'static) {

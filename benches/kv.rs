@@ -91,6 +91,8 @@ fn median(figures: impl Iterator<Item = f64>) -> f64 {
 
 fn main() -> io::Result<()> {
     let args = <Args as clap::Parser>::parse();
+    // The stand-in's figures would mislead.
+    ringloop::IoLoop::builder().backend(ringloop::Backend::IoUring).build()?;
     let (root, (first, last)) = (Path::new(env!("CARGO_MANIFEST_DIR")), process::cores()?);
     if args.program.is_none() {
         let build = "build --quiet --release --example kv_server --target-dir target".split(' ');

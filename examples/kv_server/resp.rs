@@ -1,6 +1,5 @@
 //! The part of Redis's protocol that carries commands and replies.
 
-use std::io::Write;
 use std::sync::Arc;
 
 /// The limits on one request: its bytes, the bytes of one that is typed as a line, and its arguments.
@@ -27,8 +26,10 @@ fn line<'a>(input: &mut &'a [u8], limit: usize) -> Result<&'a [u8], Stop> {
 
 /// Takes a line such as `$5`.
 fn length(input: &mut &[u8], mark: u8, limit: usize) -> Result<usize, Stop> {
-    let digits = line(input, 32)?.strip_prefix(&[mark]).and_then(|digits| str::from_utf8(digits).ok());
-    let length = digits.and_then(|digits| digits.parse().ok()).ok_or(Stop::Invalid("expected a length"))?;
+    let digits = line(input, 32)?.strip_prefix(&[mark]).filter(|digits| !digits.is_empty());
+    let append = |sum: usize, &digit| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)? as usize);
+    let length =
+        digits.and_then(|digits| digits.iter().try_fold(0, append)).ok_or(Stop::Invalid("expected a length"))?;
     if length <= limit { Ok(length) } else { Err(Stop::Invalid(TOO_LARGE)) }
 }
 
@@ -108,30 +109,38 @@ pub enum Reply {
 impl Reply {
     pub fn put(&self, output: &mut Vec<u8>) {
         match self {
-            Reply::Status(text) => put_line(output, '+', text),
-            Reply::Error(text) => put_line(output, '-', text),
-            Reply::Integer(number) => put_line(output, ':', number),
+            Reply::Status(text) => put_line(output, b'+', text),
+            Reply::Error(text) => put_line(output, b'-', text),
+            Reply::Integer(number) => put_number(output, b':', *number),
             Reply::Value(Some(value)) => put_bulk(output, value),
-            Reply::Value(None) => put_line(output, '$', -1),
+            Reply::Value(None) => put_number(output, b'$', -1),
             Reply::Array(items) => {
-                put_line(output, '*', items.len());
+                put_number(output, b'*', items.len());
                 items.iter().for_each(|item| item.put(output));
             }
         }
     }
 }
 
-fn put_line(output: &mut Vec<u8>, mark: char, text: impl std::fmt::Display) {
-    write!(output, "{mark}{text}\r\n").expect("a vector takes any write");
+fn put_line(output: &mut Vec<u8>, mark: u8, text: &str) {
+    output.reserve(text.len() + 3);
+    output.push(mark);
+    output.extend_from_slice(text.as_bytes());
+    output.extend_from_slice(b"\r\n");
+}
+
+fn put_number(output: &mut Vec<u8>, mark: u8, number: impl itoa::Integer) {
+    put_line(output, mark, itoa::Buffer::new().format(number));
 }
 
 fn put_bulk(output: &mut Vec<u8>, bytes: &[u8]) {
-    put_line(output, '$', bytes.len());
+    output.reserve(bytes.len() + 16);
+    put_number(output, b'$', bytes.len());
     output.extend_from_slice(bytes);
     output.extend_from_slice(b"\r\n");
 }
 
 pub fn put_array(output: &mut Vec<u8>, items: &[&[u8]]) {
-    put_line(output, '*', items.len());
+    put_number(output, b'*', items.len());
     items.iter().for_each(|item| put_bulk(output, item));
 }

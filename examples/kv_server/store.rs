@@ -41,7 +41,7 @@ impl Store {
             }
             Op::Set(value) => (value, Reply::Status("OK")),
             Op::Add(step) => match self.values.get(key).map_or(Some(step), |old| integer(old)?.checked_add(step)) {
-                Some(sum) => (sum.to_string().as_bytes().into(), Reply::Integer(sum)),
+                Some(sum) => (itoa::Buffer::new().format(sum).as_bytes().into(), Reply::Integer(sum)),
                 None => return Reply::Error(NOT_AN_INTEGER.into()),
             },
         };

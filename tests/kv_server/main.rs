@@ -26,6 +26,8 @@ mod writer;
 mod commands;
 mod damage;
 mod node;
+#[cfg(feature = "testing")]
+mod power;
 mod program;
 
 /// Written by the `kv_server` of release 0.1, from the commands that `program.rs` lists. Never write it again.

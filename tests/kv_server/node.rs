@@ -90,5 +90,8 @@ pub async fn released(path: &Path) {
     let is_free =
         || std::fs::File::open(path).map_or(true, |file| flock(file, FlockOperation::NonBlockingLockShared).is_ok());
     crate::support::turns(3).await;
-    crate::support::until(|| ringloop::Handle::current().stats().operations_in_flight() == 0 && is_free()).await;
+    while ringloop::Handle::current().stats().operations_in_flight() > 0 || !is_free() {
+        // A sleep, so that virtual time passes too.
+        ringloop::time::sleep(crate::support::millis(1)).await;
+    }
 }
