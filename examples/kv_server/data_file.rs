@@ -61,7 +61,8 @@ impl DataFile {
         _ = fs::remove_file(beside(&data.path, ".draft")).await;
         if layout.tail < bytes.len() {
             data.keep_torn(&bytes[layout.tail..]).await;
-            data.file.set_len(layout.tail as u64).await?;
+            // Some full disks refuse even this. The next batch then goes over the tail.
+            _ = data.file.set_len(layout.tail as u64).await;
         }
         drop(bytes);
         // After a kill, the last batch or the file's name may be in memory only, and clients are about to see it.
@@ -107,7 +108,11 @@ impl DataFile {
             _ if records.is_empty() => Ok(()),
             Some(marker) => self.write(marker.batch(self.end, records)).await,
             // The upgrade has not succeeded yet, and version 1 is these same records with nothing around them.
-            None => self.write(records.to_vec()).await,
+            None => {
+                // Nothing would tell the rest of a torn tail from a record.
+                self.file.set_len(self.end).await?;
+                self.write(records.to_vec()).await
+            }
         }
     }
 

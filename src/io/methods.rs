@@ -210,15 +210,15 @@ macro_rules! write_methods {
             std::future::poll_fn(move |cx| writer.poll_committed(cx, &mut refusal)).await
         }
 
+        #[deprecated(
+            note = "unlike tokio's, a dropped `write` still sends its whole message, so a retry after a timeout \
+                    sends it twice; use `write_some` for tokio's rule, or `write_all`"
+        )]
         /// As [`write_all`](Self::write_all), in std's shape. It is never short: the count is always the length.
         ///
         /// # Cancel safety
         ///
         /// As for [`write_all`](Self::write_all).
-        #[deprecated(
-            note = "unlike tokio's, a dropped `write` still sends its whole message, so a retry after a timeout \
-                    sends it twice; use `write_some` for tokio's rule, or `write_all`"
-        )]
         $($visibility)? async fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
             self.write_all(bytes).await.map(|()| bytes.len())
         }

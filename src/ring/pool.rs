@@ -149,7 +149,7 @@ impl BufRing {
             && let Some(id) = free.pop()
         {
             // SAFETY: the index is masked into the ring. Fewer buffers are offered than it has entries, so the kernel
-            // is done with this one, and it reads entries only during this thread's system calls.
+            // is done with this one, and it reads none past the published tail.
             let entry = unsafe { entries.add(usize::from(self.tail) & mask).as_mut() };
             entry.set_addr(self.start_of(id).as_ptr() as u64);
             entry.set_len(self.size as u32);
