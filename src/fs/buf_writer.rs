@@ -5,7 +5,7 @@ use super::open_file::OpenFile;
 use super::run::copy_of;
 use super::steps::{self, CHUNK};
 use crate::io_loop::budget;
-use crate::ring::{Buf, spare};
+use crate::ring::{Buf, vec_cache};
 use crate::sys::memory::PAGE;
 use crate::task::yield_now;
 use std::future::poll_fn;
@@ -28,11 +28,11 @@ impl Batch {
         if file.traits().is_direct {
             return Batch::aligned(file.offset_in_page(), capacity);
         }
-        Batch { vec: spare::take(capacity), start: 0, limit: capacity }
+        Batch { vec: vec_cache::take(capacity), start: 0, limit: capacity }
     }
 
     fn aligned(offset_in_page: usize, capacity: usize) -> Batch {
-        let mut vec = spare::take(capacity.saturating_add(PAGE));
+        let mut vec = vec_cache::take(capacity.saturating_add(PAGE));
         let start = offset_in_page.wrapping_sub(vec.as_ptr().addr()) % PAGE;
         vec.resize(start, 0);
         Batch { vec, start, limit: start + capacity }

@@ -14,7 +14,7 @@ use crate::io::policy::files::{BUFFER_SIZE, DIRECT_READS_IN_FLIGHT, transfer_cos
 use crate::io::{ReadBuffer, Source};
 use crate::io_loop::{Handle, budget};
 use crate::ring::ops::Effect;
-use crate::ring::{Buf, spare};
+use crate::ring::{Buf, vec_cache};
 use crate::sys::memory::PAGE;
 use crate::sys::transfer::Target;
 use std::io::{self, Seek, SeekFrom};
@@ -84,7 +84,7 @@ impl InFlight {
                 None => {}
             }
             let len = if traits.is_direct { len.next_multiple_of(PAGE) } else { len };
-            self.read = Some(file.start_read(offset, spare::take(len), len));
+            self.read = Some(file.start_read(offset, vec_cache::take(len), len));
         }
         self.poll_read_ended(cx, unread)
     }

@@ -5,8 +5,8 @@ use super::steps::CHUNK;
 use super::transfer::{WriteAt, progress, unexpected_end};
 use super::{File, FileBuf};
 use crate::io_loop::{Handle, budget};
-use crate::ring::ops::Place;
-use crate::ring::{Buf, spare};
+use crate::ring::ops::Access;
+use crate::ring::{Buf, vec_cache};
 use crate::sys::memory::{PAGE, Pages, Room};
 use crate::sys::transfer::Target;
 use std::collections::VecDeque;
@@ -45,7 +45,7 @@ impl File {
     ) -> (io::Result<usize>, R) {
         let cached = if self.open.batches_reads(handle, len) {
             let result;
-            (result, into) = self.open.read_on_ring(Place::Cached(offset), into, len).await;
+            (result, into) = self.open.read_on_ring(Access::Cached(offset), into, len).await;
             self.open.unless_uncached(result)
         } else {
             self.open.read_cached(handle, offset, Target::Room(&mut into, handle.ring().direct_len(len.min(CHUNK))))
@@ -61,7 +61,7 @@ impl File {
     async fn read_once_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
         let (handle, len) = (self.begin_at(offset).await?, buf.len().min(CHUNK));
         let bytes = if self.open.batches_reads(handle, len) {
-            let (result, bytes) = self.read_once_into(handle, offset, spare::take(len), len).await;
+            let (result, bytes) = self.read_once_into(handle, offset, vec_cache::take(len), len).await;
             result.map(|_| Buf::from(bytes))?
         } else if let Some(result) =
             self.open.read_cached(handle, offset, Target::Slice(&mut buf[..handle.ring().direct_len(len)]))
@@ -71,7 +71,7 @@ impl File {
             let (result, bytes) = self.open.start_read(Some(offset), Pages::with_capacity(len), len).await;
             result.map(|_| Buf::from_pages(bytes))?
         } else {
-            let (result, bytes) = self.open.start_read(Some(offset), spare::take(len), len).await;
+            let (result, bytes) = self.open.start_read(Some(offset), vec_cache::take(len), len).await;
             result.map(|_| Buf::from(bytes))?
         };
         buf[..bytes.len()].copy_from_slice(&bytes);
@@ -174,7 +174,7 @@ impl File {
     /// Cancel safe.
     pub async fn read_buf_at(&self, len: usize, offset: u64) -> io::Result<Buf> {
         if !self.open.traits().is_direct {
-            let mut vec = spare::take(len.min(CHUNK));
+            let mut vec = vec_cache::take(len.min(CHUNK));
             vec.try_reserve_exact(len)?;
             let (result, vec) = self.fill_room(vec, len, offset).await;
             return result.map(|()| vec.into());

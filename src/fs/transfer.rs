@@ -6,8 +6,8 @@ use super::run::{Answer, IfUnseen, Pending, on_thread};
 use super::steps::CHUNK;
 use crate::io::policy::files as policy;
 use crate::io_loop::{Handle, budget};
-use crate::ring::ops::{Effect, Place, Read, Write, WriteVectored};
-use crate::ring::{Buf, OpId, OpKind, spare};
+use crate::ring::ops::{Access, Effect, Read, Write, WriteVectored};
+use crate::ring::{Buf, OpId, OpKind, vec_cache};
 use crate::sys::memory::{Pages, Room};
 use crate::sys::transfer::{self, Target};
 use crate::sys::{fd, file};
@@ -38,7 +38,7 @@ impl OpenFile {
     /// Whether a read that is likely cached had better go through the ring, with those of other tasks.
     #[inline]
     pub(super) fn batches_reads(&self, handle: &Handle, len: usize) -> bool {
-        policy::batches_read(len, handle.jobs_in_turn(), file::system_call_cost) && self.has_cached_reads(handle)
+        policy::batches_read(len, handle.jobs_in_turn()) && self.has_cached_reads(handle)
     }
 
     /// `None` if a read from the page cache has found nothing there, or cannot be made on this file.
@@ -69,33 +69,33 @@ impl OpenFile {
     }
 
     #[inline]
-    pub(super) fn read_on_ring<R: Room>(self: &Rc<Self>, place: Place, into: R, len: usize) -> Pending<usize, R> {
+    pub(super) fn read_on_ring<R: Room>(self: &Rc<Self>, access: Access, into: R, len: usize) -> Pending<usize, R> {
         let handle = self.handle();
         let start = |answer: Rc<Answer<usize, R>>| {
-            Some(handle.ring().submit(Read { fd: self.clone(), place, into, len }, |(result, into)| {
+            Some(handle.ring().submit(Read { fd: self.clone(), access, into, len }, |(result, into)| {
                 answer.handle().ring().count_bytes_in(*result.as_ref().unwrap_or(&0));
                 answer.give(result, into);
             }))
         };
         Pending::start(handle, "a file read", IfUnseen::Ignore, start)
-            .waiting_on_peer(matches!(place, Place::Stream | Place::Device))
+            .waiting_on_peer(matches!(access, Access::Stream | Access::Device))
     }
 
     /// Appends at most `len` bytes to `into`, which has room for them: from `offset`, or else from the kernel's position.
     #[inline]
     pub(super) fn start_read<R: Room>(self: &Rc<Self>, offset: Option<u64>, into: R, len: usize) -> Pending<usize, R> {
-        let place = match (self.kind(), offset) {
-            (Kind::Local, Some(offset)) => self.place_at(offset),
-            (Kind::Pipe, None) => Place::Stream,
-            (Kind::Terminal | Kind::Device, None) => Place::Device,
+        let access = match (self.kind(), offset) {
+            (Kind::Local, Some(offset)) => self.access_at(offset),
+            (Kind::Pipe, None) => Access::Stream,
+            (Kind::Terminal | Kind::Device, None) => Access::Device,
             _ => return self.read_on_thread(offset, into, len),
         };
-        self.read_on_ring(place, into, len)
+        self.read_on_ring(access, into, len)
     }
 
     #[inline]
-    fn place_at(&self, offset: u64) -> Place {
-        if self.traits().is_direct { Place::Direct(offset) } else { Place::Offset(offset) }
+    fn access_at(&self, offset: u64) -> Access {
+        if self.traits().is_direct { Access::Direct(offset) } else { Access::Offset(offset) }
     }
 
     /// Lets a test shorten a transfer that does not pass through the ring.
@@ -133,24 +133,24 @@ impl OpenFile {
         done: impl FnOnce(io::Result<usize>) + 'static,
     ) -> Option<OpId> {
         let (traits, is_ring_open) = (self.traits(), !self.handle().ring().is_closed());
-        let place = match (traits.kind, at) {
-            (Kind::Local, WriteAt::Offset(offset)) if is_ring_open => self.place_at(offset),
-            (Kind::Local, WriteAt::Position) if is_ring_open && traits.appends => Place::End,
-            (Kind::Pipe | Kind::Terminal, WriteAt::Position) => Place::Stream,
-            (Kind::Device, WriteAt::Position) if file::polls_writable(self.as_fd()) => Place::Stream,
+        let access = match (traits.kind, at) {
+            (Kind::Local, WriteAt::Offset(offset)) if is_ring_open => self.access_at(offset),
+            (Kind::Local, WriteAt::Position) if is_ring_open && traits.appends => Access::End,
+            (Kind::Pipe | Kind::Terminal, WriteAt::Position) => Access::Stream,
+            (Kind::Device, WriteAt::Position) if file::polls_writable(self.as_fd()) => Access::Stream,
             // Some devices, such as /dev/kmsg, take writes but never poll as ready. The ring would wait for ever.
             (Kind::Device, WriteAt::Position) => {
                 let this = self.clone();
                 return self.write_on_thread(at, pieces.clone(), false, move |result| match result {
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock && !this.handle().ring().is_closed() => {
-                        this.writes.runs_as(this.write_on_ring(Place::Stream, pieces, done));
+                        this.writes.runs_as(this.write_on_ring(Access::Stream, pieces, done));
                     }
                     result => done(result),
                 });
             }
             _ => return self.write_on_thread(at, pieces, false, done),
         };
-        Some(self.write_on_ring(place, pieces, done))
+        Some(self.write_on_ring(access, pieces, done))
     }
 
     /// Notes a write as it starts, and wraps `done` so as to note its end too.
@@ -166,17 +166,17 @@ impl OpenFile {
 
     fn write_on_ring(
         self: &Rc<Self>,
-        place: Place,
+        access: Access,
         pieces: Vec<Buf>,
         done: impl FnOnce(io::Result<usize>) + 'static,
     ) -> OpId {
         let (ring, fd, done) = (self.handle().ring(), self.clone(), self.noting_write(done));
         match <[Buf; 1]>::try_from(pieces) {
-            Ok([from]) => ring.submit(Write { fd, place, range: 0..from.len(), from }, |(result, from)| {
+            Ok([from]) => ring.submit(Write { fd, access, range: 0..from.len(), from }, |(result, from)| {
                 drop(from);
                 done(result);
             }),
-            Err(pieces) => ring.submit(WriteVectored::new(fd, place, pieces), done),
+            Err(pieces) => ring.submit(WriteVectored::new(fd, access, pieces), done),
         }
     }
 
@@ -219,7 +219,7 @@ impl OpenFile {
             let pages = Pages::try_with_capacity(len).ok_or(io::ErrorKind::OutOfMemory)?;
             return Ok(Buf::from_pages(gather(slices, len, pages).await));
         }
-        Ok(gather(slices, len, spare::take(len)).await.into())
+        Ok(gather(slices, len, vec_cache::take(len)).await.into())
     }
 }
 

@@ -24,8 +24,8 @@ use super::descriptor::{Descriptor, Received, errno, load_of};
 use super::passed_fds::HeldFds;
 use super::policy::{self, Inherited, Kind, ReadHistory, ReadRoute};
 use crate::io_loop::{FdWatch, Handle, WakerSlot, budget, waiting_for};
-use crate::ring::ops::{Place, Read};
-use crate::ring::{Buf, OpId, OpKind, Transfers, Trigger, spare};
+use crate::ring::ops::{Access, Read};
+use crate::ring::{Buf, OpId, OpKind, Transfers, Trigger, vec_cache};
 use crate::sys::{fd, transfer::Target};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
@@ -253,8 +253,12 @@ impl Inbound {
         };
         let (len, stream) = (len.min(policy::STANDARD_READ), stream.clone());
         let may_block = matches!(descriptor.kind(), Kind::Standard(Inherited::File | Inherited::Device));
-        let read =
-            Read { fd, place: if may_block { Place::Device } else { Place::Stream }, into: spare::take(len), len };
+        let read = Read {
+            fd,
+            access: if may_block { Access::Device } else { Access::Stream },
+            into: vec_cache::take(len),
+            len,
+        };
         let done =
             move |(result, bytes): (io::Result<usize>, Vec<u8>)| stream.received(result.map(|_| bytes.into()), true);
         self.state.set(Receiving::InRing(descriptor.handle().ring().submit(read, done)));

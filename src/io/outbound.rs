@@ -19,7 +19,7 @@ use super::linger::{self, Lingerer};
 use super::policy::{self, Inherited, Kind, Occasion, SendRoute};
 use super::send_queue::SendQueue;
 use crate::io_loop::{BeforeWait, FdWatch, Handle, LoopError, LoopErrorKind, WakerSlot, budget, waiting_for};
-use crate::ring::ops::{self, Place};
+use crate::ring::ops::{self, Access};
 use crate::ring::{Buf, OpId, OpKind, Transfers, Trigger};
 use crate::sys::transfer;
 use std::cell::{Cell, OnceCell, RefCell};
@@ -260,7 +260,8 @@ impl Outbound {
             SendRoute::Ring => self.state.set(Sending::InRing(handle.ring().send(stream.clone(), first()))),
             SendRoute::Worker => {
                 let (stream, from) = (stream.clone(), first());
-                let write = ops::Write { fd: descriptor.inherited(), place: Place::Stream, range: 0..from.len(), from };
+                let write =
+                    ops::Write { fd: descriptor.inherited(), access: Access::Stream, range: 0..from.len(), from };
                 let done = move |(result, buf)| stream.sent(buf, result);
                 self.state.set(Sending::InRing(handle.ring().submit(write, done)));
             }

@@ -279,8 +279,6 @@ pub(crate) mod datagrams {
 /// copy that the ring would cost. `send_to` calls `sendfile` on what is known to be in memory, since the ring's splice
 /// would take a kernel worker for each slow peer.
 pub(crate) mod files {
-    use std::time::Duration;
-
     /// How much is read at a time where the caller has not said, or reads small pieces. It is also what a download
     /// holds while its peer is slow.
     pub(crate) const BUFFER_SIZE: usize = 64 * 1024;
@@ -296,8 +294,6 @@ pub(crate) mod files {
     const JOBS_WORTH_BATCHING: usize = 16;
     /// Above this, the copy out of the ring's buffer costs more than a system call.
     const LARGEST_BATCHED_READ: usize = 8192;
-    /// About how much more work a cached read is in the ring than in a call of its own.
-    const RING_OVERHEAD: Duration = Duration::from_nanos(400);
 
     /// What reading `len` bytes takes from the task's budget, beyond the unit that every call spends.
     #[inline]
@@ -307,7 +303,7 @@ pub(crate) mod files {
 
     /// Whether a read at an offset that is likely cached goes through the ring after all, with those of other jobs.
     #[inline]
-    pub(crate) fn batches_read(len: usize, jobs: usize, system_call_cost: impl FnOnce() -> Duration) -> bool {
-        jobs >= JOBS_WORTH_BATCHING && len <= LARGEST_BATCHED_READ && system_call_cost() > RING_OVERHEAD
+    pub(crate) fn batches_read(len: usize, jobs: usize) -> bool {
+        jobs >= JOBS_WORTH_BATCHING && len <= LARGEST_BATCHED_READ
     }
 }

@@ -8,7 +8,7 @@ use super::report::{self, LoopError};
 use super::state::Core;
 use super::turn::{RingWaits, Run, collect_mail};
 use super::{close, current, guest, open, wait};
-use crate::ring::spare;
+use crate::ring::vec_cache;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::rc::Rc;
@@ -60,7 +60,7 @@ pub(crate) fn run_with<F: Future>(settings: &Builder, main: F) -> io::Result<F::
 pub struct IoLoop {
     core: Rc<Core>,
     host: Option<Box<dyn Host>>,
-    _spares: spare::Keeper,
+    _spares: vec_cache::Keeper,
 }
 
 impl Builder {
@@ -77,7 +77,7 @@ impl Builder {
     /// `InvalidInput` for a setting out of range, or settings that conflict. If io_uring cannot start, the message
     /// names the likely cause and the remedy.
     pub fn build(&self) -> io::Result<IoLoop> {
-        let mut io_loop = IoLoop { core: open::open(self)?, host: None, _spares: spare::Keeper::new() };
+        let mut io_loop = IoLoop { core: open::open(self)?, host: None, _spares: vec_cache::Keeper::new() };
         io_loop.host = self.start_host.map(|start| start(self, io_loop.core.ring.descriptor())).transpose()?;
         Ok(io_loop)
     }

@@ -1,7 +1,7 @@
 //! [`Buf`]: owned bytes that stay put while the kernel reads them.
 
 use super::pool::Lease;
-use super::spare;
+use super::vec_cache;
 use crate::sys::memory::Pages;
 use std::cell::{Cell, OnceCell};
 use std::ptr::NonNull;
@@ -73,7 +73,7 @@ impl Buf {
     /// ```
     #[inline]
     pub fn copy_from_slice(bytes: &[u8]) -> Buf {
-        let mut vec = spare::take(bytes.len());
+        let mut vec = vec_cache::take(bytes.len());
         vec.extend_from_slice(bytes);
         vec.into()
     }
@@ -81,7 +81,7 @@ impl Buf {
     /// An empty buffer for the kernel to fill, which can grow by `room` bytes without moving.
     #[inline]
     pub(crate) fn aligned_with_room(room: usize) -> Buf {
-        let mut vec = spare::take(room + Buf::ALIGNMENT);
+        let mut vec = vec_cache::take(room + Buf::ALIGNMENT);
         let padding = vec.as_ptr().addr().wrapping_neg() % Buf::ALIGNMENT;
         vec.resize(padding, 0);
         let mut buf = Buf::from(vec);
@@ -276,7 +276,7 @@ impl Buf {
                 return (vec, skip);
             }
         }
-        let mut vec = spare::take(self.len + room.max(self.len));
+        let mut vec = vec_cache::take(self.len + room.max(self.len));
         vec.extend_from_slice(&self);
         (vec, 0)
     }
@@ -286,7 +286,7 @@ impl Drop for Buf {
     #[inline]
     fn drop(&mut self) {
         if let Owner::Heap(vec) = self.owner.get_mut() {
-            spare::give(mem::take(vec));
+            vec_cache::give(mem::take(vec));
         }
     }
 }

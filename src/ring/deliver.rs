@@ -10,7 +10,7 @@ use std::cell::RefMut;
 use std::io;
 
 /// How many unused envelopes are kept for the next receives.
-const SPARE_ENVELOPES: usize = 256;
+const KEPT_ENVELOPES: usize = 256;
 
 impl Cqe {
     #[inline]
@@ -61,7 +61,7 @@ impl Ring {
                 // SAFETY: the `recvmsg` that was given this envelope has succeeded, and this is its one completion.
                 passed = unsafe { envelope.take_passed() };
             }
-            if open.envelopes.len() < SPARE_ENVELOPES {
+            if open.envelopes.len() < KEPT_ENVELOPES {
                 open.envelopes.push(envelope);
             }
         }

@@ -27,10 +27,10 @@ mod pool;
 mod queues;
 mod set_aside;
 mod setup;
-pub(crate) mod spare;
 mod stream;
 mod table;
 mod uring;
+pub(crate) mod vec_cache;
 mod watch;
 
 pub use backend::Backend;

@@ -6,8 +6,6 @@ use super::{check, check_len};
 use libc::c_int;
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
 /// The kernel's `statx_timestamp`.
@@ -181,19 +179,4 @@ pub(crate) fn close(fd: OwnedFd) -> io::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
         _ => Ok(()),
     }
-}
-
-/// What a system call that does nothing takes here. Mitigations, sandboxes and hypervisors can make that ten times more.
-pub(crate) fn system_call_cost() -> Duration {
-    const CALLS: u32 = 8;
-    static COST: LazyLock<Duration> = LazyLock::new(|| {
-        let time_calls = |_| {
-            let start = Instant::now();
-            (0..CALLS).for_each(|_| _ = std::os::unix::process::parent_id());
-            start.elapsed() / CALLS
-        };
-        // The best of several, since any one may be interrupted.
-        (0..8).map(time_calls).min().unwrap_or_default()
-    });
-    *COST
 }

@@ -163,41 +163,23 @@ fn a_direct_file_is_sent_from_any_offset() {
 }
 
 #[test]
-fn cached_reads_are_made_in_place_unless_many_tasks_read_where_system_calls_are_slow() {
-    isolated(|| {
-        slow_down_system_calls();
-        run(async {
-            let path = tempfile::NamedTempFile::new().unwrap();
-            std::fs::write(&path, pattern(64)).unwrap();
-            let (file, stats) = (std::rc::Rc::new(File::open(&path).await.unwrap()), || Handle::current().stats());
-            let before = stats().ring_operations();
-            file.read_exact_at(&mut [0], 0).await.unwrap();
-            if stats().ring_operations() > before {
-                return crate::skipped("this file system cannot read without waiting");
-            }
-            let read = |offset| {
-                let (file, mut byte) = (file.clone(), [0]);
-                ringloop::spawn(async move { file.read_exact_at(&mut byte, offset).await.map(|()| byte[0]).unwrap() })
-            };
-            assert_eq!(ringloop::future::try_gather((0..64).map(read)).await.unwrap(), pattern(64));
-            assert_eq!(stats().ring_operations() - before, 64);
-        });
+fn cached_reads_are_made_in_place_unless_many_tasks_read() {
+    run(async {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&path, pattern(64)).unwrap();
+        let (file, stats) = (std::rc::Rc::new(File::open(&path).await.unwrap()), || Handle::current().stats());
+        let before = stats().ring_operations();
+        file.read_exact_at(&mut [0], 0).await.unwrap();
+        if stats().ring_operations() > before {
+            return crate::skipped("this file system cannot read without waiting");
+        }
+        let read = |offset| {
+            let (file, mut byte) = (file.clone(), [0]);
+            ringloop::spawn(async move { file.read_exact_at(&mut byte, offset).await.map(|()| byte[0]).unwrap() })
+        };
+        assert_eq!(ringloop::future::try_gather((0..64).map(read)).await.unwrap(), pattern(64));
+        assert_eq!(stats().ring_operations() - before, 64);
     });
-}
-
-/// Installs a filter that allows every call, after thousands of steps.
-fn slow_down_system_calls() {
-    let step = |code: u32, k| libc::sock_filter { code: code as u16, jt: 0, jf: 0, k };
-    // Looking at an argument keeps the kernel from remembering the answer.
-    let mut steps = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 16)];
-    steps.extend([step(libc::BPF_ALU | libc::BPF_MUL | libc::BPF_K, 12_345); 4000]);
-    steps.push(step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW));
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    // SAFETY: the program outlives the call, which copies it.
-    unsafe {
-        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program), 0);
-    }
 }
 
 #[test]

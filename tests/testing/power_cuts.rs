@@ -99,7 +99,8 @@ fn a_change_of_length_may_be_undone_and_rewriting_a_file_may_leave_it_empty() {
 
 #[test]
 fn a_name_may_be_undone_until_its_folder_is_synced() {
-    let check = |change: &dyn Fn(&Path) -> std::pin::Pin<Box<dyn Future<Output = io::Result<()>>>>, after: &str| {
+    type Change = std::pin::Pin<Box<dyn Future<Output = io::Result<()>>>>;
+    let check = |change: &dyn Fn(&Path) -> Change, after: &str| {
         for syncs in [false, true] {
             let found = trees(async |folder| {
                 ["a", "b"].into_iter().for_each(|name| std::fs::write(folder.join(name), name).unwrap());

@@ -1,6 +1,6 @@
 //! Bytes in one block, first in and first out. An empty queue holds no memory.
 
-use crate::ring::spare;
+use crate::ring::vec_cache;
 use std::mem;
 
 /// An empty queue's first block is as large as the last burst was, up to this.
@@ -30,10 +30,10 @@ impl ByteQueue {
     }
 
     fn move_to_new_block(&mut self, room: usize) {
-        let mut block = spare::take((2 * self.bytes().len() + room).max(self.first_block));
+        let mut block = vec_cache::take((2 * self.bytes().len() + room).max(self.first_block));
         block.extend_from_slice(self.bytes());
         self.start = 0;
-        spare::give(mem::replace(&mut self.block, block));
+        vec_cache::give(mem::replace(&mut self.block, block));
     }
 
     #[inline]
@@ -46,6 +46,6 @@ impl ByteQueue {
 
     fn release_block(&mut self) {
         self.first_block = mem::take(&mut self.start).min(LARGEST_FIRST_BLOCK);
-        spare::give(mem::take(&mut self.block));
+        vec_cache::give(mem::take(&mut self.block));
     }
 }

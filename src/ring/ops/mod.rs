@@ -14,4 +14,4 @@ pub(crate) use connection::{Accept, Accepted, Connect};
 pub(crate) use effect::Effect;
 pub(crate) use file::{Change, Examine, FileChange, Open, PathChange};
 pub(crate) use timeout::Timeout;
-pub(crate) use transfer::{Place, Read, Write, WriteVectored};
+pub(crate) use transfer::{Access, Read, Write, WriteVectored};

@@ -11,9 +11,9 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 /// The kernel first tries a transfer on the loop's thread. A larger one than this goes straight to a worker.
 const MOST_TO_TRY_INLINE: usize = 1 << 20;
 
-/// Where in its file a read or write acts.
+/// Where in its file a read or write acts, and how.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum Access {
     /// At most `i64::MAX`.
     Offset(u64),
     /// As `Offset`, in a file opened with `O_DIRECT`.
@@ -28,20 +28,20 @@ pub(crate) enum Place {
     Device,
 }
 
-impl Place {
+impl Access {
     fn offset(self) -> u64 {
         match self {
-            Place::Offset(offset) | Place::Direct(offset) | Place::Cached(offset) => offset,
-            Place::End | Place::Stream | Place::Device => u64::MAX,
+            Access::Offset(offset) | Access::Direct(offset) | Access::Cached(offset) => offset,
+            Access::End | Access::Stream | Access::Device => u64::MAX,
         }
     }
 
     fn is_stream(self) -> bool {
-        matches!(self, Place::Stream | Place::Device)
+        matches!(self, Access::Stream | Access::Device)
     }
 
     fn shorten(self, len: usize, to: impl FnOnce(usize) -> usize) -> usize {
-        if matches!(self, Place::Direct(_)) { len } else { to(len) }
+        if matches!(self, Access::Direct(_)) { len } else { to(len) }
     }
 }
 
@@ -52,7 +52,7 @@ fn on_worker_if(condition: bool, entry: squeue::Entry) -> squeue::Entry {
 /// Appends at most `len` bytes to `into`, within its capacity, and gives it back.
 pub(crate) struct Read<D, R = Vec<u8>> {
     pub(crate) fd: D,
-    pub(crate) place: Place,
+    pub(crate) access: Access,
     pub(crate) into: R,
     pub(crate) len: usize,
 }
@@ -65,31 +65,31 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
     fn entry(&mut self) -> squeue::Entry {
         let (fd, spare) = (Fd(self.fd.as_fd().as_raw_fd()), self.into.spare());
         let entry = opcode::Read::new(fd, spare.as_mut_ptr().cast(), clamp_len(spare.len().min(self.len)))
-            .offset(self.place.offset())
-            .rw_flags(if matches!(self.place, Place::Cached(_)) { libc::RWF_NOWAIT } else { 0 });
-        on_worker_if(self.place == Place::Device || self.len > MOST_TO_TRY_INLINE, entry.build())
+            .offset(self.access.offset())
+            .rw_flags(if matches!(self.access, Access::Cached(_)) { libc::RWF_NOWAIT } else { 0 });
+        on_worker_if(self.access == Access::Device || self.len > MOST_TO_TRY_INLINE, entry.build())
     }
 
     fn waits_on_peer(&self) -> bool {
-        self.place.is_stream()
+        self.access.is_stream()
     }
 
     fn needs_fence(&self) -> bool {
-        matches!(self.place, Place::Offset(_))
-            || (matches!(self.place, Place::Direct(_)) && self.len > MOST_TO_TRY_INLINE)
+        matches!(self.access, Access::Offset(_))
+            || (matches!(self.access, Access::Direct(_)) && self.len > MOST_TO_TRY_INLINE)
     }
 
     // A FIFO that has yet to see a writer reads as ended, but does not poll as ready.
     fn polls_first(&self) -> bool {
-        self.place.is_stream()
+        self.access.is_stream()
     }
 
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
-        (!matches!(self.place, Place::Cached(_))).then(|| (self.fd.as_fd().as_raw_fd(), libc::POLLIN))
+        (!matches!(self.access, Access::Cached(_))).then(|| (self.fd.as_fd().as_raw_fd(), libc::POLLIN))
     }
 
     fn shorten(&mut self, to: impl FnOnce(usize) -> usize) {
-        self.len = self.place.shorten(self.len, to);
+        self.len = self.access.shorten(self.len, to);
     }
 
     unsafe fn complete(mut self, result: io::Result<usize>, _: u32) -> Self::Output {
@@ -104,7 +104,7 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
 /// Writes some of `range` of `from`, and gives that back.
 pub(crate) struct Write<D, B> {
     pub(crate) fd: D,
-    pub(crate) place: Place,
+    pub(crate) access: Access,
     pub(crate) from: B,
     pub(crate) range: Range<usize>,
 }
@@ -116,22 +116,22 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
 
     fn entry(&mut self) -> squeue::Entry {
         let (fd, bytes) = (Fd(self.fd.as_fd().as_raw_fd()), &self.from.as_ref()[self.range.clone()]);
-        let entry = opcode::Write::new(fd, bytes.as_ptr(), clamp_len(bytes.len())).offset(self.place.offset()).build();
+        let entry = opcode::Write::new(fd, bytes.as_ptr(), clamp_len(bytes.len())).offset(self.access.offset()).build();
         // On a kernel worker, a terminal cannot block the loop, and a broken pipe's signal reaches nobody.
-        on_worker_if(self.place.is_stream() || bytes.len() > MOST_TO_TRY_INLINE, entry)
+        on_worker_if(self.access.is_stream() || bytes.len() > MOST_TO_TRY_INLINE, entry)
     }
 
     fn waits_on_peer(&self) -> bool {
-        self.place.is_stream()
+        self.access.is_stream()
     }
 
     fn needs_fence(&self) -> bool {
-        !self.place.is_stream()
+        !self.access.is_stream()
     }
 
     // A worker that found no room would hand the write back to the loop's thread.
     fn polls_first(&self) -> bool {
-        self.place.is_stream()
+        self.access.is_stream()
     }
 
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
@@ -139,7 +139,7 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
     }
 
     fn shorten(&mut self, to: impl FnOnce(usize) -> usize) {
-        self.range.end = self.range.start + self.place.shorten(self.range.len(), to);
+        self.range.end = self.range.start + self.access.shorten(self.range.len(), to);
     }
 
     fn failure((result, _): Self::Output) -> Option<io::Error> {
@@ -154,17 +154,17 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
 /// Writes some of several buffers, in order, to a regular file.
 pub(crate) struct WriteVectored<D> {
     fd: D,
-    place: Place,
+    access: Access,
     slices: Vec<libc::iovec>,
     _from: Vec<Buf>,
 }
 
 impl<D> WriteVectored<D> {
-    pub(crate) fn new(fd: D, place: Place, from: Vec<Buf>) -> WriteVectored<D> {
+    pub(crate) fn new(fd: D, access: Access, from: Vec<Buf>) -> WriteVectored<D> {
         let slice = |buf: &Buf| libc::iovec { iov_base: buf.as_ptr().cast_mut().cast(), iov_len: buf.len() };
         WriteVectored {
             fd,
-            place,
+            access,
             slices: from.iter().take(libc::UIO_MAXIOV as usize).map(slice).collect(),
             _from: from,
         }
@@ -183,7 +183,7 @@ unsafe impl<D: AsFd + 'static> Operation for WriteVectored<D> {
     fn entry(&mut self) -> squeue::Entry {
         let entry =
             opcode::Writev::new(Fd(self.fd.as_fd().as_raw_fd()), self.slices.as_ptr(), self.slices.len() as u32);
-        on_worker_if(self.len() > MOST_TO_TRY_INLINE, entry.offset(self.place.offset()).build())
+        on_worker_if(self.len() > MOST_TO_TRY_INLINE, entry.offset(self.access.offset()).build())
     }
 
     fn needs_fence(&self) -> bool {
@@ -195,7 +195,7 @@ unsafe impl<D: AsFd + 'static> Operation for WriteVectored<D> {
     }
 
     fn shorten(&mut self, to: impl FnOnce(usize) -> usize) {
-        let mut left = self.place.shorten(self.len(), to);
+        let mut left = self.access.shorten(self.len(), to);
         for slice in &mut self.slices {
             slice.iov_len = slice.iov_len.min(left);
             left -= slice.iov_len;

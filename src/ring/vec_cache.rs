@@ -8,7 +8,7 @@ const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 /// The most that each size class keeps.
 const CLASS_BYTES: usize = 2 << 20;
 
-struct Spares {
+struct Cache {
     /// One stack for each power of two.
     classes: [Vec<Vec<u8>>; CLASSES],
     /// The loops alive on this thread. With none, nothing is kept.
@@ -16,8 +16,8 @@ struct Spares {
 }
 
 thread_local! {
-    static SPARES: RefCell<Spares> =
-        const { RefCell::new(Spares { classes: [const { Vec::new() }; CLASSES], users: 0 }) };
+    static CACHE: RefCell<Cache> =
+        const { RefCell::new(Cache { classes: [const { Vec::new() }; CLASSES], users: 0 }) };
 }
 
 #[inline]
@@ -32,7 +32,7 @@ pub(crate) fn take(len: usize) -> Vec<u8> {
         return Vec::with_capacity(len);
     }
     let capacity = len.max(SMALLEST).next_power_of_two();
-    let kept = SPARES.try_with(|spares| spares.borrow_mut().classes[class_of(capacity)].pop());
+    let kept = CACHE.try_with(|cache| cache.borrow_mut().classes[class_of(capacity)].pop());
     kept.ok().flatten().unwrap_or_else(|| Vec::with_capacity(capacity))
 }
 
@@ -42,8 +42,8 @@ pub(crate) fn give(mut vec: Vec<u8>) {
     let capacity = vec.capacity();
     if capacity.is_power_of_two() && (SMALLEST..=LARGEST).contains(&capacity) {
         vec.clear();
-        _ = SPARES.try_with(|spares| {
-            let Spares { classes, users } = &mut *spares.borrow_mut();
+        _ = CACHE.try_with(|cache| {
+            let Cache { classes, users } = &mut *cache.borrow_mut();
             let class = &mut classes[class_of(capacity)];
             if *users > 0 && class.len() * capacity < CLASS_BYTES {
                 class.push(vec);
@@ -57,18 +57,18 @@ pub(crate) struct Keeper(());
 
 impl Keeper {
     pub(crate) fn new() -> Keeper {
-        _ = SPARES.try_with(|spares| spares.borrow_mut().users += 1);
+        _ = CACHE.try_with(|cache| cache.borrow_mut().users += 1);
         Keeper(())
     }
 }
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            spares.users -= 1;
-            if spares.users == 0 {
-                spares.classes = Default::default();
+        _ = CACHE.try_with(|cache| {
+            let mut cache = cache.borrow_mut();
+            cache.users -= 1;
+            if cache.users == 0 {
+                cache.classes = Default::default();
             }
         });
     }
