@@ -122,7 +122,9 @@ impl Sealed for Buf {
 /// client.send(page).await
 /// # }
 /// ```
-pub struct AlignedBuf(Pages);
+pub struct AlignedBuf {
+    pages: Pages,
+}
 
 impl AlignedBuf {
     /// What the address is a multiple of. Lengths and offsets that are multiples of it suit common devices too.
@@ -153,7 +155,7 @@ impl AlignedBuf {
     /// assert!(for_a_read.is_empty());
     /// ```
     pub fn with_capacity(capacity: usize) -> AlignedBuf {
-        AlignedBuf(Pages::with_capacity(capacity))
+        AlignedBuf { pages: Pages::with_capacity(capacity) }
     }
 
     /// The most bytes that it can hold.
@@ -164,7 +166,7 @@ impl AlignedBuf {
     /// assert_eq!(page.len(), 4096);
     /// ```
     pub fn capacity(&self) -> usize {
-        self.0.capacity()
+        self.pages.capacity()
     }
 
     /// Cuts it to `len` bytes, or pads it with zeroes.
@@ -181,12 +183,12 @@ impl AlignedBuf {
     #[track_caller]
     pub fn resize(&mut self, len: usize) {
         assert!(len <= self.capacity(), "{}", too_small(self.capacity()));
-        self.0.resize(len);
+        self.pages.resize(len);
     }
 
     fn copy_of(bytes: &[u8], capacity: usize) -> AlignedBuf {
         let mut buf = AlignedBuf::with_capacity(capacity);
-        buf.0.push_slice(bytes);
+        buf.pages.push_slice(bytes);
         buf
     }
 }
@@ -202,13 +204,13 @@ impl Sealed for AlignedBuf {
 
     #[inline]
     fn read_len(&self) -> usize {
-        self.0.capacity()
+        self.pages.capacity()
     }
 
     #[inline]
     fn into_room(mut self) -> Pages {
-        self.0.resize(0);
-        self.0
+        self.pages.resize(0);
+        self.pages
     }
 
     #[inline]
@@ -222,7 +224,7 @@ impl Sealed for AlignedBuf {
 
     #[inline]
     fn from_room(room: Pages) -> AlignedBuf {
-        AlignedBuf(room)
+        AlignedBuf { pages: room }
     }
 
     fn into_buf(self) -> Buf {
@@ -230,14 +232,15 @@ impl Sealed for AlignedBuf {
     }
 
     fn from_buf(buf: Buf) -> AlignedBuf {
-        buf.into_original_pages().map_or_else(|shared| AlignedBuf::copy_of(&shared, shared.heap_capacity()), AlignedBuf)
+        buf.into_original_pages()
+            .map_or_else(|shared| AlignedBuf::copy_of(&shared, shared.heap_capacity()), Self::from_room)
     }
 }
 
 /// Copies nothing. The bytes stay aligned, so an `O_DIRECT` file takes the `Buf` too.
 impl From<AlignedBuf> for Buf {
     fn from(buf: AlignedBuf) -> Buf {
-        Buf::from_pages(buf.0)
+        Buf::from_pages(buf.pages)
     }
 }
 
@@ -246,14 +249,14 @@ impl Deref for AlignedBuf {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.pages
     }
 }
 
 impl DerefMut for AlignedBuf {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
+        &mut self.pages
     }
 }
 

@@ -12,11 +12,6 @@ impl File {
         ready!(budget::poll_spend(cx));
         self.cursor.get_mut().poll_begin_write(cx, &self.open)
     }
-
-    pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(budget::poll_spend(cx));
-        self.poll_flush_in_turn(cx)
-    }
 }
 
 #[cfg(any(feature = "futures-io", feature = "tokio"))]
@@ -29,6 +24,11 @@ mod for_traits {
     use std::io::{IoSlice, SeekFrom};
 
     impl File {
+        pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+            ready!(budget::poll_spend(cx));
+            self.poll_flush_in_turn(cx)
+        }
+
         pub(crate) fn poll_fill_buf(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
             let cursor = self.cursor.get_mut();
             ready!(cursor.poll_begin(cx, &self.open))?;

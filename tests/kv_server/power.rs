@@ -112,7 +112,7 @@ fn survives(seeds: u64, faults: Faults) -> [u64; 2] {
     let slow = |faults: Faults, kind| faults.latency(kind, Duration::ZERO..millis(1));
     let faults = [OpKind::Open, OpKind::Write, OpKind::Sync, OpKind::Path].into_iter().fold(faults, slow);
     let mut drafts = [0; 2];
-    let test = async || {
+    let mut test = async || {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(seed()));
         let path = folder.path().join("data");
         let promised = Rc::new(RefCell::new(if random.bool() { write_version_1(&path) } else { Promised::default() }));
@@ -139,7 +139,9 @@ fn survives(seeds: u64, faults: Faults) -> [u64; 2] {
         // A server that is killed leaves its last write or sync behind, and that may fail.
         reports.take().iter().for_each(|report| assert!(report.contains("after its caller had gone"), "{report}"));
     };
-    with_deadline(|| Simulation::new().seeds(0..seeds).faults(faults).run(test));
+    for first in (0..seeds).step_by(100) {
+        with_deadline(|| Simulation::new().seeds(first..first + 100).faults(faults.clone()).run(&mut test));
+    }
     drafts
 }
 

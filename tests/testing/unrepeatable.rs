@@ -15,8 +15,10 @@ use std::rc::Rc;
 macro_rules! check {
     ($({ $($set_up:tt)* } $call:expr => |$output:pat_param| $check:expr;)+) => {$(
         println!("{}", stringify!($call));
+        // Counted once, since the thread of a dropped name lookup may have a file open when the next round begins.
+        let before = std::cell::OnceCell::new();
         run(Box::pin(check_cancellation(async |run| {
-            let before = open_descriptors();
+            let before = *before.get_or_init(open_descriptors);
             {
                 $($set_up)*
                 let $output = run.interrupt($call).await;
