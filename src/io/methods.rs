@@ -223,9 +223,10 @@ macro_rules! write_methods {
             self.write_all(bytes).await.map(|()| bytes.len())
         }
 
-        /// Waits for room in the queue, takes up to 256 KiB of `bytes`, and returns how many. It is tokio's `write`.
+        /// Waits for room in the queue, takes some of `bytes`, and returns how many. It is tokio's `write`.
         ///
-        /// The bytes leave by the end of the turn, as the peer has room. [`flush`](Self::flush) waits for that.
+        /// It queues at most 256 KiB, which leave by the end of the turn, as the peer has room.
+        /// [`flush`](Self::flush) waits for that.
         ///
         /// # Errors
         ///

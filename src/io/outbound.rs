@@ -93,7 +93,7 @@ struct Extras {
 }
 
 /// The first `most` bytes of `slices`.
-pub(super) fn first_bytes<'a>(slices: &'a [IoSlice<'_>], mut most: usize) -> Vec<IoSlice<'a>> {
+fn first_bytes<'a>(slices: &'a [IoSlice<'_>], mut most: usize) -> Vec<IoSlice<'a>> {
     let parts = slices.iter().map_while(|slice| {
         let (part, had_room) = (&slice[..slice.len().min(most)], most > 0);
         most -= part.len();
@@ -176,26 +176,37 @@ impl Outbound {
         }
     }
 
-    /// Sends the `len` bytes of `slices`, which are not none, and copies what cannot leave at once.
+    /// Sends the `len` bytes of `slices`, which are not none. Of what cannot leave at once, it copies up to
+    /// `most_to_queue`. Returns how many it has sent or queued.
     #[inline]
-    pub(super) fn send_slices(&self, stream: &Rc<impl Sender>, slices: &[IoSlice<'_>], len: usize) -> io::Result<()> {
-        let (mut sent, is_full) = self.try_at_once(&**stream, Occasion::Borrowed, slices, len)?;
+    pub(super) fn send_slices(
+        &self,
+        stream: &Rc<impl Sender>,
+        slices: &[IoSlice<'_>],
+        len: usize,
+        most_to_queue: usize,
+    ) -> io::Result<usize> {
+        let (sent, is_full) = self.try_at_once(&**stream, Occasion::Borrowed, slices, len)?;
         if sent == len {
-            return Ok(());
+            return Ok(len);
         }
-        self.add_unsent(stream.descriptor(), len - sent);
+        let queued = (len - sent).min(most_to_queue);
+        self.add_unsent(stream.descriptor(), queued);
+        let (mut skip, mut left) = (sent, queued);
         for slice in slices {
-            if sent < slice.len() {
-                self.queue.borrow_mut().push_bytes(&slice[sent..]);
+            let rest = slice.get(skip..).unwrap_or_default();
+            let part = &rest[..rest.len().min(left)];
+            if !part.is_empty() {
+                self.queue.borrow_mut().push_bytes(part);
             }
-            sent = sent.saturating_sub(slice.len());
+            (skip, left) = (skip.saturating_sub(slice.len()), left - part.len());
         }
         if is_full {
             self.await_room(stream, Trigger::Level)
         } else {
             self.start(stream)
         }
-        Ok(())
+        Ok(sent + queued)
     }
 
     /// Sends `buf`, which is not empty.

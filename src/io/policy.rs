@@ -48,10 +48,15 @@ pub(super) struct Load {
 /// From this size on, a copy costs more than a system call. So a slice is sent or filled in place, and an owned
 /// buffer is queued as it is.
 pub(super) const WORTH_A_CALL: usize = 12 * 1024;
+/// From this size on, a message is received and sent directly.
+const LARGE_MESSAGE: usize = MODEST_READ;
+/// With more jobs than this in a turn, the smaller size counts instead.
+const JOBS_THAT_FILL_THE_CACHE: usize = 32;
+const LARGE_AMONG_MANY: usize = 24 * 1024;
 /// A buffer that clones share is queued as it is from this size on.
 const WORTH_SHARING: usize = 1024;
 
-/// What a direct transfer of [`WORTH_A_CALL`] or more takes from the task's budget of 128.
+/// What a direct transfer of [`WORTH_A_CALL`] or more takes from the task's budget of 128, for each 256 KiB.
 const LARGE_TRANSFER_COST: u32 = 32;
 /// What a splice takes, beyond the cost of its read.
 pub(super) const SPLICE_COST: u32 = 8;
@@ -75,7 +80,7 @@ pub(super) const READS_THAT_WAIT_FIRST: u8 = 16;
 
 /// The most that one splice takes, which bounds what can end up in the writer's queue.
 pub(super) const SPLICE_CHUNK: usize = 128 * 1024;
-/// The most that `write_some` and the write traits take. With the high-water mark, it bounds the queue.
+/// The most that `write_some` and the write traits queue. With the high-water mark, it bounds the queue.
 pub(super) const MOST_PER_WRITE: usize = 256 * 1024;
 /// The most that one direct send offers, so that a peer which reads fast cannot keep the loop in the call.
 pub(super) const MOST_PER_SEND: usize = 2 << 20;
@@ -147,11 +152,11 @@ impl ReadHistory {
     }
 }
 
-/// The size from which messages that the runtime's buffers hold go by direct calls.
+/// The size from which messages that the runtime's buffers hold go by direct calls. The ring saves two calls for each,
+/// but holds all of a turn's messages at once, where direct calls reuse one buffer that stays in cache.
 #[inline]
 fn direct_from(load: Load) -> usize {
-    _ = load.jobs;
-    WORTH_A_CALL.min(load.buffer_size)
+    (if load.jobs > JOBS_THAT_FILL_THE_CACHE { LARGE_AMONG_MANY } else { LARGE_MESSAGE }).min(load.buffer_size)
 }
 
 /// Whether a direct read fills the caller's `len` bytes instead of the stream's own buffer.
@@ -163,7 +168,7 @@ pub(super) fn reads_in_place(kind: Kind, len: usize) -> bool {
 /// What a direct transfer of `len` bytes takes from the task's budget, beyond the unit that every call spends.
 #[inline]
 pub(super) fn direct_cost(len: usize) -> u32 {
-    if len >= WORTH_A_CALL { LARGE_TRANSFER_COST } else { 0 }
+    if len < WORTH_A_CALL { 0 } else { LARGE_TRANSFER_COST * (len.min(MOST_PER_SEND) / MOST_PER_WRITE).max(1) as u32 }
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -259,20 +264,6 @@ pub(crate) mod datagrams {
     pub(crate) fn receives_in_ring(seen: Seen, held: usize) -> bool {
         held < MOST_HELD && matches!(seen, Seen::Nothing | Seen::Datagram(..LARGE))
     }
-
-    #[test]
-    fn small_datagrams_are_read_ahead_until_enough_is_held() {
-        for (seen, held, in_ring) in [
-            (Seen::Nothing, 0, true),
-            (Seen::Datagram(0), 0, true),
-            (Seen::Datagram(LARGE - 1), MOST_HELD - 1, true),
-            (Seen::Datagram(LARGE), 0, false),
-            (Seen::Datagram(64), MOST_HELD, false),
-            (Seen::Setback, 0, false),
-        ] {
-            assert_eq!(receives_in_ring(seen, held), in_ring, "{seen:?} with {held} bytes held");
-        }
-    }
 }
 
 /// Local files. A read of what the page cache holds is a direct call with `RWF_NOWAIT`, which saves the turn and the
@@ -307,3 +298,6 @@ pub(crate) mod files {
         jobs >= JOBS_WORTH_BATCHING && len <= LARGEST_BATCHED_READ
     }
 }
+
+#[cfg(test)]
+mod tests;

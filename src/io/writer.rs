@@ -1,7 +1,7 @@
 //! The writing half of a stream: it commits whole messages, within limits. Its public methods are in `methods.rs`.
 
 use super::channel::Channel;
-use super::outbound::{Limits, first_bytes};
+use super::outbound::Limits;
 use super::policy;
 use crate::io_loop::{FdWatch, Handle, budget, waiting_for};
 use crate::ring::{Buf, OpKind, Trigger};
@@ -84,10 +84,7 @@ impl Writer {
     pub(crate) fn commit_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.check_writable()?;
         let len = slices.iter().map(|slice| slice.len()).sum();
-        if len > 0 {
-            self.channel.outbound.send_slices(&self.channel, slices, len)?;
-        }
-        Ok(len)
+        if len == 0 { Ok(0) } else { self.channel.outbound.send_slices(&self.channel, slices, len, len) }
     }
 
     /// Takes all of `buf` or nothing, and starts to send.
@@ -109,10 +106,9 @@ impl Writer {
             let mut taken = 0;
             let result = slices.iter().try_for_each(|slice| self.commit_later(slice).map(|()| taken += slice.len()));
             if taken > 0 { Ok(taken) } else { result.map(|()| 0) }
-        } else if len <= policy::MOST_PER_WRITE {
-            self.commit_slices(slices)
         } else {
-            self.commit_slices(&first_bytes(slices, policy::MOST_PER_WRITE))
+            self.check_writable()?;
+            self.channel.outbound.send_slices(&self.channel, slices, len, policy::MOST_PER_WRITE)
         })
     }
 

@@ -1,0 +1,150 @@
+//! The policy's decisions, as tables.
+
+use super::*;
+
+const KIB: usize = 1024;
+const STANDARD_SOCKET: Kind = Kind::Standard(Inherited::Socket);
+
+fn load(jobs: usize) -> Load {
+    Load { jobs, buffer_size: 32 * KIB, is_slowed: false }
+}
+
+fn slowed() -> Load {
+    Load { is_slowed: true, ..load(1) }
+}
+
+fn after_large_message() -> ReadHistory {
+    ReadHistory::default().after_receive(32 * KIB, load(1))
+}
+
+#[test]
+fn the_kind_of_stream_chooses_its_reads() {
+    for (kind, at_first, after_large) in [
+        (Kind::Tcp, ReadRoute::Ring, ReadRoute::Direct),
+        (Kind::Unix, ReadRoute::Ring, ReadRoute::Direct),
+        (Kind::Packets, ReadRoute::Direct, ReadRoute::Direct),
+        (Kind::Pipe, ReadRoute::Direct, ReadRoute::Direct),
+        (STANDARD_SOCKET, ReadRoute::RingWhenReady, ReadRoute::RingWhenReady),
+    ] {
+        assert_eq!(ReadHistory::default().route(kind), at_first, "{kind:?}");
+        assert_eq!(after_large_message().route(kind), after_large, "{kind:?}");
+    }
+}
+
+#[test]
+fn a_socket_leaves_the_ring_at_a_size_that_falls_with_the_number_of_jobs() {
+    for (len, load, route) in [
+        (64, load(1000), ReadRoute::Ring),
+        (16 * KIB, load(64), ReadRoute::Ring),
+        (30 * KIB, load(32), ReadRoute::Ring),
+        (30 * KIB, load(33), ReadRoute::Direct),
+        (32 * KIB, load(1), ReadRoute::Direct),
+        (4 * KIB, Load { buffer_size: 4 * KIB, ..load(1) }, ReadRoute::Direct),
+        (32 * KIB, slowed(), ReadRoute::Ring),
+    ] {
+        assert_eq!(ReadHistory::default().after_receive(len, load).route(Kind::Tcp), route, "{len} B, {}", load.jobs);
+    }
+}
+
+#[test]
+fn small_reads_in_a_row_lead_back_to_the_ring() {
+    let (large, small, fills_callers_slice) = ((64 * KIB, 128 * KIB), (64, 128 * KIB), (16 * KIB, 16 * KIB));
+    for (reads, route) in [
+        (&[small; 3][..], ReadRoute::Direct),
+        (&[small; 4], ReadRoute::Ring),
+        (&[small, small, small, large, small], ReadRoute::Direct),
+        (&[fills_callers_slice; 9], ReadRoute::Direct),
+        (&[(16 * KIB, 32 * KIB); 4], ReadRoute::Ring),
+    ] {
+        let read = |history: ReadHistory, &(len, asked)| history.after_direct_read(len, asked, load(64));
+        assert_eq!(reads.iter().fold(after_large_message(), read).route(Kind::Tcp), route, "{reads:?}");
+    }
+}
+
+#[test]
+fn an_empty_pool_costs_one_direct_read() {
+    let refused = ReadHistory::default().after_refusal();
+    assert_eq!(refused.route(Kind::Tcp), ReadRoute::Direct);
+    assert_eq!(refused.after_direct_read(64, MODEST_READ, load(1)).route(Kind::Tcp), ReadRoute::Ring);
+}
+
+#[test]
+fn only_large_messages_get_large_buffers_and_splices() {
+    let after_small = after_large_message().after_direct_read(64, LARGE_READ, load(1));
+    for (history, kind, room, splices) in [
+        (after_large_message(), Kind::Tcp, LARGE_READ, true),
+        (after_large_message(), Kind::Unix, LARGE_READ, false),
+        (after_small, Kind::Tcp, MODEST_READ, false),
+        (after_small, Kind::Packets, PACKET_READ, false),
+    ] {
+        assert_eq!((history.room(kind), history.favours_splice(kind)), (room, splices), "{history:?} {kind:?}");
+    }
+}
+
+#[test]
+fn sends() {
+    use {Occasion::*, SendRoute::*};
+    for (kind, occasion, len, load, is_first, route) in [
+        (Kind::Tcp, Owned, 64, load(2), true, Ring),
+        (Kind::Tcp, Owned, 64, load(1), true, Direct),
+        (Kind::Tcp, Owned, 64, load(1), false, Ring),
+        (Kind::Tcp, Owned, 16 * KIB, load(64), false, Ring),
+        (Kind::Tcp, Owned, 30 * KIB, load(8), false, Ring),
+        (Kind::Tcp, Owned, 30 * KIB, load(64), false, Direct),
+        (Kind::Unix, Borrowed, WORTH_A_CALL - 1, load(64), false, Ring),
+        (Kind::Unix, Borrowed, WORTH_A_CALL, load(64), false, Direct),
+        (Kind::Tcp, Queued(1), 1 << 20, load(1), true, Ring),
+        (Kind::Tcp, Queued(2), 64, load(64), false, Direct),
+        (Kind::Tcp, Room, 64, load(64), false, Direct),
+        (Kind::Tcp, Room, 1 << 20, slowed(), true, Ring),
+        (Kind::Pipe, Owned, 64, slowed(), false, Direct),
+        (STANDARD_SOCKET, Borrowed, 64, load(2), true, Ring),
+        (Kind::Standard(Inherited::Pipe), Borrowed, 64, load(1), true, Worker),
+        (Kind::Standard(Inherited::Device), Room, 64, load(1), true, Worker),
+        (Kind::Standard(Inherited::File), Owned, 1 << 20, load(1), true, Thread),
+    ] {
+        let chosen = send_route(kind, occasion, len, load, || is_first);
+        assert_eq!(chosen, route, "{kind:?}, {occasion:?}, {len} B, {} jobs", load.jobs);
+    }
+}
+
+#[test]
+fn what_is_worth_a_copy_and_what_it_costs() {
+    for (len, in_place, cost, copies_own, copies_shared) in [
+        (64, false, 0, true, true),
+        (WORTH_SHARING, false, 0, true, false),
+        (WORTH_A_CALL - 1, false, 0, true, false),
+        (WORTH_A_CALL, true, LARGE_TRANSFER_COST, false, false),
+        (1 << 20, true, 4 * LARGE_TRANSFER_COST, false, false),
+        (usize::MAX, true, 8 * LARGE_TRANSFER_COST, false, false),
+    ] {
+        assert_eq!((reads_in_place(Kind::Tcp, len), direct_cost(len)), (in_place, cost), "{len} B");
+        assert_eq!([false, true].map(|is_shared| copies_into_queue(len, is_shared)), [copies_own, copies_shared]);
+    }
+    assert!(!reads_in_place(Kind::Packets, 64 * KIB), "a packet would be cut");
+    for (len, block, leaves) in [(1, 128 * KIB, true), (16 * KIB, 128 * KIB, false), (1, 4 * KIB, false)] {
+        assert_eq!(leaves_block(len, block), leaves, "{len} B in {block}");
+    }
+}
+
+#[test]
+fn small_datagrams_are_read_ahead_until_enough_is_held() {
+    use datagrams::{Seen, receives_in_ring};
+    for (seen, held, in_ring) in [
+        (Seen::Nothing, 0, true),
+        (Seen::Datagram(0), 0, true),
+        (Seen::Datagram(16 * KIB - 1), 256 * KIB - 1, true),
+        (Seen::Datagram(16 * KIB), 0, false),
+        (Seen::Datagram(64), 256 * KIB, false),
+        (Seen::Setback, 0, false),
+    ] {
+        assert_eq!(receives_in_ring(seen, held), in_ring, "{seen:?} with {held} bytes held");
+    }
+}
+
+#[test]
+fn small_cached_reads_are_batched_in_a_busy_turn() {
+    for (len, jobs, batches) in [(4 * KIB, 1, false), (4 * KIB, 64, true), (64 * KIB, 64, false)] {
+        assert_eq!(files::batches_read(len, jobs), batches, "{len} B, {jobs} jobs");
+    }
+}
