@@ -30,11 +30,22 @@
 //! | [`task`], [`future`] | Spawning, groups, blocking jobs; promises, `gather`; with [`join!`] and [`select!`] |
 //! | [`time`], [`sync`] | Sleeps and timeouts; locks, queues and channels |
 //! | [`per_core`] | One loop for each core |
-//! | [`compat`] | Other crates' traits, with the features `futures-io`, `tokio` and `hyper` |
-//! | `testing`, `custom` | Test tools and user-defined operations, with the features `testing` and `custom-ops` |
+//! | [`compat`] | Other crates' traits, tokio's runtime, and an HTTP server and client |
+//! | `testing`, `custom` | Test tools and user-defined operations |
 //!
 //! Tasks and what they open stay on their loop's thread, so almost nothing here is `Send`. Other threads use a
-//! [`Remote`].
+//! [`Remote`], or the channels in [`sync::mpsc`] and [`sync::oneshot`].
+//!
+//! No Cargo feature is on by default:
+//!
+//! | Feature | What it adds |
+//! | --- | --- |
+//! | `fallback` | A stand-in for io_uring, where a container or the kernel refuses that: see [`Backend`] |
+//! | `tokio-runtime` | `compat::run_with_tokio`, for libraries that need tokio's timers, sockets or tasks |
+//! | `tokio`, `futures-io` | Those crates' I/O traits on every stream and file |
+//! | `hyper`, `rustls` | `compat::hyper`, which serves axum and tower; and HTTPS for it |
+//! | `testing` | The module `testing`: simulations that repeat, faults and power cuts |
+//! | `custom-ops` | The module `custom`: io_uring operations that this crate does not wrap |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -105,13 +116,19 @@ pub use {
     task::{RemoteTask, Task, spawn},
 };
 
-/// Compiles and runs the manual's samples. Those of `docs/ecosystem.md` belong to the package `tests/ecosystem`.
+/// Compiles and runs the manual's samples. Those that need other crates belong to the package `tests/ecosystem`.
 #[cfg(all(doctest, feature = "testing"))]
 mod manual {
-    #[doc = include_str!("../README.md")]
-    mod readme {}
     #[doc = include_str!("../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../docs/guide/server.md")]
+    mod server {}
+    #[doc = include_str!("../docs/guide/client.md")]
+    mod client {}
+    #[doc = include_str!("../docs/guide/cores.md")]
+    mod cores {}
+    #[doc = include_str!("../docs/guide/storage.md")]
+    mod storage {}
     #[doc = include_str!("../docs/guide/udp.md")]
     mod udp {}
     #[doc = include_str!("../docs/porting.md")]

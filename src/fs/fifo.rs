@@ -20,6 +20,14 @@ pub async fn create(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
 
 /// Opens a FIFO for reading, at once. The stream ends when a writer has come and the last one has gone.
 ///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// ringloop::fs::fifo::create("commands", 0o600).await?;
+/// let mut command = String::new();
+/// ringloop::fs::fifo::open_reader("commands").await?.read_line(&mut command).await?;
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// `InvalidInput` if `path` is not a FIFO.

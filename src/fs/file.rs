@@ -30,6 +30,15 @@ const DEFAULT_LINE_LIMIT: usize = 16 << 20;
 ///
 /// **Dropping** the file closes it: at once if it is local and still has a name, and otherwise on a blocking thread,
 /// since that close may have to wait. `close` waits for either, and tells whether it worked.
+///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// let file = ringloop::fs::File::create_new("table").await?;
+/// file.write_all_at(b"second page", 4096).await?;
+/// file.sync_data().await?;
+/// file.close().await?;
+/// # Ok(()) }
+/// ```
 pub struct File {
     pub(super) open: Rc<OpenFile>,
     /// Its lock is the turn of every call at the position, except for a stream's writes.

@@ -15,6 +15,12 @@ use std::path::Path;
 use std::rc::Rc;
 
 /// How to open a file, as with [`std::fs::OpenOptions`]. Every option starts off.
+///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// let log = ringloop::fs::OpenOptions::new().append(true).create(true).mode(0o600).open("audit.log").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct OpenOptions {
     read: bool,

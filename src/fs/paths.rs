@@ -11,6 +11,12 @@ use std::path::{Path, PathBuf};
 
 /// The whole of a file.
 ///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// let image = ringloop::fs::read("logo.png").await?;
+/// # Ok(()) }
+/// ```
+///
 /// # Cancel safety
 ///
 /// Cancel safe.
@@ -21,6 +27,14 @@ pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
 }
 
 /// The whole of a file, as text. Fails with `InvalidData` if it is not UTF-8.
+///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// for line in ringloop::fs::read_to_string("/etc/hosts").await?.lines() {
+///     println!("{line}");
+/// }
+/// # Ok(()) }
+/// ```
 ///
 /// # Cancel safety
 ///
@@ -34,6 +48,12 @@ pub async fn read_to_string(path: impl AsRef<Path>) -> io::Result<String> {
 }
 
 /// Creates or replaces a file with `contents`. Once this returns, the file is closed.
+///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// ringloop::fs::write("server.pid", std::process::id().to_string()).await?;
+/// # Ok(()) }
+/// ```
 ///
 /// # Cancel safety
 ///
@@ -63,6 +83,13 @@ macro_rules! ring_changes {
 
 ring_changes! {
     /// Renames a file or directory, and replaces any file at `to`.
+    ///
+    /// ```
+    /// # async fn example() -> std::io::Result<()> {
+    /// ringloop::fs::write("index.tmp", "<h1>Hello</h1>").await?;
+    /// ringloop::fs::rename("index.tmp", "index.html").await?;
+    /// # Ok(()) }
+    /// ```
     rename(from, to) => Rename;
     /// Makes `link` another name for the file at `original`.
     hard_link(original, link) => HardLink;

@@ -27,6 +27,15 @@ fn next_batch(mut dir: fs::ReadDir) -> Batch {
 
 /// The entries of a directory, in no particular order, without `.` and `..`.
 ///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// let mut entries = ringloop::fs::read_dir("segments").await?;
+/// while let Some(entry) = entries.next_entry().await? {
+///     println!("{}", entry.path().display());
+/// }
+/// # Ok(()) }
+/// ```
+///
 /// # Cancel safety
 ///
 /// Cancel safe.

@@ -4,6 +4,14 @@ macro_rules! read_methods {
     ($($visibility:ident)?) => {
         /// Waits for the next bytes and returns them without a copy, or `None` at the end.
         ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// while let Some(buf) = stream.recv().await? {
+        ///     stream.send(buf).await?;
+        /// }
+        /// # Ok(()) }
+        /// ```
+        ///
         /// # Cancel safety
         ///
         /// Cancel safe. Bytes that arrive for a dropped call are returned by the next read.
@@ -12,6 +20,15 @@ macro_rules! read_methods {
         }
 
         /// Waits for the next bytes, copies as many as fit into `buf`, and returns their number; 0 at the end.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut buf = [0; 4096];
+        /// while let len @ 1.. = stream.read(&mut buf).await? {
+        ///     stream.write_all(&buf[..len]).await?;
+        /// }
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Cancel safety
         ///
@@ -23,6 +40,13 @@ macro_rules! read_methods {
         /// As [`read`](Self::read), but leaves the bytes for the next read. It waits only for the first byte, and a
         /// later call shows those that have come since.
         ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut first = [0];
+        /// let is_tls = stream.peek(&mut first).await? == 1 && first == [0x16];
+        /// # Ok(()) }
+        /// ```
+        ///
         /// # Cancel safety
         ///
         /// Cancel safe.
@@ -31,6 +55,15 @@ macro_rules! read_methods {
         }
 
         /// Fills `buf`, which may be of any size.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut length = [0; 2];
+        /// stream.read_exact(&mut length).await?;
+        /// let mut body = vec![0; u16::from_be_bytes(length).into()];
+        /// stream.read_exact(&mut body).await?;
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Errors
         ///
@@ -46,6 +79,16 @@ macro_rules! read_methods {
         /// Appends the next line, with its `\n`, to `line`, and returns its length in bytes; 0 at the end.
         ///
         /// The last line may lack the `\n`.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut line = String::new();
+        /// while stream.read_line(&mut line).await? > 0 {
+        ///     println!("{}", line.trim_end());
+        ///     line.clear();
+        /// }
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Errors
         ///
@@ -66,6 +109,13 @@ macro_rules! read_methods {
 
         /// Appends the bytes up to and including `delimiter`, or up to the end, to `buf`, and returns their number.
         ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut name = Vec::new();
+        /// stream.read_until(0, &mut name).await?;
+        /// # Ok(()) }
+        /// ```
+        ///
         /// # Errors
         ///
         /// `InvalidData` if they are over the [limit](Self::set_line_limit). Nothing is consumed: get past them with
@@ -79,6 +129,13 @@ macro_rules! read_methods {
         }
 
         /// As [`read_until`](Self::read_until), for a separator of several bytes, such as `b"\r\n\r\n"`.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut head = Vec::new();
+        /// stream.read_until_separator(b"\r\n\r\n", &mut head).await?;
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Errors
         ///
@@ -104,6 +161,15 @@ macro_rules! read_methods {
         ///
         /// It holds none of them, so no limit applies.
         ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// if stream.read_line(&mut String::new()).await.is_err() {
+        ///     stream.skip_until(b'\n').await?;
+        ///     stream.write_all(b"bad line\n").await?;
+        /// }
+        /// # Ok(()) }
+        /// ```
+        ///
         /// # Cancel safety
         ///
         /// A dropped call may have discarded some bytes before the delimiter. Calling again finishes the job.
@@ -115,6 +181,14 @@ macro_rules! read_methods {
         /// Appends everything up to the end of the stream to `buf`, and returns the number of bytes.
         ///
         /// There is no limit, so use it only where the sender is trusted. After an error, `buf` has what came before.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut answer = Vec::new();
+        /// stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+        /// stream.read_to_end(&mut answer).await?;
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Cancel safety
         ///
@@ -139,6 +213,13 @@ macro_rules! read_methods {
         /// Waits for at least one byte, and shows the unread bytes in place. An empty slice means the end.
         ///
         /// Follow it with [`consume`](Self::consume).
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let spaces = stream.fill_buf().await?.iter().take_while(|byte| byte.is_ascii_whitespace()).count();
+        /// stream.consume(spaces);
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Cancel safety
         ///
@@ -177,6 +258,13 @@ macro_rules! write_methods {
         ///
         /// It takes a [`Buf`](crate::Buf), a `Vec<u8>`, a `String` or a static slice.
         ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let report = format!("hello, {}\n", stream.peer_addr()?);
+        /// stream.send(report).await?;
+        /// # Ok(()) }
+        /// ```
+        ///
         /// # Errors
         ///
         /// As for [`queue`](Self::queue).
@@ -195,6 +283,17 @@ macro_rules! write_methods {
         ///
         /// What the kernel does not take at once is copied, in one step that holds up the loop. For a message of many
         /// megabytes, use [`send`](Self::send), which copies nothing.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// use ringloop::time::timeout;
+        ///
+        /// if timeout(std::time::Duration::from_secs(5), stream.write_all(b"hello\n")).await.is_err() {
+        ///     // It is on its way, so wait for it rather than write it again.
+        ///     stream.flush().await?;
+        /// }
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Errors
         ///
@@ -228,6 +327,16 @@ macro_rules! write_methods {
         /// It queues at most 256 KiB, which leave by the end of the turn, as the peer has room.
         /// [`flush`](Self::flush) waits for that.
         ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// let mut rest = &b"hello\n"[..];
+        /// while !rest.is_empty() {
+        ///     rest = &rest[stream.write_some(rest).await?..];
+        /// }
+        /// stream.flush().await?;
+        /// # Ok(()) }
+        /// ```
+        ///
         /// # Errors
         ///
         /// Once a send has failed, every later call gives that error.
@@ -254,6 +363,16 @@ macro_rules! write_methods {
 
         /// Adds `bytes` to the queue and returns at once, as asyncio's `write` does. All that a turn queues leaves
         /// in one send. Call [`drain`](Self::drain) now and then, so that a slow peer slows you down.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// for number in 0..1_000_000 {
+        ///     stream.queue(format!("{number}\n").as_bytes())?;
+        ///     stream.drain().await?;
+        /// }
+        /// stream.flush().await?;
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Errors
         ///
@@ -283,6 +402,14 @@ macro_rules! write_methods {
         }
 
         /// Flushes, and then half-closes: the peer reads the end, and later writes fail with `BrokenPipe`.
+        ///
+        /// ```
+        /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+        /// stream.write_all(b"the whole request").await?;
+        /// stream.shutdown().await?;
+        /// let answer = stream.recv().await?;
+        /// # Ok(()) }
+        /// ```
         ///
         /// # Cancel safety
         ///

@@ -104,7 +104,7 @@ impl Builder {
 
     /// How long a stream that was dropped with bytes queued goes on sending, in real time; 15 s by default.
     ///
-    /// After that the connection is reset and the loss goes to the error handler.
+    /// After that the loss goes to the error handler. A TCP peer sees a reset, and any other an ordinary end.
     ///
     /// ```
     /// use std::time::Duration;

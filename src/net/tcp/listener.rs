@@ -10,6 +10,15 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::{fmt, io};
 
 /// A listening TCP socket. Any number of tasks may accept on it, and its port is free as soon as it is dropped.
+///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// let listener = ringloop::net::TcpListener::bind("127.0.0.1:7000").await?;
+/// while let Ok((mut stream, peer)) = listener.accept().await {
+///     ringloop::spawn(async move { stream.send(format!("hello, {peer}\n")).await });
+/// }
+/// # Ok(()) }
+/// ```
 pub struct TcpListener {
     pub(in crate::net) acceptor: Acceptor,
 }
