@@ -43,7 +43,13 @@ fn sleep(core: &Core, wait: Wait) -> io::Result<()> {
     let entered = core.ring.enter(wait);
     core.meter.set_busy(true);
     core.inbox.wake_up();
-    entered.map(|()| _ = reap(core))
+    entered?;
+    reap(core);
+    // Taking all of a disk's answers now lets the next requests reach it as one batch.
+    if core.ring.has_brief_operations() {
+        catch_up(core, CATCH_UP_ENTERS)?;
+    }
+    Ok(())
 }
 
 /// Watches the ring's flags and the inbox instead of sleeping. Returns whether anything came.
