@@ -2,6 +2,7 @@
 
 use super::doorbell::Doorbell;
 use super::ids::TimerId;
+use super::mail_spin::MailSpin;
 use super::mailbox::{Bell, Mailbox};
 use super::notes::Origin;
 use std::cell::RefCell;
@@ -59,6 +60,7 @@ pub(super) struct Inbox {
     address: Address,
     /// Calls that have arrived, and wait for a place in a turn.
     backlog: RefCell<VecDeque<Call>>,
+    spin: MailSpin,
 }
 
 impl Inbox {
@@ -74,7 +76,7 @@ impl Inbox {
             }
         };
         addresses.insert(id, address.clone());
-        (id, Inbox { address, backlog: RefCell::default() })
+        (id, Inbox { address, backlog: RefCell::default(), spin: MailSpin::default() })
     }
 
     /// Refuses further mail. What has already arrived can still be taken.
@@ -103,6 +105,7 @@ impl Inbox {
     pub(super) fn take(&self) -> Option<Mail> {
         self.doorbell().answer();
         let mut mail = self.address.0.take()?;
+        self.spin.note_mail();
         let mut backlog = self.backlog.borrow_mut();
         if backlog.is_empty() {
             std::mem::swap(&mut *backlog, &mut mail.calls);
@@ -123,6 +126,17 @@ impl Inbox {
 
     pub(super) fn backlog(&self) -> usize {
         self.backlog.borrow().len()
+    }
+
+    /// Whether more mail is likely so soon that [`spin`](Self::spin) is better than sleeping.
+    #[inline]
+    pub(super) fn is_worth_a_spin(&self) -> bool {
+        self.spin.is_due()
+    }
+
+    /// Waits a few microseconds for mail, and returns whether it came.
+    pub(super) fn spin(&self) -> bool {
+        self.spin.wait(|| self.has_mail())
     }
 
     /// Returns whether the loop may sleep. If so, senders write to its eventfd until [`wake_up`](Self::wake_up).

@@ -9,6 +9,7 @@
 mod blocks;
 mod host;
 mod ids;
+mod mail_spin;
 mod mailbox;
 mod meter;
 mod notes;

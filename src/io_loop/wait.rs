@@ -21,6 +21,10 @@ pub(super) fn wait_for_events(core: &Core) -> io::Result<()> {
     if !core.settings.busy_poll.is_zero() && spin(core, deadline)? {
         return Ok(());
     }
+    // What the ring has to submit must not wait for a spin.
+    if core.inbox.is_worth_a_spin() && !core.ring.may_have_work() && core.inbox.spin() {
+        return Ok(());
+    }
     let wait = match deadline.map_or(Wait::Forever, wait_until) {
         wait if core.settings.ring.batch_window.is_zero() => wait,
         Wait::Forever => Wait::Batch(Duration::MAX),
