@@ -10,7 +10,7 @@ use crate::ring::ops::{Access, Effect, Read, Write, WriteVectored};
 use crate::ring::{Buf, OpId, OpKind, vec_cache};
 use crate::sys::memory::{Pages, Room};
 use crate::sys::transfer::{self, Target};
-use crate::sys::{fd, file};
+use crate::sys::{fd, file, mitigations};
 use crate::task::yield_now;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
@@ -38,7 +38,8 @@ impl OpenFile {
     /// Whether a read that is likely cached had better go through the ring, with those of other tasks.
     #[inline]
     pub(super) fn batches_reads(&self, handle: &Handle, len: usize) -> bool {
-        policy::batches_read(len, handle.jobs_in_turn()) && self.has_cached_reads(handle)
+        policy::batches_read(len, handle.jobs_in_turn(), mitigations::slow_down_system_calls)
+            && self.has_cached_reads(handle)
     }
 
     /// `None` if a read from the page cache has found nothing there, or cannot be made on this file.

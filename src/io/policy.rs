@@ -293,9 +293,10 @@ pub(crate) mod files {
     }
 
     /// Whether a read at an offset that is likely cached goes through the ring after all, with those of other jobs.
+    /// Where system calls are cheap, that would be about 40% slower.
     #[inline]
-    pub(crate) fn batches_read(len: usize, jobs: usize) -> bool {
-        jobs >= JOBS_WORTH_BATCHING && len <= LARGEST_BATCHED_READ
+    pub(crate) fn batches_read(len: usize, jobs: usize, are_calls_dear: impl FnOnce() -> bool) -> bool {
+        jobs >= JOBS_WORTH_BATCHING && len <= LARGEST_BATCHED_READ && are_calls_dear()
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod fd;
 pub(crate) mod file;
 pub(crate) mod memory;
 pub(crate) mod message;
+pub(crate) mod mitigations;
 pub(crate) mod owned_borrow;
 pub(crate) mod process;
 pub(crate) mod random;

@@ -1,5 +1,6 @@
 //! Running a test in a process of its own, for those that count descriptors, raise signals or change limits.
 
+use std::io::{self, Write};
 use std::process::Command;
 use std::{env, fs, thread};
 
@@ -15,6 +16,8 @@ pub fn isolated(test: impl FnOnce()) {
     let output = command.args([&name, "--exact", "--nocapture"]).env(MARKER, "1").output().unwrap();
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && stdout.contains(" 1 passed"), "{}\n{stdout}\n{stderr}", output.status);
+    // Past the harness, which would hide them.
+    stderr.lines().filter(|line| line.starts_with("SKIPPED")).for_each(|line| _ = writeln!(io::stderr(), "{line}"));
 }
 
 /// How many descriptors this process has open. Only meaningful inside [`isolated`].
@@ -35,7 +38,7 @@ pub fn set_limit(resource: libc::__rlimit_resource_t, soft: u64) -> u64 {
 }
 
 /// Makes one system call fail with `errno` on this thread and in its children, as a container's seccomp filter does.
-pub fn deny_system_call(call: libc::c_long, errno: i32) -> std::io::Result<()> {
+pub fn deny_system_call(call: libc::c_long, errno: i32) -> io::Result<()> {
     let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
@@ -49,5 +52,5 @@ pub fn deny_system_call(call: libc::c_long, errno: i32) -> std::io::Result<()> {
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
             && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) == 0
     };
-    if installed { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+    if installed { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -143,8 +143,9 @@ fn small_datagrams_are_read_ahead_until_enough_is_held() {
 }
 
 #[test]
-fn small_cached_reads_are_batched_in_a_busy_turn() {
+fn small_cached_reads_are_batched_in_a_busy_turn_where_calls_are_dear() {
     for (len, jobs, batches) in [(4 * KIB, 1, false), (4 * KIB, 64, true), (64 * KIB, 64, false)] {
-        assert_eq!(files::batches_read(len, jobs), batches, "{len} B, {jobs} jobs");
+        assert_eq!(files::batches_read(len, jobs, || true), batches, "{len} B, {jobs} jobs");
+        assert!(!files::batches_read(len, jobs, || false));
     }
 }
