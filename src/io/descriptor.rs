@@ -5,7 +5,7 @@ use crate::io_loop::{Handle, LoopBinding};
 use crate::ring::OpKind;
 use crate::sys::message::{self, Control, Passed};
 use crate::sys::transfer::{self, Target};
-use crate::sys::{fd, socket};
+use crate::sys::{fd, mitigations, socket};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -147,7 +147,12 @@ impl AsFd for Descriptor {
 pub(super) fn load_of(handle: &Handle) -> Load {
     let ring = handle.ring();
     let is_slowed = ring.is_slowed(OpKind::Send) || ring.is_slowed(OpKind::Recv);
-    Load { jobs: handle.jobs_in_turn(), buffer_size: ring.buffer_size(), is_slowed }
+    Load {
+        jobs: handle.jobs_in_turn(),
+        buffer_size: ring.buffer_size(),
+        is_slowed,
+        are_calls_dear: mitigations::slow_down_system_calls,
+    }
 }
 
 /// An OS error's number, which is all that a stream needs to keep of it.

@@ -43,6 +43,8 @@ pub(super) struct Load {
     pub(super) buffer_size: usize,
     /// A simulation gives sockets a latency, which only an operation in the ring can wait out.
     pub(super) is_slowed: bool,
+    /// Whether the kernel's mitigations make system calls slow. It is asked only where that matters.
+    pub(super) are_calls_dear: fn() -> bool,
 }
 
 /// From this size on, a copy costs more than a system call. So a slice is sent or filled in place, and an owned
@@ -50,9 +52,9 @@ pub(super) struct Load {
 pub(super) const WORTH_A_CALL: usize = 12 * 1024;
 /// From this size on, a message is received and sent directly.
 const LARGE_MESSAGE: usize = MODEST_READ;
-/// With more jobs than this in a turn, the smaller size counts instead.
-const JOBS_THAT_FILL_THE_CACHE: usize = 32;
-const LARGE_AMONG_MANY: usize = 24 * 1024;
+/// With more jobs than this in a turn, and cheap system calls, the smaller size counts instead.
+const FEW_JOBS: usize = 8;
+const LARGE_AMONG_MANY: usize = 20 * 1024;
 /// A buffer that clones share is queued as it is from this size on.
 const WORTH_SHARING: usize = 1024;
 
@@ -74,6 +76,8 @@ const PACKET_READ: usize = 256 * 1024 - 64;
 pub(super) const STANDARD_READ: usize = 64 * 1024;
 /// After a large message, this many small ones in a row lead back to the ring.
 const SMALL_READS_BEFORE_RING: u8 = 4;
+/// After a large read, this many ask for `LARGE_READ`. The first may find only the tail of the same message.
+const ROOMY_READS: u8 = 2;
 /// After reads have twice in a row found nothing there already, this many wait before they try. A reply to a request
 /// is never there at once, and the wait costs no system call of its own.
 pub(super) const READS_THAT_WAIT_FIRST: u8 = 16;
@@ -100,7 +104,8 @@ pub(super) enum ReadRoute {
 #[derive(Clone, Copy, Default, PartialEq, Debug)]
 pub(super) struct ReadHistory {
     direct_reads_left: u8,
-    last_was_large: bool,
+    /// How many more reads get room for a large message.
+    roomy_reads_left: u8,
 }
 
 impl ReadHistory {
@@ -116,10 +121,10 @@ impl ReadHistory {
     /// After the ring has brought `len` bytes. One that fills its buffer may be part of a message of any size.
     #[inline]
     pub(super) fn after_receive(self, len: usize, load: Load) -> ReadHistory {
-        if len < direct_from(load) || load.is_slowed {
+        if !is_large(len, load) || load.is_slowed {
             return self;
         }
-        ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, last_was_large: true }
+        ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, roomy_reads_left: ROOMY_READS }
     }
 
     /// After the ring found no buffer, or would not wait.
@@ -130,9 +135,10 @@ impl ReadHistory {
     /// After a direct read has brought `len` of the `asked` bytes.
     #[inline]
     pub(super) fn after_direct_read(self, len: usize, asked: usize, load: Load) -> ReadHistory {
-        let stays = len >= direct_from(load).min(asked.max(WORTH_A_CALL));
+        let stays = is_large(len, load) || len >= asked.max(WORTH_A_CALL);
         let direct_reads_left = if stays { SMALL_READS_BEFORE_RING } else { self.direct_reads_left.saturating_sub(1) };
-        ReadHistory { direct_reads_left, last_was_large: len >= MODEST_READ }
+        let roomy_reads_left = if len >= MODEST_READ { ROOMY_READS } else { self.roomy_reads_left.saturating_sub(1) };
+        ReadHistory { direct_reads_left, roomy_reads_left }
     }
 
     /// How much a direct read into the stream's own buffer asks for.
@@ -140,7 +146,7 @@ impl ReadHistory {
     pub(super) fn room(self, kind: Kind) -> usize {
         match kind {
             Kind::Packets => PACKET_READ,
-            _ if self.last_was_large => LARGE_READ,
+            _ if self.roomy_reads_left > 0 => LARGE_READ,
             _ => MODEST_READ,
         }
     }
@@ -148,15 +154,16 @@ impl ReadHistory {
     /// Whether the next bytes are likely to be enough for a splice to pay.
     #[inline]
     pub(super) fn favours_splice(self, kind: Kind) -> bool {
-        kind == Kind::Tcp && self.direct_reads_left > 0 && self.last_was_large
+        kind == Kind::Tcp && self.direct_reads_left > 0 && self.roomy_reads_left > 0
     }
 }
 
-/// The size from which messages that the runtime's buffers hold go by direct calls. The ring saves two calls for each,
-/// but holds all of a turn's messages at once, where direct calls reuse one buffer that stays in cache.
+/// Whether a message that the runtime's buffers hold goes by direct calls. The ring saves two calls for each, but holds
+/// all of a turn's messages at once, where direct calls reuse one buffer that stays in cache.
 #[inline]
-fn direct_from(load: Load) -> usize {
-    (if load.jobs > JOBS_THAT_FILL_THE_CACHE { LARGE_AMONG_MANY } else { LARGE_MESSAGE }).min(load.buffer_size)
+fn is_large(len: usize, load: Load) -> bool {
+    len >= LARGE_MESSAGE.min(load.buffer_size)
+        || (len >= LARGE_AMONG_MANY && load.jobs > FEW_JOBS && !(load.are_calls_dear)())
 }
 
 /// Whether a direct read fills the caller's `len` bytes instead of the stream's own buffer.
@@ -215,7 +222,7 @@ pub(super) fn send_route(
         // The ring would have nothing to batch a lone job's first send with.
         _ if load.jobs == 1 && is_first_send() => true,
         (_, Occasion::Borrowed) => len >= WORTH_A_CALL,
-        (_, Occasion::Owned) => len >= direct_from(load).max(WORTH_A_CALL),
+        (_, Occasion::Owned) => len >= WORTH_A_CALL && is_large(len, load),
     };
     if is_direct { SendRoute::Direct } else { SendRoute::Ring }
 }

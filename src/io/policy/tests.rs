@@ -6,7 +6,7 @@ const KIB: usize = 1024;
 const STANDARD_SOCKET: Kind = Kind::Standard(Inherited::Socket);
 
 fn load(jobs: usize) -> Load {
-    Load { jobs, buffer_size: 32 * KIB, is_slowed: false }
+    Load { jobs, buffer_size: 32 * KIB, is_slowed: false, are_calls_dear: || false }
 }
 
 fn slowed() -> Load {
@@ -36,8 +36,9 @@ fn a_socket_leaves_the_ring_at_a_size_that_falls_with_the_number_of_jobs() {
     for (len, load, route) in [
         (64, load(1000), ReadRoute::Ring),
         (16 * KIB, load(64), ReadRoute::Ring),
-        (30 * KIB, load(32), ReadRoute::Ring),
-        (30 * KIB, load(33), ReadRoute::Direct),
+        (30 * KIB, load(8), ReadRoute::Ring),
+        (30 * KIB, Load { are_calls_dear: || true, ..load(64) }, ReadRoute::Ring),
+        (30 * KIB, load(9), ReadRoute::Direct),
         (32 * KIB, load(1), ReadRoute::Direct),
         (4 * KIB, Load { buffer_size: 4 * KIB, ..load(1) }, ReadRoute::Direct),
         (32 * KIB, slowed(), ReadRoute::Ring),
@@ -70,10 +71,12 @@ fn an_empty_pool_costs_one_direct_read() {
 
 #[test]
 fn only_large_messages_get_large_buffers_and_splices() {
-    let after_small = after_large_message().after_direct_read(64, LARGE_READ, load(1));
+    let after_its_tail = after_large_message().after_direct_read(7000, LARGE_READ, load(1));
+    let after_small = after_its_tail.after_direct_read(64, LARGE_READ, load(1));
     for (history, kind, room, splices) in [
         (after_large_message(), Kind::Tcp, LARGE_READ, true),
         (after_large_message(), Kind::Unix, LARGE_READ, false),
+        (after_its_tail, Kind::Tcp, LARGE_READ, true),
         (after_small, Kind::Tcp, MODEST_READ, false),
         (after_small, Kind::Packets, PACKET_READ, false),
     ] {
