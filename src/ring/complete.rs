@@ -46,7 +46,8 @@ impl Open {
             None
         };
         let Some(entry) = entry else { return Some(result) };
-        self.push(entry.user_data(Tag::Operation(id).user_data()));
+        let is_fenced = slot.raise_fence();
+        self.push_attempt(entry, id, is_fenced);
         None
     }
 }

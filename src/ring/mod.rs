@@ -60,7 +60,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{io, mem};
 use stream::{Mode, Receive, Send};
-use table::{Fence, Table, Tag};
+use table::{Table, Tag};
 
 /// How long [`Ring::enter`] may sleep.
 #[derive(Clone, Copy)]
@@ -165,12 +165,8 @@ impl Ring {
         } else {
             slot.work.entry()
         };
-        if matches!(&slot.work, Work::Once(operation) if operation.needs_fence()) {
-            slot.fence = Fence::Pending;
-            open.push_with_fence(entry, id);
-        } else {
-            open.push(entry.user_data(Tag::Operation(id).user_data()));
-        }
+        let is_fenced = slot.raise_fence();
+        open.push_attempt(entry, id, is_fenced);
         id
     }
 
@@ -265,6 +261,15 @@ impl Open {
         if !unsafe { self.queues.push(entry) } {
             // The entry waits in the backlog. If the ring is broken, the turn's own enter says so.
             _ = self.submit(Wait::No);
+        }
+    }
+
+    #[inline]
+    fn push_attempt(&mut self, entry: io_uring::squeue::Entry, id: OpId, is_fenced: bool) {
+        if is_fenced {
+            self.push_with_fence(entry, id);
+        } else {
+            self.push(entry.user_data(Tag::Operation(id).user_data()));
         }
     }
 

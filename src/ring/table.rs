@@ -101,6 +101,18 @@ pub(super) struct Slot {
     pub(super) fence: Fence,
 }
 
+impl Slot {
+    /// Returns whether the entry that is about to be submitted needs a fence, and if so expects that to complete.
+    #[inline]
+    pub(super) fn raise_fence(&mut self) -> bool {
+        let is_needed = !self.polling && matches!(&self.work, Work::Once(operation) if operation.needs_fence());
+        if is_needed {
+            self.fence = Fence::Pending;
+        }
+        is_needed
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Table {
     slots: Slab<Slot>,

@@ -4,6 +4,7 @@
 mod support;
 
 mod buffers;
+mod closing;
 mod durability;
 mod files;
 mod fuse;

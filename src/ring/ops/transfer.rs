@@ -75,8 +75,11 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
     }
 
     fn needs_fence(&self) -> bool {
-        matches!(self.access, Access::Offset(_))
-            || (matches!(self.access, Access::Direct(_)) && self.len > MOST_TO_TRY_INLINE)
+        match self.access {
+            Access::Direct(_) => self.len > MOST_TO_TRY_INLINE,
+            Access::Cached(_) => false,
+            Access::Offset(_) | Access::End | Access::Stream | Access::Device => true,
+        }
     }
 
     // A FIFO that has yet to see a writer reads as ended, but does not poll as ready.
@@ -126,7 +129,7 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
     }
 
     fn needs_fence(&self) -> bool {
-        !self.access.is_stream()
+        true
     }
 
     // A worker that found no room would hand the write back to the loop's thread.
