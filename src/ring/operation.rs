@@ -66,8 +66,8 @@ pub(crate) unsafe trait Operation: 'static {
     }
 
     /// Whether a kernel worker may run it on a file. The worker can still hold the file after the completion has been
-    /// posted. A closed script then cannot be run, and a closed FIFO still counts as open. So the ring also waits for a
-    /// no-op that is linked behind it.
+    /// posted. A closed file then keeps its lock, a script cannot be run, and a FIFO still counts as open. So the ring
+    /// also waits for a no-op that is linked behind it.
     fn needs_fence(&self) -> bool {
         false
     }

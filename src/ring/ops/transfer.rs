@@ -74,12 +74,9 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
         self.access.is_stream()
     }
 
+    // The kernel may give a worker any read that is allowed to wait: a direct one, say, over a dirty page.
     fn needs_fence(&self) -> bool {
-        match self.access {
-            Access::Direct(_) => self.len > MOST_TO_TRY_INLINE,
-            Access::Cached(_) => false,
-            Access::Offset(_) | Access::End | Access::Stream | Access::Device => true,
-        }
+        !matches!(self.access, Access::Cached(_)) || self.len > MOST_TO_TRY_INLINE
     }
 
     // A FIFO that has yet to see a writer reads as ended, but does not poll as ready.
