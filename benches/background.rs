@@ -1,5 +1,7 @@
 //! What background tasks cost a ping, and what they get of a core. The loop and its client have a core each.
 
+#[path = "suite/machine.rs"]
+mod machine;
 #[allow(dead_code, reason = "only the placing of threads is used")]
 #[path = "suite/process.rs"]
 mod process;
@@ -87,6 +89,7 @@ async fn cost_of_a_call() -> f64 {
 }
 
 fn main() {
+    machine::announce_backend().unwrap();
     let (first, last) = process::cores().unwrap();
     process::move_to(&[first]).unwrap();
     println!(

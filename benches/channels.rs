@@ -1,5 +1,7 @@
 //! Channels between two loops, beside tokio's between two current-thread runtimes. Each thread has a core of its own.
 
+#[path = "suite/machine.rs"]
+mod machine;
 #[allow(dead_code, reason = "only the placing of threads is used")]
 #[path = "suite/process.rs"]
 mod process;
@@ -70,7 +72,7 @@ macro_rules! contestant {
 }
 
 fn run_on_ringloop(main: impl Future<Output = ()> + 'static) {
-    let io_loop = ringloop::IoLoop::builder().backend(ringloop::Backend::IoUring).build().unwrap();
+    let io_loop = ringloop::IoLoop::new().unwrap();
     io_loop.run_until_complete(async { ringloop::spawn(main).await }).unwrap();
 }
 
@@ -95,6 +97,7 @@ fn report(name: &str, count: u64, contestants: [fn(u64) -> Duration; 2]) {
 }
 
 fn main() {
+    machine::announce_backend().unwrap();
     println!("| Items per second | ringloop | tokio | Ratio |\n| --- | --- | --- | --- |");
     report("A stream", 1_000_000, [ours::stream, theirs::stream]);
     report("Requests, 64 in flight", 256_000, [ours::requests::<64>, theirs::requests::<64>]);

@@ -3,6 +3,8 @@
 //! The figure is requests for each second of the server's CPU time. The client has the first core, and a server with one
 //! thread the last; one with two threads has both.
 
+#[path = "suite/machine.rs"]
+mod machine;
 #[allow(dead_code, reason = "only a part is used")]
 #[path = "suite/process.rs"]
 mod process;
@@ -91,8 +93,7 @@ fn median(figures: impl Iterator<Item = f64>) -> f64 {
 
 fn main() -> io::Result<()> {
     let args = <Args as clap::Parser>::parse();
-    // The stand-in's figures would mislead.
-    ringloop::IoLoop::builder().backend(ringloop::Backend::IoUring).build()?;
+    machine::announce_backend()?;
     let (root, (first, last)) = (Path::new(env!("CARGO_MANIFEST_DIR")), process::cores()?);
     if args.program.is_none() {
         let build = "build --quiet --release --example kv_server --target-dir target".split(' ');

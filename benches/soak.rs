@@ -1,6 +1,9 @@
 //! Mixed traffic, churn, resets and timeouts, for ten minutes or the number of seconds given. Fails unless every byte
 //! comes back, and memory and descriptors stay flat.
 
+#[path = "suite/machine.rs"]
+mod machine;
+
 use ringloop::net::{TcpStream, UdpSocket, start_server};
 use ringloop::task::TaskGroup;
 use ringloop::time::{sleep, timeout};
@@ -110,5 +113,6 @@ async fn soak(time: Duration) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     let seconds = std::env::args().nth(1).filter(|text| text != "--bench").map_or(Ok(600), |text| text.trim().parse());
+    machine::announce_backend()?;
     ringloop::run(soak(Duration::from_secs(seconds.map_err(|_| io::Error::other("give the time in whole seconds"))?)))?
 }

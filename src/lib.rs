@@ -36,7 +36,7 @@
 //! Tasks and what they open stay on their loop's thread, so almost nothing here is `Send`. Other threads use a
 //! [`Remote`], or the channels in [`sync::mpsc`] and [`sync::oneshot`].
 //!
-//! No Cargo feature is on by default:
+//! Of the Cargo features, only `fallback` is on by default:
 //!
 //! | Feature | What it adds |
 //! | --- | --- |

@@ -71,6 +71,7 @@ fn report_sockets() -> io::Result<()> {
 }
 
 fn main() -> io::Result<()> {
+    machine::announce_backend()?;
     println!("{}\n", machine::describe()?);
     println!("| Case | Size | ns each | Size | ns each |\n| --- | --- | --- | --- | --- |");
     report("Children of one `gather`", 100_000, async |count| _ = gather(naps(count)).await)?;

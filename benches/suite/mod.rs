@@ -60,18 +60,20 @@ struct Play {
     role: Role,
 }
 
-/// `root` is ringloop's directory, and `wanted` chooses among the rows' names. tokio and the hand-written ring always
-/// take part, beside `other_peers`.
+/// `root` is ringloop's directory, and `wanted` chooses among the rows' names. tokio always takes part, and where
+/// there is io_uring, so do `other_peers` and the hand-written ring.
 pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io::Result<()> {
-    let rivals =
-        [&[on_tokio::PLAYER, on_tokio::SHARED, on_tokio::BATCHING, storage::STD], other_peers, &[by_hand::PLAYER]]
-            .concat();
+    let without_ring = [on_tokio::PLAYER, on_tokio::SHARED, on_tokio::BATCHING, storage::STD];
+    let mut rivals = [&without_ring, other_peers, &[by_hand::PLAYER]].concat();
     if std::env::args().nth(1).is_some_and(|first| first == "play") {
         let Play { player, role } = Play::parse_from(std::env::args().skip(1));
         let player = rivals.iter().chain([&on_ringloop::PLAYER]).find(|known| known.name == player);
         return (player.ok_or_else(|| io::Error::other("no such player"))?.play)(role);
     }
     let args = Args::parse();
+    if machine::announce_backend()? != ringloop::Backend::IoUring {
+        rivals.truncate(without_ring.len());
+    }
     let machine = machine::describe()?;
     let is_chosen = |row: &Row| {
         args.filters.is_empty()

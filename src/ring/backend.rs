@@ -17,7 +17,7 @@ use super::{OpKind, Ring};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// io_uring. With the `fallback` feature, the stand-in if the kernel refuses that.
+    /// io_uring, or the stand-in if the kernel refuses that. The stand-in is the default feature `fallback`.
     #[default]
     Auto,
     /// io_uring, or an error that says why it cannot start.

@@ -104,7 +104,7 @@ fn open_emulated(config: &RingConfig) -> io::Result<Opened> {
 
 #[cfg(not(any(feature = "fallback", feature = "testing")))]
 fn open_emulated(_: &RingConfig) -> io::Result<Opened> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "Backend::Emulated needs ringloop's `fallback` feature"))
+    Err(io::Error::new(io::ErrorKind::Unsupported, "Backend::Emulated needs ringloop's default feature `fallback`"))
 }
 
 fn open_uring(config: &RingConfig) -> io::Result<Opened> {
@@ -172,8 +172,8 @@ fn explain(error: io::Error) -> io::Error {
     };
     let other_way = match cfg!(feature = "fallback") {
         _ if is_out_of_descriptors(&error) => "",
-        true => "; or choose Backend::Auto, which the `fallback` feature lets run without io_uring",
-        false => "; or build with ringloop's `fallback` feature, which runs without io_uring",
+        true => "; or keep the default, Backend::Auto, which the `fallback` feature lets run without io_uring",
+        false => "; or turn ringloop's default feature `fallback` back on, which runs without io_uring",
     };
     io::Error::new(error.kind(), format!("cannot start io_uring: {error}: {advice}{other_way}"))
 }

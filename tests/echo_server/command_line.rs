@@ -5,7 +5,6 @@ use crate::{MODES, round_trip, start};
 use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::thread;
 
@@ -53,8 +52,10 @@ fn a_second_copy_on_the_same_port_fails_however_many_threads_each_has() {
 }
 
 #[test]
-#[cfg_attr(feature = "fallback", ignore = "with `fallback` it starts all the same")]
+#[cfg(not(feature = "fallback"))]
 fn denied_io_uring_gets_one_line_with_the_remedy() {
+    use std::os::unix::process::CommandExt;
+
     for threads in ["1", "2"] {
         let mut command = example("echo_server");
         // SAFETY: the closure only makes system calls.

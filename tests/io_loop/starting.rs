@@ -1,20 +1,20 @@
 //! A loop starts, or says why.
 
 use crate::support::*;
-use ringloop::IoLoop;
+use ringloop::{Backend, IoLoop};
 use std::io::ErrorKind;
 
 fn start_error_when_denied(call: libc::c_long, errno: i32) -> std::io::Error {
     // A filter stays with its thread.
     let denied = std::thread::spawn(move || {
         deny_system_call(call, errno).unwrap();
-        ringloop::run(async {}).unwrap_err()
+        let backend = if cfg!(feature = "fallback") { Backend::IoUring } else { Backend::Auto };
+        IoLoop::builder().backend(backend).build().unwrap_err()
     });
     with_deadline(|| denied.join().unwrap())
 }
 
 #[test]
-#[cfg_attr(feature = "fallback", ignore = "with `fallback` it starts all the same")]
 fn a_seccomp_filter_is_named_with_its_remedy() {
     for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_register, libc::SYS_io_uring_enter] {
         for errno in [libc::EPERM, libc::ENOSYS] {
@@ -26,7 +26,6 @@ fn a_seccomp_filter_is_named_with_its_remedy() {
 }
 
 #[test]
-#[cfg_attr(feature = "fallback", ignore = "with `fallback` it starts all the same")]
 fn an_old_kernel_and_short_locked_memory_are_named() {
     assert!(start_error_when_denied(libc::SYS_io_uring_setup, libc::EINVAL).to_string().contains("Linux 6.1"));
     assert!(start_error_when_denied(libc::SYS_io_uring_setup, libc::ENOMEM).to_string().contains("ulimit -l"));
