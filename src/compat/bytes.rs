@@ -2,10 +2,6 @@
 //!
 //! A poll takes bytes only on its way to `Ready`.
 
-use crate::io::Writer;
-use std::io;
-use std::task::{Context, Poll};
-
 /// Calls `$implement!(Type)` for every stream that has a [`Reader`](crate::io::Reader).
 macro_rules! for_each_read_stream {
     ($implement:ident) => {
@@ -16,7 +12,7 @@ macro_rules! for_each_read_stream {
     };
 }
 
-/// Calls `$implement!(Type)` for every stream that has a [`Writer`].
+/// Calls `$implement!(Type)` for every stream that has a [`Writer`](crate::io::Writer).
 macro_rules! for_each_write_stream {
     ($implement:ident) => {
         $implement!($crate::io::Writer);
@@ -29,13 +25,7 @@ macro_rules! for_each_write_stream {
 
 pub(super) use {for_each_read_stream, for_each_write_stream};
 
-/// Half-closes after the last queued byte, and waits for that.
-pub(super) fn poll_shutdown(writer: &mut Writer, cx: &Context<'_>) -> Poll<io::Result<()>> {
-    let mut refusal = writer.commit_shutdown().err();
-    writer.poll_committed(cx, &mut refusal)
-}
-
-/// The methods of a write trait, for a type with a [`Writer`]. The traits differ only in what they call `$shutdown`.
+/// The methods of a write trait, for a type with a `Writer`. The traits differ only in what they call `$shutdown`.
 macro_rules! queueing_write_methods {
     ($shutdown:ident) => {
         #[inline]
@@ -49,7 +39,7 @@ macro_rules! queueing_write_methods {
             cx: &mut Context<'_>,
             slices: &[io::IoSlice<'_>],
         ) -> Poll<io::Result<usize>> {
-            $crate::io::HasWriter::writer(self.get_mut()).poll_write_some(cx, slices)
+            $crate::io::HasWriter::writer(self.get_mut()).poll_write(cx, slices)
         }
 
         #[inline]
@@ -58,7 +48,7 @@ macro_rules! queueing_write_methods {
         }
 
         fn $shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-            $crate::compat::bytes::poll_shutdown($crate::io::HasWriter::writer(self.get_mut()), cx)
+            $crate::io::HasWriter::writer(self.get_mut()).poll_shutdown(cx)
         }
     };
 }
@@ -106,7 +96,7 @@ macro_rules! buffered_read {
 
             #[inline]
             fn consume(self: Pin<&mut Self>, count: usize) {
-                $crate::io::HasReader::reader(self.get_mut()).discard(count);
+                $crate::io::HasReader::reader(self.get_mut()).consume(count);
             }
         }
     };

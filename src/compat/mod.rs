@@ -10,15 +10,15 @@
 //! | `rustls` | `Serve::tls`, for HTTPS. Implies `hyper`, and picks no crypto provider |
 //!
 //! Through these traits, a poll that returns `Pending` takes nothing and loses nothing. A write that returns a count
-//! has queued that many bytes, which are sent whatever happens next, and a flush waits until the kernel has them.
+//! has given that many bytes to the kernel, unless the stream [gathers writes](crate::io::Writer::set_gather_writes).
 //! Other crates' helpers keep their own cancellation rules: tokio's `read_exact`, unlike the inherent one, loses what
 //! it has read if it is dropped.
 //!
 //! A [`File`](crate::fs::File) has the seek traits too. A write to one is copied and accepted; a flush, a shutdown or
 //! the next call waits for it and returns its error.
 //!
-//! On a stream itself, inherent methods hide extension methods of the same name. On a `Box` or [`SendWrapper`] that
-//! holds one, it is the other way round, since the wrapper has the trait too. To choose, name the type or the trait:
+//! On a stream, or a [`SendWrapper`] that holds one, inherent methods hide extension methods of the same name. On a
+//! `Box` it is the other way round, since that has the trait too. To choose, name the type or the trait:
 //!
 //! ```
 //! use ringloop::net::TcpStream;

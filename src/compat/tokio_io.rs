@@ -38,7 +38,7 @@ fn poll_read_stream(reader: &mut Reader, cx: &Context<'_>, into: &mut ReadBuf<'_
     } else {
         let count = reader.buffered().len().min(into.remaining());
         into.put_slice(&reader.buffered()[..count]);
-        reader.discard(count);
+        reader.consume(count);
     }
     Poll::Ready(Ok(()))
 }

@@ -24,7 +24,7 @@ impl Copier {
                 continue;
             }
             let Some(buf) = ready!(from.poll_recv(cx))? else { return Poll::Ready(Ok(self.copied)) };
-            if let Err(error) = to.check_writable() {
+            if let Err(error) = to.stream.check_writable() {
                 from.unread(buf);
                 return Poll::Ready(Err(error));
             }
@@ -76,7 +76,7 @@ where
         for way in order {
             let (from, to) = if way == 0 { (a.reader(), b.writer()) } else { (b.reader(), a.writer()) };
             if !ended[way] && copiers[way].poll(cx, from, to)?.is_ready() {
-                to.shut_down_flushed()?;
+                to.commit_shutdown().and_then(|()| to.stream.check_failure())?;
                 ended[way] = true;
             }
         }

@@ -1,21 +1,26 @@
 //! Making a stream's two halves from a descriptor, and taking the descriptor back from them.
 
-use super::channel::Channel;
-use super::{Descriptor, Reader, Writer};
-use std::future::poll_fn;
+use super::policy::Kind;
+use super::stream::{Clients, Origin, Stream};
+use super::{Reader, Writer};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 /// The two halves of a stream. One that the descriptor does not support is simply dropped.
-pub(crate) fn open(descriptor: Descriptor) -> (Reader, Writer) {
-    let channel = Channel::new(descriptor);
-    (Reader::new(channel.clone()), Writer::new(channel))
+pub(crate) fn open(kind: Kind, fd: OwnedFd, origin: Origin) -> (Reader, Writer) {
+    halves_of(Stream::new(kind, fd, origin))
+}
+
+pub(super) fn halves_of(stream: Rc<Stream>) -> (Reader, Writer) {
+    (Reader::new(stream.clone()), Writer { stream })
 }
 
 /// A connection that has left its loop, with what the loop had taken from the kernel for it.
 pub(crate) struct Detached {
+    kind: Kind,
     fd: OwnedFd,
+    is_accepted: bool,
     unread: Vec<u8>,
     /// The error that broke the connection, and whether a read has returned it.
     failure: Option<(i32, bool)>,
@@ -23,17 +28,12 @@ pub(crate) struct Detached {
 
 /// Sends what is queued, and ends the receive.
 pub(crate) async fn detach(mut reader: Reader, mut writer: Writer) -> io::Result<Detached> {
-    poll_fn(|cx| writer.poll_flush(cx)).await?;
-    let unread = reader.stop_and_take_unread();
-    let channel = reader.channel().clone();
-    let failure = channel.inbound.failure();
-    drop((reader, writer));
-    let fd = match Rc::try_unwrap(channel) {
-        Ok(channel) => channel.descriptor.into_owned()?,
-        // A cancelled poll or this turn's list of senders has yet to let go. Neither touches the socket again.
-        Err(shared) => shared.as_fd().try_clone_to_owned()?,
-    };
-    Ok(Detached { fd, unread, failure })
+    writer.flush().await?;
+    let (unread, stream) = (reader.stop_and_take_unread(), reader.stream.clone());
+    drop(reader);
+    writer.forget();
+    let (kind, is_accepted, failure) = (stream.kind, stream.origin.clients.is_some(), stream.failure());
+    Ok(Detached { kind, fd: stream.into_fd()?, is_accepted, unread, failure })
 }
 
 impl Detached {
@@ -46,10 +46,11 @@ impl Detached {
     }
 
     /// Makes it a stream again, whose reads go on where they left off.
-    pub(crate) fn attach(self, describe: impl FnOnce(OwnedFd) -> Descriptor) -> (Reader, Writer) {
-        let (mut reader, writer) = open(describe(self.fd));
+    pub(crate) fn attach(self) -> (Reader, Writer) {
+        let origin = Origin { clients: self.is_accepted.then(Clients::default), ..Origin::default() };
+        let (mut reader, writer) = open(self.kind, self.fd, origin);
         reader.unread(self.unread);
-        self.failure.into_iter().for_each(|(errno, _)| reader.channel().inbound.note_failure(errno));
+        self.failure.into_iter().for_each(|(errno, _)| reader.stream.note_failure(errno));
         (reader, writer)
     }
 }

@@ -4,24 +4,17 @@
 //! have arrived and the bytes that have yet to leave; a future only waits on that state, so dropping it loses nothing.
 
 mod async_fd;
-mod channel;
 mod copy;
-mod descriptor;
 mod halves;
-mod inbound;
-mod linger;
-mod methods;
-mod outbound;
-mod passed_fds;
 mod pipe;
 pub(crate) mod policy;
 mod read_buffer;
 mod reader;
 mod readiness;
 mod retry;
-mod send_queue;
 mod splice;
 mod stdio;
+mod stream;
 mod traits;
 mod writer;
 
@@ -33,13 +26,11 @@ pub use stdio::{Stderr, Stdin, Stdout, stderr, stdin, stdout};
 pub use traits::{ReadStream, WriteStream};
 pub use writer::Writer;
 
-pub(crate) use descriptor::Descriptor;
 pub(crate) use halves::{detach, open};
-#[cfg(feature = "tokio")]
-pub(crate) use inbound::More;
-pub(crate) use methods::{read_methods, write_methods};
-pub(crate) use passed_fds::fds_lost;
 pub(crate) use read_buffer::{ReadBuffer, Search, Source, push_utf8};
 pub(crate) use readiness::{Caller, Readiness, Side, Waiters};
 pub(crate) use retry::retry_while;
-pub(crate) use traits::{HasReader, HasWriter, read_stream, write_stream};
+#[cfg(feature = "tokio")]
+pub(crate) use stream::More;
+pub(crate) use stream::{Clients, Origin, fds_lost};
+pub(crate) use traits::{HasReader, HasWriter, read_stream, reader_methods, write_stream, writer_methods};

@@ -1,8 +1,8 @@
 //! Pipes as streams.
 
 use super::policy::Kind;
-use super::{Descriptor, Reader, Writer, open};
-use crate::io_loop::LoopBinding;
+use super::stream::{Origin, Stream};
+use super::{Reader, Writer, open};
 use crate::sys::fd;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -26,7 +26,7 @@ pub fn pipe() -> io::Result<(Reader, Writer)> {
 }
 
 fn halves(pipe: OwnedFd) -> (Reader, Writer) {
-    open(Descriptor::new(Kind::Pipe, pipe, LoopBinding::default()))
+    open(Kind::Pipe, pipe, Origin::default())
 }
 
 fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reader, Writer)> {
@@ -41,10 +41,10 @@ fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reade
 }
 
 /// A blocking descriptor, which is what another program expects.
-fn for_child(descriptor: &Descriptor) -> io::Result<Stdio> {
+fn for_child(stream: &Stream) -> io::Result<Stdio> {
     // Duplicates share the flag, but a pipe that is opened anew has its own. That takes `/proc`.
-    let reopened = if descriptor.kind() == Kind::Pipe { fd::reopen(descriptor.as_fd()).ok() } else { None };
-    let stream = reopened.map_or_else(|| descriptor.as_fd().try_clone_to_owned(), Ok)?;
+    let reopened = if stream.kind == Kind::Pipe { fd::reopen(stream.as_fd()).ok() } else { None };
+    let stream = reopened.map_or_else(|| stream.as_fd().try_clone_to_owned(), Ok)?;
     fd::set_nonblocking(stream.as_fd(), false)?;
     Ok(stream.into())
 }
@@ -73,7 +73,7 @@ impl TryFrom<Reader> for Stdio {
 
     fn try_from(mut reader: Reader) -> io::Result<Stdio> {
         match reader.stop_and_take_unread().len() {
-            0 => for_child(&reader.channel().descriptor),
+            0 => for_child(&reader.stream),
             unread => Err(io::Error::other(format!("{unread} bytes were read ahead, and a child would miss them"))),
         }
     }
@@ -85,10 +85,10 @@ impl TryFrom<Writer> for Stdio {
 
     fn try_from(writer: Writer) -> io::Result<Stdio> {
         match writer.queued() {
-            _ if writer.channel().outbound.is_shut_down() => {
+            _ if writer.stream.is_shut_down() => {
                 Err(io::Error::new(io::ErrorKind::BrokenPipe, "this writer was shut down, so a child could not write"))
             }
-            0 => for_child(&writer.channel().descriptor),
+            0 => for_child(&writer.stream).inspect(|_| writer.forget()),
             queued => Err(io::Error::other(format!("{queued} bytes are queued: flush before handing this to a child"))),
         }
     }

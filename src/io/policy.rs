@@ -84,7 +84,7 @@ pub(super) const READS_THAT_WAIT_FIRST: u8 = 16;
 
 /// The most that one splice takes, which bounds what can end up in the writer's queue.
 pub(super) const SPLICE_CHUNK: usize = 128 * 1024;
-/// The most that `write_some` and the write traits queue. With the high-water mark, it bounds the queue.
+/// The most that one gathered write queues. With the high-water mark, it bounds the queue.
 pub(super) const MOST_PER_WRITE: usize = 256 * 1024;
 /// The most that one direct send offers, so that a peer which reads fast cannot keep the loop in the call.
 pub(super) const MOST_PER_SEND: usize = 2 << 20;
@@ -227,10 +227,12 @@ pub(super) fn send_route(
     if is_direct { SendRoute::Direct } else { SendRoute::Ring }
 }
 
-/// Whether a write through `write_some` or the write traits waits for the rest of the turn's bytes, to leave with them.
+/// Whether `write_some` or a write trait queues its `len` bytes, to leave with the rest of the turn's. Otherwise it is a
+/// direct call, since only that can return a count that the kernel has taken, and take nothing if it is dropped.
 #[inline]
-pub(super) fn gathers_write(len: usize) -> bool {
-    len < 16 * 1024
+pub(super) fn gathers_write(kind: Kind, is_asked: bool, len: usize) -> bool {
+    // A call on a standard stream could block.
+    matches!(kind, Kind::Standard(_)) || (is_asked && len < 16 * 1024)
 }
 
 /// Whether a buffer that has to wait behind other bytes is copied to their end, so that they leave in one send.

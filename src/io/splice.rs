@@ -42,29 +42,27 @@ impl Splicer {
     /// Moves some bytes to a writer with nothing queued. `None` leaves it to an ordinary read.
     #[inline]
     pub(super) fn splice(&mut self, from: &Reader, to: &Writer) -> Option<usize> {
-        let source = from.channel();
-        if !source.inbound.favours_splice(source.descriptor.kind()) || !from.buffered().is_empty() || budget::is_spent()
-        {
+        if !from.stream.favours_splice() || !from.buffered().is_empty() || budget::is_spent() {
             return None;
         }
-        let is_to_socket = matches!(to.channel().descriptor.kind(), Kind::Tcp | Kind::Unix);
+        let is_to_socket = matches!(to.stream.kind, Kind::Tcp | Kind::Unix);
         let suitable = || is_to_socket && fd::is_nonblocking(from.as_fd()) && fd::is_nonblocking(to.as_fd());
         if !*self.suitable.get_or_insert_with(suitable) {
             return None;
         }
-        source.descriptor.binding.check().ok()?;
-        through_pipe(to.check_writable().ok()?, from, to)
+        to.stream.check_writable().ok()?;
+        through_pipe(from.stream.binding().check().ok()?, from, to)
     }
 }
 
 fn through_pipe(handle: &Handle, from: &Reader, to: &Writer) -> Option<usize> {
-    let (ring, pipe, source) = (handle.ring(), handle.service(LoopPipe::default), from.channel());
+    let (ring, pipe) = (handle.ring(), handle.service(LoopPipe::default));
     let ((outlet, inlet), asked) = (pipe.ends()?, ring.direct_len(SPLICE_CHUNK));
     let count = match ring.direct(OpKind::Recv, || transfer::splice(from.as_fd(), inlet.as_fd(), asked)) {
         // Urgent data stops a splice just as the end or an empty socket does. A read tells them apart.
         Ok(0) => return None,
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
-        result => source.inbound.on_read_directly(&**source, result, asked)?,
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => return None,
+        result => from.stream.on_read_directly(result, asked)?,
     };
     budget::charge(policy::SPLICE_COST);
     let len = ring.direct_len(count);
@@ -76,9 +74,7 @@ fn through_pipe(handle: &Handle, from: &Reader, to: &Writer) -> Option<usize> {
         let read = rest.append_with(left, |vec| transfer::read(outlet.as_fd(), Target::Spare(vec, left)));
         assert_eq!(read.ok(), Some(left), "a pipe gives back what was put into it");
         // A failure stays with the writer, and the copy meets it in its next flush.
-        if to.check_writable().is_ok() {
-            _ = to.channel().outbound.send_buf(to.channel(), handle, rest);
-        }
+        _ = to.stream.check_writable().and_then(|()| to.stream.send_buf(rest));
     }
     Some(count)
 }

@@ -1,22 +1,21 @@
-//! The writing half of a stream: it commits whole messages, within limits. Its public methods are in `methods.rs`.
+//! The writing half of a stream, whose methods every writable stream has.
 
-use super::channel::Channel;
-use super::outbound::Limits;
-use super::policy;
-use crate::io_loop::{FdWatch, Handle, budget, waiting_for};
-use crate::ring::{Buf, OpKind, Trigger};
-use crate::sys::message::{self, Control};
+use super::policy::Kind;
+use super::stream::{Limits, Stream};
+use crate::io_loop::budget;
+use crate::ring::Buf;
+use crate::sys::message::Control;
 use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
-/// The writing half of a byte stream. A write, once polled, sends its whole message even if it is dropped.
+/// The writing half of a byte stream. A write that returns has reached the kernel.
 ///
-/// Dropping this half does not half-close the stream; `shutdown` does. Bytes that are still queued go on being sent,
-/// for up to [`linger_timeout`](crate::Builder::linger_timeout).
+/// Dropping it sends what is queued, for as long as the peer [keeps taking it](crate::Builder::linger_timeout), and
+/// then half-closes the stream. [`forget`](Self::forget) leaves out the half-close.
 ///
 /// ```
 /// # ringloop::run(async {
@@ -28,99 +27,194 @@ use std::task::{Context, Poll, ready};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Writer {
-    channel: Rc<Channel>,
+    pub(super) stream: Rc<Stream>,
 }
 
 impl Writer {
-    pub(super) fn new(channel: Rc<Channel>) -> Writer {
-        Writer { channel }
-    }
-
-    #[inline]
-    pub(super) fn channel(&self) -> &Rc<Channel> {
-        &self.channel
-    }
-
-    #[inline]
-    pub(crate) fn limits(&self) -> Limits {
-        self.channel.outbound.limits()
-    }
-
-    pub(crate) fn change_limits(&self, change: impl FnOnce(&mut Limits)) {
-        let mut limits = self.limits();
-        change(&mut limits);
-        self.channel.outbound.set_limits(limits);
-    }
-
-    #[inline]
-    pub(crate) fn unsent(&self) -> usize {
-        self.channel.outbound.unsent()
-    }
-
-    /// Returns the loop if the stream takes more bytes.
-    #[inline]
-    pub(super) fn check_writable(&self) -> io::Result<&Handle> {
-        self.channel.outbound.check_writable(&self.channel.descriptor)
-    }
-
-    /// Takes all of `bytes` or nothing, and sends them at the end of the turn.
-    #[inline]
-    pub(crate) fn commit_later(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let handle = self.check_writable()?;
-        if !bytes.is_empty() {
-            self.channel.outbound.send_later(&self.channel, handle, bytes);
-        }
-        Ok(())
-    }
-
-    /// Takes all of `bytes` or nothing, and starts to send.
-    #[inline]
-    pub(crate) fn commit_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.commit_slices(&[IoSlice::new(bytes)]).map(drop)
-    }
-
-    /// As [`commit_bytes`](Self::commit_bytes), for one message in several pieces. Returns its length.
-    #[inline]
-    pub(crate) fn commit_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.check_writable()?;
-        let len = slices.iter().map(|slice| slice.len()).sum();
-        if len == 0 { Ok(0) } else { self.channel.outbound.send_slices(&self.channel, slices, len, len) }
-    }
-
-    /// Takes all of `buf` or nothing, and starts to send.
-    #[inline]
-    pub(crate) fn commit_buf(&mut self, buf: Buf) -> io::Result<()> {
-        let handle = self.check_writable()?;
-        if buf.is_empty() { Ok(()) } else { self.channel.outbound.send_buf(&self.channel, handle, buf) }
-    }
-
-    /// Waits for room in the queue, and then takes the first bytes of `slices`. Small ones leave in one send.
+    /// Sends `buf` without copying it, and returns once the kernel has all of it.
     ///
-    /// It takes bytes only on its way to `Ready`.
+    /// It takes a [`Buf`](crate::Buf), a `Vec<u8>`, a `String` or a static slice.
+    ///
+    /// ```
+    /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+    /// let report = format!("hello, {}\n", stream.peer_addr()?);
+    /// stream.send(report).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`queue`](Self::queue).
+    ///
+    /// # Cancel safety
+    ///
+    /// The first poll commits the whole message. If the call is dropped after that, the message is still sent,
+    /// in order, and [`flush`](Self::flush) waits for it.
+    pub async fn send(&mut self, buf: impl Into<Buf>) -> io::Result<()> {
+        let refusal = self.commit_buf(buf.into()).err();
+        self.committed(refusal).await
+    }
+
+    /// Sends `bytes`, and returns once the kernel has all of them.
+    ///
+    /// What the kernel does not take at once is copied, in one step that holds up the loop. For a message of many
+    /// megabytes, use [`send`](Self::send), which copies nothing.
+    ///
+    /// ```
+    /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+    /// use ringloop::time::timeout;
+    ///
+    /// if timeout(std::time::Duration::from_secs(5), stream.write_all(b"hello\n")).await.is_err() {
+    ///     // It is on its way, so wait for it rather than write it again.
+    ///     stream.flush().await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`queue`](Self::queue).
+    ///
+    /// # Cancel safety
+    ///
+    /// The first poll commits the whole message. If the call is dropped after that, the message is still sent,
+    /// in order, and [`flush`](Self::flush) waits for it.
+    pub async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let refusal = self.commit_slices(&[IoSlice::new(bytes)]).err();
+        self.committed(refusal).await
+    }
+
+    /// As [`write_all`](Self::write_all), for one message in several pieces.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`write_all`](Self::write_all).
+    pub async fn write_all_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<()> {
+        let refusal = self.commit_slices(slices).err();
+        self.committed(refusal).await
+    }
+
+    /// Waits until the kernel takes some of `bytes`, after what is queued, and returns how many. It is tokio's `write`.
+    ///
+    /// On a stream that [gathers writes](Self::set_gather_writes), it may only queue them.
+    ///
+    /// ```
+    /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+    /// let mut rest = &b"hello\n"[..];
+    /// while !rest.is_empty() {
+    ///     rest = &rest[stream.write_some(rest).await?..];
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Once a send has failed, every later call gives that error.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call has written nothing.
+    pub async fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        poll_fn(move |cx| self.poll_write(cx, &[IoSlice::new(bytes)])).await
+    }
+
+    /// Adds `bytes` to the queue and returns at once, as asyncio's `write` does. All that a turn queues leaves
+    /// in one send. Call [`drain`](Self::drain) now and then, so that a slow peer slows you down.
+    ///
+    /// ```
+    /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+    /// for number in 0..1_000_000 {
+    ///     stream.queue(format!("{number}\n").as_bytes())?;
+    ///     stream.drain().await?;
+    /// }
+    /// stream.flush().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `QuotaExceeded`, taking nothing, if the queue is already over its [limit](Self::set_queue_limit). Once a
+    /// send has failed, every later call gives that error.
     #[inline]
-    pub(crate) fn poll_write_some(&mut self, cx: &Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        ready!(self.poll_drain(cx))?;
-        let len: usize = slices.iter().map(|slice| slice.len()).sum();
-        Poll::Ready(if policy::gathers_write(len) {
-            // Under the limit before the first piece, the queue may be over it before a later one.
-            let mut taken = 0;
-            let result = slices.iter().try_for_each(|slice| self.commit_later(slice).map(|()| taken += slice.len()));
-            if taken > 0 { Ok(taken) } else { result.map(|()| 0) }
-        } else {
-            self.check_writable()?;
-            self.channel.outbound.send_slices(&self.channel, slices, len, policy::MOST_PER_WRITE)
-        })
+    pub fn queue(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.check_writable().map(|()| self.stream.send_later(bytes))
     }
 
-    pub(crate) fn commit_shutdown(&mut self) -> io::Result<()> {
-        self.channel.descriptor.binding.check()?;
-        self.channel.outbound.shut_down(&*self.channel);
-        Ok(())
+    /// Waits until the queue is no longer over its [high-water mark](Self::set_high_water).
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn drain(&mut self) -> io::Result<()> {
+        poll_fn(move |cx| self.poll_drain(cx)).await
     }
 
-    /// Half-closes a stream that has nothing queued.
-    pub(super) fn shut_down_flushed(&mut self) -> io::Result<()> {
-        self.commit_shutdown().and_then(|()| self.channel.outbound.check())
+    /// Waits until the kernel has every queued byte.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        poll_fn(move |cx| self.poll_flush(cx)).await
+    }
+
+    /// Flushes, and then half-closes: the peer reads the end, and later writes fail with `BrokenPipe`.
+    ///
+    /// ```
+    /// # async fn example(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
+    /// stream.write_all(b"the whole request").await?;
+    /// stream.shutdown().await?;
+    /// let answer = stream.recv().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// The first poll commits it. If the call is dropped after that, the half-close still follows the last byte.
+    pub async fn shutdown(&mut self) -> io::Result<()> {
+        poll_fn(move |cx| self.poll_shutdown(cx)).await
+    }
+
+    /// Lets small writes by [`write_some`](Self::write_some) and other crates' traits return once they are queued, so
+    /// that all of a turn's leave in one send; off by default.
+    ///
+    /// That suits a library which writes many small pieces and then flushes. Without a flush, the bytes leave when the
+    /// task next lets the loop turn. Standard output and error always gather, as tokio's do.
+    #[inline]
+    pub fn set_gather_writes(&mut self, enabled: bool) {
+        self.stream.set_gathers(enabled);
+    }
+
+    /// How many accepted bytes the kernel has yet to take.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.stream.unsent()
+    }
+
+    /// The queue size above which [`drain`](Self::drain) waits.
+    pub fn high_water(&self) -> usize {
+        self.stream.limits().high_water
+    }
+
+    /// Sets the queue size above which [`drain`](Self::drain) waits; 64 KiB by default.
+    pub fn set_high_water(&mut self, bytes: usize) {
+        self.stream.set_limits(Limits { high_water: bytes, ..self.stream.limits() });
+    }
+
+    /// The queue size above which writes are refused.
+    pub fn queue_limit(&self) -> usize {
+        self.stream.limits().queue
+    }
+
+    /// Sets the queue size above which writes are refused; 8 MiB by default. Up to it, a message of any size is
+    /// accepted.
+    pub fn set_queue_limit(&mut self, bytes: usize) {
+        self.stream.set_limits(Limits { queue: bytes, ..self.stream.limits() });
+    }
+
+    /// Drops the writer without half-closing the stream. What is queued is still sent.
+    pub fn forget(self) {
+        self.stream.set_half_closes_on_drop(false);
     }
 
     /// Drops the writer and discards what it has queued, without a report. A TCP connection then closes with a reset,
@@ -135,26 +229,77 @@ impl Writer {
     /// # }
     /// ```
     pub fn abort(self) {
-        self.channel.outbound.abort(&*self.channel);
+        self.stream.abort();
+    }
+}
+
+impl Writer {
+    #[inline]
+    fn commit_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<()> {
+        self.stream.check_writable().and_then(|()| self.stream.send_slices(slices))
+    }
+
+    /// Takes all of `buf` or nothing, and starts to send.
+    #[inline]
+    pub(crate) fn commit_buf(&mut self, buf: Buf) -> io::Result<()> {
+        self.stream.check_writable().and_then(|()| self.stream.send_buf(buf))
+    }
+
+    pub(crate) fn commit_shutdown(&mut self) -> io::Result<()> {
+        self.stream.binding().check().map(|_| self.stream.shut_down())
+    }
+
+    /// Waits for what a commit took to be sent. A refusal spends budget too, so that ignoring errors starves nobody.
+    #[inline]
+    fn committed(&mut self, mut refusal: Option<io::Error>) -> impl Future<Output = io::Result<()>> {
+        poll_fn(move |cx| match refusal {
+            None => self.poll_flush(cx),
+            Some(_) => budget::poll_spend(cx).map(|()| refusal.take().map_or(Ok(()), Err)),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn poll_write(&mut self, cx: &Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        self.stream.poll_write(cx, slices)
+    }
+
+    #[inline]
+    pub(crate) fn poll_drain(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.poll_drain(cx)
+    }
+
+    #[inline]
+    pub(crate) fn poll_flush(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.poll_unsent_at_most(cx, 0)
+    }
+
+    pub(crate) fn poll_shutdown(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        // The flush meets the same refusal.
+        _ = self.commit_shutdown();
+        self.poll_flush(cx)
+    }
+
+    /// Makes it a half that stands alone, and so half-closes when dropped, or a part of a whole stream again.
+    pub(crate) fn split_off(self, is_alone: bool) -> Writer {
+        self.stream.set_half_closes_on_drop(is_alone);
+        self
+    }
+
+    /// Fails the queue if the peer stops taking it, as after a drop.
+    pub(crate) fn linger(&self) {
+        self.stream.linger();
     }
 
     /// The socket, if a system call may add to what has been sent on it: nothing is queued, and it cannot block.
-    ///
     /// An error of that call must go to [`note_direct_error`](Self::note_direct_error).
     pub(crate) fn idle_socket(&self) -> Option<BorrowedFd<'_>> {
-        let is_socket = matches!(self.channel.descriptor.kind(), policy::Kind::Tcp | policy::Kind::Unix);
-        let is_idle = is_socket && self.unsent() == 0 && self.check_writable().is_ok();
+        let is_socket = matches!(self.stream.kind, Kind::Tcp | Kind::Unix);
+        let is_idle = is_socket && self.queued() == 0 && self.stream.check_writable().is_ok();
         Some(self.as_fd()).filter(|&socket| is_idle && crate::sys::fd::is_nonblocking(socket))
     }
 
-    /// Keeps the error of a system call on the socket if it is the connection's, since the socket tells it only once.
     pub(crate) fn note_direct_error(&self, error: &io::Error) {
-        use libc::{ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETUNREACH, EPIPE, ETIMEDOUT};
-        let of_connection =
-            [ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, ENETUNREACH, EPIPE, ETIMEDOUT];
-        if error.raw_os_error().is_some_and(|errno| of_connection.contains(&errno)) {
-            self.channel.outbound.on_direct_error(&*self.channel, error, false);
-        }
+        self.stream.note_direct_error(error);
     }
 
     /// Nothing is committed until the kernel takes the descriptors, with the first of the bytes.
@@ -164,65 +309,21 @@ impl Writer {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
         let control = Control::passing(fds)?;
-        self.flush().await?;
-        let watch = FdWatch::new(self.check_writable()?, self.as_raw_fd(), libc::POLLOUT);
-        let sent = poll_fn(|cx| {
-            let ring = self.check_writable()?.ring();
-            watch.take_answer().transpose()?;
-            match ring.direct(OpKind::Send, || message::send(self.as_fd(), &[IoSlice::new(bytes)], None, &control)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    watch.arm_holding(Trigger::Edge, self.channel.clone());
-                    watch.register(cx.waker());
-                    waiting_for("the peer to take queued bytes")
-                }
-                Err(error) => {
-                    self.note_direct_error(&error);
-                    Poll::Ready(self.channel.outbound.check().and(Err(error)))
-                }
-                Ok(count) => {
-                    ring.count_bytes_out(count);
-                    Poll::Ready(Ok(count))
-                }
-            }
-        })
-        .await?;
-        drop(watch);
+        let sent = poll_fn(|cx| self.stream.poll_write_with(cx, bytes, &control)).await?;
         self.write_all(&bytes[sent..]).await
     }
-
-    /// Waits for what a commit took to be sent. A refusal spends budget too, so that ignoring errors starves nobody.
-    #[inline]
-    pub(crate) fn poll_committed(&mut self, cx: &Context<'_>, refusal: &mut Option<io::Error>) -> Poll<io::Result<()>> {
-        match refusal {
-            None => self.poll_flush(cx),
-            Some(_) => budget::poll_spend(cx).map(|()| refusal.take().map_or(Ok(()), Err)),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn poll_drain(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        let Limits { high_water, queue } = self.limits();
-        self.channel.outbound.poll_unsent_at_most(&self.channel.descriptor, cx, high_water.min(queue))
-    }
-
-    #[inline]
-    pub(crate) fn poll_flush(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        self.channel.outbound.poll_unsent_at_most(&self.channel.descriptor, cx, 0)
-    }
 }
-
-super::write_stream!(Writer);
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.channel.outbound.on_writer_dropped(&self.channel);
+        self.stream.on_writer_dropped();
     }
 }
 
-crate::sys::impl_as_fd!(Writer, channel);
+crate::sys::impl_as_fd!(Writer, stream);
 
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").field("fd", &self.as_raw_fd()).field("queued", &self.unsent()).finish()
+        f.debug_struct("Writer").field("fd", &self.as_raw_fd()).field("queued", &self.queued()).finish()
     }
 }

@@ -3,7 +3,6 @@
 use super::handle::Handle;
 use super::remote::Closed;
 use super::{budget, current};
-use crate::ring::OpId;
 use std::cell::OnceCell;
 use std::io;
 use std::task::{Context, Poll};
@@ -56,14 +55,9 @@ impl LoopBinding {
         self.0.get()
     }
 
-    /// Cancels an operation that waits on a peer. If no turn is about to reap it, reaps it here, so that its
-    /// descriptor closes. The operation's owner is called, and must not be borrowed.
-    pub(crate) fn abandon(&self, op: OpId) {
-        match self.get() {
-            Some(handle) if handle.is_current() => handle.ring().cancel(op),
-            Some(handle) => handle.ring().finish(op),
-            None => {}
-        }
+    /// As [`Handle::abandon`], if this has been used.
+    pub(crate) fn abandon(&self, op: crate::ring::OpId) {
+        self.get().inspect(|handle| handle.abandon(op));
     }
 }
 

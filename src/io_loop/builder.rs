@@ -89,7 +89,8 @@ impl Builder {
         self
     }
 
-    /// How long closing the loop waits, in real time, for queued bytes and running blocking jobs; 2 s by default.
+    /// As [`linger_timeout`](Builder::linger_timeout), once the loop closes; 2 s by default, which a TCP peer outlasts if
+    /// it reads 200 KB a second. It is also the total time that running blocking jobs get.
     ///
     /// ```
     /// use std::time::Duration;
@@ -102,9 +103,12 @@ impl Builder {
         self
     }
 
-    /// How long a stream that was dropped with bytes queued goes on sending, in real time; 15 s by default.
+    /// How long a stream that was dropped with bytes queued waits, in real time, for a peer that takes none of them;
+    /// 15 s by default. Each 16 KiB that the peer takes earns a second back. TCP shows that in steps of about 128 KiB,
+    /// so with the default, a peer that reads 20 KB a second gets everything.
     ///
-    /// After that the loss goes to the error handler. A TCP peer sees a reset, and any other an ordinary end.
+    /// After that the loss goes to the error handler. A TCP peer sees a reset, and any other an ordinary end. Standard
+    /// output and error have no limit.
     ///
     /// ```
     /// use std::time::Duration;

@@ -6,28 +6,33 @@ use super::state::{Core, Phase};
 use super::timers::deadline_after;
 use super::turn::{begin_turn, collect_mail, fire, run_next_job};
 use super::wait::{enter_and_reap, reap, wait_until};
-use super::{current, handlers};
+use super::{current, handlers, linger};
+use crate::ring::Wait;
 use std::io;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-/// Does nothing the second time.
-pub(super) fn close(core: &Rc<Core>, host: Option<&dyn Host>) -> io::Result<()> {
+/// How often a close that may be hurried asks whether it is.
+const HURRY_CHECK: Duration = Duration::from_millis(50);
+
+/// Does nothing the second time. Once `is_hurried` says so, all peers together get one `close_timeout` more.
+pub(super) fn close(core: &Rc<Core>, host: Option<&dyn Host>, is_hurried: &dyn Fn() -> bool) -> io::Result<()> {
     if core.phase() != Phase::Open {
         return Ok(());
     }
     let _current = current::enter(core);
     let mut result = Ok(());
     match host {
-        Some(host) => host.enter(&mut || result = close_current(core, Some(host))),
-        None => result = close_current(core, None),
+        Some(host) => host.enter(&mut || result = close_current(core, Some(host), is_hurried)),
+        None => result = close_current(core, None, is_hurried),
     }
     result
 }
 
-fn close_current(core: &Rc<Core>, host: Option<&dyn Host>) -> io::Result<()> {
+fn close_current(core: &Rc<Core>, host: Option<&dyn Host>, is_hurried: &dyn Fn() -> bool) -> io::Result<()> {
     core.advance_phase();
+    linger::begin_close(core);
     core.inbox.close(core.id());
     collect_mail(core, usize::MAX);
     handlers::remove_all(core);
@@ -41,7 +46,7 @@ fn close_current(core: &Rc<Core>, host: Option<&dyn Host>) -> io::Result<()> {
     }
 
     let deadline = deadline_after(Instant::now(), core.settings.close_timeout);
-    let sent = send_queued_bytes(core, deadline);
+    let sent = send_queued_bytes(core, deadline, is_hurried);
     let reaped = core.ring.close(|| _ = reap(core));
     drop_jobs(core);
     core.advance_phase();
@@ -69,11 +74,15 @@ fn drop_jobs(core: &Core) {
     }
 }
 
-fn send_queued_bytes(core: &Core, deadline: Instant) -> io::Result<()> {
-    while core.services.has_busy_writers() {
-        enter_and_reap(core, wait_until(deadline))?;
+fn send_queued_bytes(core: &Core, deadline: Instant, is_hurried: &dyn Fn() -> bool) -> io::Result<()> {
+    let mut last_call = None;
+    while core.linger.is_busy() || (core.services.has_busy_writers() && Instant::now() < deadline) {
+        if last_call.is_none() && is_hurried() {
+            last_call = Some(deadline_after(Instant::now(), core.settings.close_timeout));
+        }
+        enter_and_reap(core, last_call.map_or(Wait::AtMost(HURRY_CHECK), wait_until))?;
         drop_jobs(core);
-        if Instant::now() >= deadline {
+        if last_call.is_some_and(|last_call| Instant::now() >= last_call) {
             break;
         }
     }

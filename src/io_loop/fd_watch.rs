@@ -1,14 +1,12 @@
 //! The one way to wait for a descriptor: it owns the poll in the ring, the answer, and whom to tell.
 //!
-//! A poll holds its socket open. So stopping one that has no holder waits until the kernel has let go, and the
-//! descriptor may be closed straight after. One with a holder is only cancelled, if a turn is about to reap it.
+//! A poll holds its socket open. So stopping one waits until the kernel has let go, and the descriptor may be closed
+//! straight after.
 
-use super::current;
 use super::state::{Core, HasCore};
 use super::waker::WakerSlot;
 use crate::ring::{OpId, Trigger, Watch, Watcher};
 use libc::c_short;
-use std::any::Any;
 use std::cell::Cell;
 use std::io;
 use std::os::fd::RawFd;
@@ -19,7 +17,6 @@ use std::task::Waker;
 struct Armed {
     poll: OpId,
     trigger: Trigger,
-    has_holder: bool,
 }
 
 struct Shared<F: ?Sized> {
@@ -31,7 +28,7 @@ struct Shared<F: ?Sized> {
 }
 
 impl<F: Fn()> Watcher for Shared<F> {
-    fn ready(self: Rc<Self>, events: io::Result<c_short>, last: bool) {
+    fn ready(self: Rc<Self>, _: c_short, events: io::Result<c_short>, last: bool) {
         if last {
             self.armed.set(None);
         }
@@ -72,23 +69,13 @@ impl FdWatch {
     /// Starts a poll, unless one with this trigger is under way or the ring has closed.
     #[inline]
     pub(crate) fn arm(&self, trigger: Trigger) {
-        self.start(trigger, None);
-    }
-
-    /// As [`arm`](Self::arm). `holder` keeps the descriptor open, and lives until the poll has ended.
-    #[inline]
-    pub(crate) fn arm_holding(&self, trigger: Trigger, holder: Rc<dyn Any>) {
-        self.start(trigger, Some(holder));
-    }
-
-    fn start(&self, trigger: Trigger, holder: Option<Rc<dyn Any>>) {
         if self.trigger() == Some(trigger) || self.core.ring.is_closed() {
             return;
         }
         self.stop();
-        let (owner, has_holder) = (self.watcher.clone(), holder.is_some());
-        let poll = self.core.ring.watch(Watch { owner, fd: self.fd, events: self.events, trigger, _holder: holder });
-        self.shared.armed.set(Some(Armed { poll, trigger, has_holder }));
+        let owner = self.watcher.clone();
+        let poll = self.core.ring.watch(Watch { owner, fd: self.fd, events: self.events, trigger });
+        self.shared.armed.set(Some(Armed { poll, trigger }));
     }
 
     /// The trigger of the poll that is under way, if one is.
@@ -112,11 +99,7 @@ impl FdWatch {
     /// Ends the poll, if one is under way. It gives no answer after this.
     #[inline]
     pub(crate) fn stop(&self) {
-        match self.shared.armed.take() {
-            Some(armed) if armed.has_holder && current::is(self.core.id()) => self.core.ring.cancel(armed.poll),
-            Some(armed) => self.core.ring.finish(armed.poll),
-            None => {}
-        }
+        self.shared.armed.take().inspect(|armed| self.core.ring.finish(armed.poll));
     }
 }
 

@@ -4,6 +4,7 @@ use super::builder::Builder;
 use super::cell::{Finish, Runnable, Shared};
 use super::deferred::BeforeWait;
 use super::handlers::{self, HandlerId, Interest, Ready};
+use super::linger::{self, Lingerer};
 use super::notes::Origin;
 use super::remote::Remote;
 use super::report::{LoopError, Reporter};
@@ -14,7 +15,7 @@ use super::stats::Stats;
 use super::task_info::TaskInfo;
 use super::timers::deadline_after;
 use super::{current, wait};
-use crate::ring::{Backend, Ring};
+use crate::ring::{Backend, OpId, Ring};
 use std::os::fd::AsFd;
 use std::panic::Location;
 use std::rc::Rc;
@@ -350,6 +351,12 @@ impl Handle {
         self.core.meter.count_send()
     }
 
+    /// Whether blocking the thread would hold up nothing but the main future.
+    pub(crate) fn has_no_other_work(&self) -> bool {
+        let stats = self.stats();
+        stats.tasks() + stats.timers() + stats.operations_in_flight() + stats.run_queue_len() == 0
+    }
+
     /// Submits what is waiting and reaps what is done, on a loop that is not running.
     pub(crate) fn settle(&self) {
         wait::settle(&self.core);
@@ -358,6 +365,38 @@ impl Handle {
     /// This loop's `S`, made on first use. A closed loop does not keep it.
     pub(crate) fn service<S: Service>(&self, make: impl FnOnce() -> S) -> Rc<S> {
         self.core.services.get(make)
+    }
+
+    /// Cancels an operation that waits on a peer. If no turn is about to reap it, reaps it here, so that its
+    /// descriptor closes. The operation's owner is called, and must not be borrowed.
+    pub(crate) fn abandon(&self, op: OpId) {
+        if self.is_current() { self.ring().cancel(op) } else { self.ring().finish(op) }
+    }
+
+    /// Counts those who hold bytes that the kernel has yet to take. The loop's close waits until there is none.
+    #[inline]
+    pub(crate) fn count_busy_senders(&self, change: isize) {
+        self.core.linger.count_busy(change);
+    }
+
+    /// Lists a busy sender that waits for room, so that the loop can give up on it. Returns the key to leave with.
+    pub(crate) fn join_linger(&self, sender: Rc<dyn Lingerer>) -> usize {
+        linger::join(&self.core, sender)
+    }
+
+    pub(crate) fn leave_linger(&self, key: usize) {
+        linger::leave(&self.core, key);
+    }
+
+    /// A sender that has joined has been abandoned.
+    pub(crate) fn start_lingering(&self) {
+        linger::start_ticking(&self.core);
+    }
+
+    /// Makes the loop's close return an error, since bytes for which a call said `Ok` are lost.
+    pub(crate) fn fail_close(&self, loss: &LoopError) {
+        let kind = loss.io_error().map_or(io::ErrorKind::TimedOut, io::Error::kind);
+        self.core.linger.note_loss(io::Error::new(kind, loss.to_string()));
     }
 
     /// A stream now holds bytes that a close should wait for.

@@ -5,11 +5,12 @@ use super::ids::TimerId;
 use super::mail_spin::MailSpin;
 use super::mailbox::{Bell, Mailbox};
 use super::notes::Origin;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Write;
 use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 /// Past this many wakes in one batch of mail, repeated ones are left out, so that waking in a tight loop takes no memory.
@@ -28,8 +29,8 @@ pub(super) struct Mail {
     pub(super) dropped_timers: Vec<TimerId>,
 }
 
-/// `None` once the loop has closed, so that a sender does not keep the descriptor open.
-struct EventFd(Mutex<Option<Arc<File>>>);
+/// What wakes a loop, and on which thread. `None` once it has closed, so that a sender does not keep the descriptor open.
+struct EventFd(Mutex<Option<Arc<File>>>, ThreadNumber);
 
 impl Bell for EventFd {
     fn ring(&self) {
@@ -66,7 +67,7 @@ pub(super) struct Inbox {
 impl Inbox {
     /// Makes an inbox, and lists it in the directory under an id that no open loop has.
     pub(super) fn open(eventfd: Arc<File>) -> (NonZeroU32, Inbox) {
-        let doorbell = Doorbell::new(EventFd(Mutex::new(Some(eventfd))));
+        let doorbell = Doorbell::new(EventFd(Mutex::new(Some(eventfd)), ThreadNumber::assign()));
         let address = Address(Arc::new(Mailbox::new(doorbell)));
         let Directory { addresses, last_id } = &mut *DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
         let id = loop {
@@ -149,6 +150,36 @@ impl Inbox {
     pub(super) fn wake_up(&self) {
         self.doorbell().wake_up();
     }
+}
+
+/// Names a thread. Unlike an address, a number is never used for a second one, and it is cheaper to check than std's id.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ThreadNumber(u64);
+
+thread_local! {
+    /// Zero until this thread is first given one.
+    static THREAD: Cell<u64> = const { Cell::new(0) };
+}
+
+impl ThreadNumber {
+    /// The calling thread's.
+    pub(crate) fn assign() -> ThreadNumber {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        if THREAD.get() == 0 {
+            THREAD.set(NEXT.fetch_add(1, Ordering::Relaxed));
+        }
+        ThreadNumber(THREAD.get())
+    }
+
+    #[inline]
+    pub(crate) fn is_current(self) -> bool {
+        self.0 == THREAD.get()
+    }
+}
+
+pub(super) fn addresses_on(thread: ThreadNumber) -> Vec<Address> {
+    let directory = DIRECTORY.read().unwrap_or_else(PoisonError::into_inner);
+    directory.addresses.values().filter(|address| address.0.bell.alarm.1 == thread).cloned().collect()
 }
 
 /// The open loops, by id. Wakers and alarms name their loop by number, so they keep nothing of it alive.

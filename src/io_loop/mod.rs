@@ -3,7 +3,6 @@
 //! 1. A loop and all that it owns stay on one thread. Other threads reach it only through its inbox.
 //! 2. User code (polls, callbacks, wakers, destructors) may call back in, so none runs while anything is borrowed.
 //! 3. A panic in user code other than the main future is caught and reported, and the loop goes on.
-//! 4. The files are listed from the bottom up, and each imports only from those before it.
 
 // What depends on no loop.
 mod blocks;
@@ -38,6 +37,7 @@ mod state;
 mod current;
 
 // What acts on a `Core`.
+mod linger;
 mod remote;
 mod scheduled;
 mod stats;
@@ -59,6 +59,7 @@ mod binding;
 mod close;
 
 mod op;
+mod watch;
 
 mod running;
 
@@ -80,12 +81,15 @@ pub(crate) use current::{is_loop_running, next_rotation};
 pub(crate) use deferred::BeforeWait;
 pub(crate) use fd_watch::FdWatch;
 pub(crate) use ids::WakeKey;
+pub(crate) use inbox::ThreadNumber;
+pub(crate) use linger::Lingerer;
 pub(crate) use op::Op;
 pub(crate) use report::{Panic, Payload, Reporter};
 pub(crate) use services::Service;
 pub(crate) use timers::deadline_after;
 pub(crate) use wait_reason::{keep_wait_reason, waiting_for};
 pub(crate) use waker::WakerSlot;
+pub(crate) use watch::{Watch, WatchOwner};
 #[cfg(feature = "tokio-runtime")]
 pub(crate) use {
     guest::{host_has_woken, host_will_sleep},

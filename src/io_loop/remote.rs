@@ -1,7 +1,7 @@
 //! [`Remote`], a loop's handle for other threads.
 
 use super::current;
-use super::inbox::Address;
+use super::inbox::{self, Address, ThreadNumber};
 use std::{error, fmt, io};
 
 /// A handle to a loop that any thread may use. It does not keep the loop open.
@@ -24,6 +24,11 @@ pub struct Remote {
 impl Remote {
     pub(super) fn new(address: Address) -> Remote {
         Remote { address }
+    }
+
+    /// One for each loop that is open on `thread`.
+    pub(crate) fn all_on(thread: ThreadNumber) -> Vec<Remote> {
+        inbox::addresses_on(thread).into_iter().map(Remote::new).collect()
     }
 
     /// Runs `f` on the loop's thread, with the loop current. Closures run in the order in which they were sent.

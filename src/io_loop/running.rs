@@ -27,7 +27,8 @@ use std::{fmt, io};
 ///
 /// # Errors
 ///
-/// If io_uring cannot start, in which case the message names the likely cause and the remedy, or if closing fails.
+/// If io_uring cannot start, in which case the message names the likely cause and the remedy, or if closing fails,
+/// as it does when it has to give up on queued bytes.
 ///
 /// # Panics
 ///
@@ -42,7 +43,7 @@ pub fn run<F: Future>(main: F) -> io::Result<F::Output> {
 pub(crate) fn run_with<F: Future>(settings: &Builder, main: F) -> io::Result<F::Output> {
     current::assert_none_running();
     let io_loop = settings.build()?;
-    let output = io_loop.run_until_complete(main);
+    let output = io_loop.run_before_close(main);
     io_loop.close()?;
     Ok(output)
 }
@@ -127,6 +128,17 @@ impl IoLoop {
     /// `future` resumes here, and the loop stays usable.
     #[track_caller]
     pub fn run_until_complete<F: Future>(&self, future: F) -> F::Output {
+        self.run_future(future, true)
+    }
+
+    /// Leaves what is still queued to the close, which returns its failures.
+    #[track_caller]
+    pub(crate) fn run_before_close<F: Future>(&self, future: F) -> F::Output {
+        self.run_future(future, false)
+    }
+
+    #[track_caller]
+    fn run_future<F: Future>(&self, future: F, settles: bool) -> F::Output {
         current::assert_none_running();
         let _current = current::enter(&self.core);
         let (mut future, mut output) = (pin!(Some(future)), None);
@@ -136,7 +148,9 @@ impl IoLoop {
             future.set(None);
             Poll::Ready(())
         });
-        wait::settle(&self.core);
+        if settles {
+            wait::settle(&self.core);
+        }
         output.expect("the loop ran until the future was ready")
     }
 
@@ -199,9 +213,9 @@ impl IoLoop {
 
     /// Closes the loop, as dropping it does, and tells whether that worked.
     ///
-    /// Unfinished tasks and callbacks are dropped. Queued bytes and running blocking jobs get
-    /// [`close_timeout`](Builder::close_timeout) to finish, and what is left of them goes to the error handler.
-    /// Then every operation is cancelled and reaped.
+    /// Unfinished tasks and callbacks are dropped. Queued bytes are sent for as long as their peers keep taking them,
+    /// and running blocking jobs get [`close_timeout`](Builder::close_timeout) to finish. What is left of either goes
+    /// to the error handler. Then every operation is cancelled and reaped.
     ///
     /// ```
     /// let io_loop = ringloop::IoLoop::new()?;
@@ -213,17 +227,25 @@ impl IoLoop {
     ///
     /// # Errors
     ///
-    /// If the kernel would not give up an operation, as on a dead network mount. Its memory is leaked, never freed
-    /// under the kernel.
+    /// - If bytes for which a call said `Ok` could not be sent, unless to a connection that a listener accepted: a
+    ///   client does not decide how a server exits.
+    /// - If the kernel would not give up an operation, as on a dead network mount. Its memory is leaked, never freed
+    ///   under the kernel.
     pub fn close(self) -> io::Result<()> {
-        close::close(&self.core, self.host.as_deref())
+        self.close_or_hurry(&|| false)
+    }
+
+    /// As [`close`](Self::close), but once `is_hurried` says so, it waits only one `close_timeout` more.
+    pub(crate) fn close_or_hurry(self, is_hurried: &dyn Fn() -> bool) -> io::Result<()> {
+        close::close(&self.core, self.host.as_deref(), is_hurried).and(self.core.linger.take_loss())
     }
 }
 
 impl Drop for IoLoop {
     fn drop(&mut self) {
         let reporter = self.core.reporter();
-        if let Err(error) = close::close(&self.core, self.host.as_deref()) {
+        // The error handler has heard of lost bytes already.
+        if let Err(error) = close::close(&self.core, self.host.as_deref(), &|| false) {
             reporter.report(LoopError::io("closing the loop failed", error));
         }
     }

@@ -6,6 +6,7 @@ use super::cell::{Finish, Shared};
 use super::deferred::Deferred;
 use super::ids::WakeKey;
 use super::inbox::Inbox;
+use super::linger::Linger;
 use super::meter::Meter;
 use super::notes::Origin;
 use super::report::Reporter;
@@ -51,6 +52,7 @@ pub(crate) struct Core {
     pub(super) inbox: Inbox,
     pub(super) deferred: Deferred,
     pub(super) services: Services,
+    pub(super) linger: Linger,
     pub(super) meter: Meter,
     pub(super) random: Random,
     id: NonZeroU32,
@@ -72,6 +74,7 @@ impl Core {
             inbox,
             deferred: Deferred::default(),
             services: Services::default(),
+            linger: Linger::default(),
             meter: Meter::new(settings.track_busy_time),
             random: Random::new(settings.ring.seed.unwrap_or(0)),
             id,

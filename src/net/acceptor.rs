@@ -5,12 +5,13 @@
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
 
 use crate::io::policy::DIRECT_ACCEPT_COST;
+use crate::io::{Clients, Origin};
 use crate::io_loop::{Handle, LoopBinding, Scheduled, WakerSlot, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
 use crate::ring::{OpId, OpKind};
 use crate::sync::{Handoff, Ticket};
 use crate::sys::{self, socket, socket::RawAddr};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -22,11 +23,15 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(25);
 
 pub(super) type Connection = (OwnedFd, RawAddr);
 
-pub(super) struct Acceptor(Rc<State>);
+pub(crate) struct Acceptor(Rc<State>);
 
 struct State {
     fd: Rc<OwnedFd>,
     binding: LoopBinding,
+    /// Replaced when they are cut off, which spares later connections.
+    clients: Rc<RefCell<Clients>>,
+    /// How many more connections may have been made before the listener had `TCP_NODELAY`.
+    with_nagle: Cell<usize>,
     results: Handoff<io::Result<Connection>>,
     accept: Cell<Option<OpId>>,
     /// The kernel has said that more connections are waiting.
@@ -44,6 +49,8 @@ impl Acceptor {
         Acceptor(Rc::new(State {
             fd: Rc::new(fd),
             binding: LoopBinding::default(),
+            clients: Rc::default(),
+            with_nagle: Cell::new(0),
             results: Handoff::default(),
             accept: Cell::new(None),
             backlog: Cell::new(false),
@@ -55,19 +62,38 @@ impl Acceptor {
         }))
     }
 
-    /// Makes the current loop the listener's, if it has none yet.
-    pub(super) fn bind_to_loop(&self) -> io::Result<()> {
-        self.0.binding.check().map(drop)
+    /// The listener's loop, which is the current one if it has none yet.
+    pub(super) fn handle(&self) -> io::Result<&Handle> {
+        self.0.binding.check()
     }
 
-    /// The listener's loop, which its connections share.
-    pub(super) fn binding(&self) -> LoopBinding {
-        self.0.binding.clone()
+    /// What its connections share.
+    pub(super) fn origin(&self) -> Origin {
+        Origin { binding: self.0.binding.clone(), clients: Some(self.0.clients.borrow().clone()) }
+    }
+
+    pub(super) fn clients(&self) -> Rc<RefCell<Clients>> {
+        self.0.clients.clone()
+    }
+
+    /// Gives `TCP_NODELAY` to every connection that it returns from now on, those in the backlog too.
+    pub(super) fn turn_nagle_off(&self) -> io::Result<()> {
+        if socket::option(self.as_fd(), libc::IPPROTO_TCP, libc::TCP_NODELAY)? == 0 {
+            set_nodelay(self.as_fd())?;
+            let taken = self.0.results.supply() + usize::from(self.0.accept.get().is_some());
+            self.0.with_nagle.set(taken + socket::backlog_len(self.as_fd())?);
+        }
+        Ok(())
     }
 
     pub(super) async fn accept(&self) -> io::Result<Connection> {
         let mut ticket = self.0.results.ticket();
-        poll_fn(|cx| self.0.poll_accept(cx, &mut ticket, Ticket::wait)).await
+        let (fd, peer) = poll_fn(|cx| self.0.poll_accept(cx, &mut ticket, Ticket::wait)).await?;
+        if self.0.with_nagle.replace(self.0.with_nagle.get().saturating_sub(1)) > 0 {
+            // This fails only on a connection that has, which its first read will tell.
+            _ = set_nodelay(fd.as_fd());
+        }
+        Ok((fd, peer))
     }
 
     /// For the one owner of the listener, who may stop polling at any time.
@@ -182,6 +208,10 @@ impl State {
             handle.ring().finish(accept);
         }
     }
+}
+
+fn set_nodelay(socket: BorrowedFd<'_>) -> io::Result<()> {
+    socket::set_option(socket, libc::IPPROTO_TCP, libc::TCP_NODELAY, 1)
 }
 
 /// Whether the error belongs to one connection or one attempt, so that the next accept may well succeed.

@@ -1,6 +1,6 @@
 //! Several listeners on one port.
 
-use crate::net::{TcpListener, TcpSocket};
+use crate::net::{Patience, TcpListener, TcpSocket};
 use crate::sys::socket;
 use std::io;
 use std::net::{self, SocketAddr};
@@ -22,14 +22,16 @@ impl Listeners {
     /// # Errors
     ///
     /// `AddrInUse` if anything listens there already, even with `SO_REUSEPORT`, so that a second copy of a server
-    /// cannot take half the traffic unnoticed. `InvalidInput` if `count` is zero.
+    /// cannot take half the traffic unnoticed. It waits as [`TcpSocket::bind`] does for one that was killed.
+    /// `InvalidInput` if `count` is zero.
     pub fn bind(addr: impl net::ToSocketAddrs, count: usize) -> io::Result<Listeners> {
         if count == 0 {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the number of listeners must be at least 1"));
         }
         let mut first = Err(io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any addresses"));
+        let mut patience = Patience::new();
         for addr in addr.to_socket_addrs()? {
-            first = first.or_else(|_| listen(addr, false));
+            first = first.or_else(|_| patience.retry_blocking(|| listen(addr, false)));
         }
         // The first one claims the port alone, and only then agrees to share it.
         let first = first?;
@@ -64,10 +66,7 @@ impl Listeners {
 }
 
 fn listen(addr: SocketAddr, share: bool) -> io::Result<TcpSocket> {
-    let socket = TcpSocket::for_addr(addr)?;
-    socket.set_reuseaddr(true)?;
-    socket.set_reuseport(share)?;
-    socket.bind(addr)?;
+    let socket = TcpSocket::for_server(addr, share)?;
     socket::listen(socket.as_fd(), u32::MAX)?;
     Ok(socket)
 }

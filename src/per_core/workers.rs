@@ -59,7 +59,8 @@ impl PerCore {
     ///
     /// # Errors
     ///
-    /// The first error of a `main`, or of starting a thread or loop. It stops the other loops.
+    /// The first error of a `main`, or of starting a thread or loop. It stops the other loops. An error in
+    /// [closing](crate::IoLoop::close) a loop is returned too, but stops no other.
     ///
     /// # Panics
     ///
@@ -74,14 +75,17 @@ impl PerCore {
         }
         let cores = if self.pin { sched::allowed_cores()? } else { Vec::new() };
         let first_error = Mutex::new(None);
+        let note = |error: E| _ = first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
         let fail = |error: E| {
-            first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+            note(error);
             self.team.stop();
         };
         let work = |index: usize| {
             let core = index.checked_rem(cores.len()).map(|at| cores[at]);
             let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| self.work(index, core, &main, &fail)));
-            outcome.inspect_err(|_| self.team.stop())
+            let (value, closed) = outcome.inspect_err(|_| self.team.stop())?.unwrap_or((None, Ok(())));
+            closed.unwrap_or_else(|error| note(error.into()));
+            Ok(value)
         };
         let outcomes: Vec<_> = thread::scope(|scope| {
             let start = |index| {
@@ -101,18 +105,19 @@ impl PerCore {
         first_error.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(results), Err)
     }
 
+    /// Gives the value of `main`, and how the loop closed, if it started.
     fn work<T, E: From<io::Error>>(
         &self,
         index: usize,
         core: Option<usize>,
         main: &impl AsyncFn(Worker) -> Result<T, E>,
         fail: &impl Fn(E),
-    ) -> Option<T> {
+    ) -> Option<(Option<T>, io::Result<()>)> {
         let started =
             core.map_or(Ok(()), |core| sched::confine_this_thread(&[core])).and_then(|()| self.builder.build());
         let io_loop = started.map_err(|error| fail(error.into())).ok()?;
         let remotes = self.team.meet(index, io_loop.handle().remote(), self.threads)?;
-        let result = io_loop.run_until_complete(async {
+        let result = io_loop.run_before_close(async {
             let mut main = pin!(main(Worker { index, remotes, stopper: self.stopper() }));
             let mut enrolled = false;
             poll_fn(|cx| {
@@ -126,8 +131,7 @@ impl PerCore {
         if value.is_some() {
             self.team.leave(index);
         }
-        io_loop.close().unwrap_or_else(|error| fail(error.into()));
-        value
+        Some((value, io_loop.close_or_hurry(&|| self.team.is_stopped())))
     }
 }
 
@@ -138,7 +142,8 @@ pub struct Stopper {
 }
 
 impl Stopper {
-    /// Drops each loop's main future and closes the loop.
+    /// Drops each loop's main future and closes the loop. Queued bytes then get one
+    /// [`close_timeout`](Builder::close_timeout) in all, however steadily their peers read.
     pub fn stop_all(&self) {
         self.team.stop();
     }

@@ -85,14 +85,14 @@ impl Ring {
         }
         let events = if slot.cancelled { Err(io::Error::from_raw_os_error(libc::ECANCELED)) } else { events };
         let owner = (!slot.cancelled || (slot.is_cancel_news && has_ended)).then(|| watch.owner.clone());
-        let is_level = watch.trigger == Trigger::Level;
+        let (interest, is_level) = (watch.events, watch.trigger == Trigger::Level);
         let _ended = has_ended.then(|| open.table.remove(id));
         if is_level && !has_ended {
             open.cancel(id);
         }
         drop(open);
         if let Some(owner) = owner {
-            owner.ready(events, has_ended || is_level);
+            owner.ready(interest, events, has_ended || is_level);
         }
     }
 }

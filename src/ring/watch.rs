@@ -5,7 +5,6 @@
 
 use io_uring::{opcode, squeue, types::Fd};
 use libc::c_short;
-use std::any::Any;
 use std::io;
 use std::os::fd::RawFd;
 use std::rc::Rc;
@@ -23,16 +22,15 @@ pub(crate) enum Trigger {
 
 /// The owner of a poll. It hears nothing after a cancel of its own, and ECANCELED when the ring closes.
 pub(crate) trait Watcher {
-    fn ready(self: Rc<Self>, events: io::Result<c_short>, last: bool);
+    fn ready(self: Rc<Self>, interest: c_short, events: io::Result<c_short>, last: bool);
 }
 
 pub(crate) struct Watch {
+    /// Keeps `fd` open, or finishes the poll before it closes.
     pub(crate) owner: Rc<dyn Watcher>,
     pub(crate) fd: RawFd,
     pub(crate) events: c_short,
     pub(crate) trigger: Trigger,
-    /// Keeps `fd` open, unless `owner` does, or finishes the poll before it closes.
-    pub(crate) _holder: Option<Rc<dyn Any>>,
 }
 
 impl Watch {

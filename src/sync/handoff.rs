@@ -21,7 +21,7 @@ impl<T> Default for Handoff<T> {
 }
 
 impl<T> Handoff<T> {
-    fn supply(&self) -> usize {
+    pub(crate) fn supply(&self) -> usize {
         self.items.borrow().len()
     }
 

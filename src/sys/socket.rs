@@ -138,6 +138,23 @@ pub(crate) fn reset_on_close(fd: BorrowedFd<'_>) -> io::Result<()> {
     set_option(fd, libc::SOL_SOCKET, libc::SO_LINGER, libc::linger { l_onoff: 1, l_linger: 0 })
 }
 
+/// About how many of the bytes that were sent the peer has yet to take: in TCP, to acknowledge.
+pub(crate) fn untaken_len(fd: BorrowedFd<'_>) -> Option<usize> {
+    let mut len: c_int = 0;
+    // SAFETY: the request, which is also called `SIOCOUTQ`, writes one `int`.
+    check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCOUTQ, &mut len) }).ok().and(len.try_into().ok())
+}
+
+/// How many connections wait to be accepted on a TCP listener.
+pub(crate) fn backlog_len(listener: BorrowedFd<'_>) -> io::Result<usize> {
+    // The start of `tcp_info`. A listener gives its backlog as `tcpi_unacked`, which is the seventh word.
+    let (mut info, mut len) = ([0u32; 7], size_of::<[u32; 7]>() as libc::socklen_t);
+    let (fd, into) = (listener.as_raw_fd(), info.as_mut_ptr().cast());
+    // SAFETY: the pointer and the length describe `info`.
+    check(unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, into, &mut len) })?;
+    Ok(info[6] as usize)
+}
+
 pub(crate) fn set_option<T: Copy>(fd: BorrowedFd<'_>, level: c_int, name: c_int, value: T) -> io::Result<()> {
     let (value, len) = (ptr::from_ref(&value).cast(), size_of::<T>() as _);
     // SAFETY: the pointer and the length describe `value`.

@@ -180,3 +180,33 @@ fn a_client_that_half_closes_with_its_request_gets_the_answer() {
         assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
     });
 }
+
+#[test]
+fn hyper_gathers_its_own_writes_and_not_those_on_an_upgraded_connection() {
+    use hyper_util::client::legacy::Client;
+    use ringloop::compat::hyper::{Connector, Executor};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    run(async {
+        let stats = || Handle::current().stats();
+        let upgrades = Log::new();
+        let found = upgrades.clone();
+        let switch = move |request: Request<Incoming>| {
+            found.push(hyper::upgrade::on(request));
+            ready(Response::builder().status(101).header("upgrade", "chat").body(String::new()))
+        };
+        let (_server, addr) = start(service_fn(switch), |serve| serve).await;
+        let request = Request::get(format!("http://{addr}/")).header("upgrade", "chat").body(String::new()).unwrap();
+        let response = Client::builder(Executor::new()).build(Connector::new()).request(request).await.unwrap();
+        assert_eq!(stats().direct_calls(), 0, "the request and the response went through the ring");
+
+        let mut client = Io::new(hyper::upgrade::on(response).await.unwrap());
+        let mut server = Io::new(upgrades.take().remove(0).await.unwrap());
+        for end in [&mut client, &mut server] {
+            let before = stats().bytes_out();
+            end.write_all(b"hello").await.unwrap();
+            assert_eq!(stats().bytes_out(), before + 5);
+        }
+        client.read_exact(&mut [0; 5]).await.unwrap();
+    });
+}

@@ -106,7 +106,7 @@ fn bytes_that_cannot_be_sent_in_time_are_reported_once_and_the_peer_sees_a_reset
         let io_loop = IoLoop::builder().close_timeout(Duration::from_millis(10)).build().unwrap();
         let reports = collect_reports(&io_loop.handle());
         io_loop.run_until_complete(async move { ours.queue(&vec![7; 32 << 20]).unwrap() });
-        io_loop.close().unwrap();
+        assert_eq!(kind(io_loop.close()), ErrorKind::TimedOut);
         assert!(matches!(&reports.take()[..], [only] if only.ends_with("not sent before the loop closed")));
         assert_eq!(peer.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
     });

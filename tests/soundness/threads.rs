@@ -42,11 +42,19 @@ local!(
 );
 
 #[test]
-fn a_wrapper_panics_when_used_on_another_thread_and_leaks_when_dropped_there() {
+fn a_wrapper_panics_when_used_on_another_thread_and_is_never_dropped_there() {
     let token = Rc::new(());
     let wrapper = SendWrapper::new(token.clone());
     let message = std::thread::spawn(move || panic_message(|| Rc::strong_count(&wrapper))).join().unwrap();
     assert!(message.contains("off the thread that made it") && Rc::strong_count(&token) == 2);
+
+    // One that may borrow must not be dropped later either.
+    run(async {
+        let wrappers = (SendWrapper::scoped(token.clone()), SendWrapper::new(token.clone()).clone());
+        std::thread::spawn(move || drop(wrappers)).join().unwrap();
+        assert_eq!(Rc::strong_count(&token), 4);
+    });
+    assert_eq!(Rc::strong_count(&token), 3);
 }
 
 #[test]

@@ -16,12 +16,16 @@ pub const KINDS: [Kind; 3] = [Kind::Tcp, Kind::Unix, Kind::Pipe];
 
 /// One direction of a new stream. Dropping either half closes its end.
 pub async fn connected(kind: Kind) -> (Reader, Writer) {
+    let one_way = |(reader, unused): (Reader, Writer), (_, writer)| {
+        unused.forget();
+        (reader, writer)
+    };
     match kind {
         Kind::Tcp => {
             let (left, right) = loopback_pair().await;
-            (left.into_split().0, right.into_split().1)
+            one_way(left.into_split(), right.into_split())
         }
-        Kind::Unix => UnixStream::pair().map(|(left, right)| (left.into_split().0, right.into_split().1)).unwrap(),
+        Kind::Unix => UnixStream::pair().map(|(left, right)| one_way(left.into_split(), right.into_split())).unwrap(),
         Kind::Pipe => ringloop::io::pipe().unwrap(),
     }
 }

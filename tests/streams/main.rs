@@ -4,17 +4,16 @@
 mod support;
 
 mod copying;
+mod ending;
 mod framing;
 mod kinds;
 mod memory;
 #[cfg(feature = "testing")]
 mod model;
-#[allow(deprecated, reason = "it covers `write`")]
 mod reading;
 mod resets;
 mod routes;
 mod sharing;
 mod stalling;
 mod stdio;
-#[allow(deprecated, reason = "it covers `write`")]
 mod writing;

@@ -39,7 +39,7 @@ async fn write(mut writer: Writer, steps: Vec<Step>) {
             1 => within(patience, writer.send(bytes.to_vec())).await,
             2 => {
                 let pieces: Vec<_> = bytes.chunks(len.div_ceil(3)).map(IoSlice::new).collect();
-                within(patience, writer.write_vectored(&pieces)).await.map(|result| result.map(drop))
+                within(patience, writer.write_all_vectored(&pieces)).await
             }
             3 => Some(writer.queue(bytes)),
             4 => Some(writer.queue(bytes).and(within(patience, writer.drain()).await.unwrap_or(Ok(())))),

@@ -120,7 +120,8 @@ fn large_messages_bypass_the_pool_and_small_ones_return_to_it() {
         let mut last_is_pooled = async |len: usize, times: usize| {
             let mut pooled = false;
             for _ in 0..times {
-                let mut left = writer.write(&vec![0; len]).await.unwrap();
+                writer.write_all(&vec![0; len]).await.unwrap();
+                let mut left = len;
                 while left > 0 {
                     let buf = reader.recv().await.unwrap().unwrap();
                     (left, pooled) = (left - buf.len(), ringloop::Handle::current().stats().free_buffers() < 8);

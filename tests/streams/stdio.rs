@@ -118,3 +118,34 @@ fn files_are_read_and_written_at_their_shared_positions() {
         assert!(written == [b"before", &pattern(100_000)[..], &[b'o'; 200]].concat());
     });
 }
+
+#[test]
+fn the_close_waits_for_output_however_late_it_is_read_and_handles_keep_their_order() {
+    isolated(|| {
+        for (mut screen, output) in conduits() {
+            let (_redirected, sent) = (redirect(1, output), pattern(1_000_000));
+            let reader = std::thread::spawn(move || {
+                std::thread::sleep(millis(200));
+                let mut received = vec![0; 1_000_000];
+                screen.read_exact(&mut received).map(|()| received).unwrap()
+            });
+            run_with(ringloop::IoLoop::builder().close_timeout(millis(1)).linger_timeout(millis(1)), async {
+                sent.chunks(100_000).for_each(|piece| stdout().queue(piece).unwrap());
+            });
+            assert!(reader.join().unwrap() == sent);
+        }
+    });
+}
+
+#[test]
+fn output_that_was_lost_fails_the_run_however_early() {
+    isolated(|| {
+        let _redirected = redirect(1, File::create("/dev/full").unwrap());
+        let ran = ringloop::run(async {
+            let reports = collect_reports(&ringloop::Handle::current());
+            assert_eq!(stdout().write_some(b"result").await.unwrap(), 6);
+            until(|| !reports.borrow().is_empty()).await;
+        });
+        assert_eq!(kind(ran), std::io::ErrorKind::StorageFull);
+    });
+}

@@ -13,7 +13,9 @@ fn dropped_writes_are_sent_whole_and_in_order_and_so_is_a_dropped_shutdown() {
         drop(started(writer.write_all(large)).await);
         writer.queue(&rest[..1]).unwrap();
         drop(started(writer.send(rest[1..50_001].to_vec())).await);
-        drop(started(writer.write_vectored(&[&rest[50_001..50_003], &[], &rest[50_003..]].map(IoSlice::new))).await);
+        drop(
+            started(writer.write_all_vectored(&[&rest[50_001..50_003], &[], &rest[50_003..]].map(IoSlice::new))).await,
+        );
         drop(started(writer.shutdown()).await);
         assert_eq!(kind(writer.queue(b"late")), BrokenPipe);
         assert!(read_all(reader).await == sent);
@@ -25,9 +27,12 @@ fn a_vectored_write_of_many_pieces_arrives_whole() {
     on_each_kind(async |reader, mut writer| {
         let (sent, received) = (pattern(1 << 20), spawn(read_all(reader)));
         let pieces: Vec<_> = sent.chunks(300).map(IoSlice::new).collect();
-        assert_eq!(writer.write_vectored(&pieces).await.unwrap(), sent.len());
-        assert_eq!(writer.write_vectored(&[]).await.unwrap(), 0);
-        assert_eq!(writer.write(&sent).await.unwrap(), sent.len());
+        writer.write_all_vectored(&pieces).await.unwrap();
+        writer.write_all_vectored(&[]).await.unwrap();
+        writer
+            .write_all_vectored(&[[IoSlice::new(&[]); 2000].as_slice(), &[IoSlice::new(&sent)]].concat())
+            .await
+            .unwrap();
         drop(writer);
         assert!(received.await.unwrap() == sent.repeat(2));
     });

@@ -6,4 +6,5 @@ mod support;
 mod accepting;
 mod dropping;
 mod pressure;
+mod restarting;
 mod sockets;

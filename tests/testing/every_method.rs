@@ -97,7 +97,7 @@ fn stream_reads() {
 
 #[test]
 fn stream_writes_send_their_whole_message_once() {
-    for (kind, method) in (0..3).flat_map(|kind| (0..7).map(move |method| (kind, method))) {
+    for (kind, method) in (0..3).flat_map(|kind| (0..6).map(move |method| (kind, method))) {
         run(check_cancellation(async |run| {
             let ((reader, mut writer), bytes) = (halves(kind).await, pattern(300_000));
             let received = spawn(rest(reader));
@@ -105,10 +105,9 @@ fn stream_writes_send_their_whole_message_once() {
                 match method {
                     0 => writer.write_all(&bytes).await,
                     1 => writer.send(bytes.clone()).await,
-                    2 => writer.write_vectored(&[&bytes[..9], &bytes[9..]].map(IoSlice::new)).await.map(drop),
+                    2 => writer.write_all_vectored(&[&bytes[..9], &bytes[9..]].map(IoSlice::new)).await,
                     3 => writer.queue(&bytes).and(writer.drain().await),
                     4 => writer.queue(&bytes).and(writer.flush().await),
-                    5 => writer.write(&bytes).await.map(drop),
                     _ => writer.queue(&bytes).and(writer.shutdown().await),
                 }
             };

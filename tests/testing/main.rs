@@ -4,7 +4,6 @@
 mod support;
 
 #[cfg(feature = "testing")]
-#[allow(deprecated, reason = "it covers `write`")]
 mod every_method;
 #[cfg(feature = "testing")]
 mod histories;

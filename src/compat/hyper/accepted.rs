@@ -5,11 +5,10 @@
 //!
 //! 1. Queued bytes leave at the end of the turn, with no further poll.
 //! 2. However hyper ends, the connection's task then waits until the kernel has them all.
-//! 3. After an upgrade, when other code holds the connection, a flush is a full one.
+//! 3. After an upgrade, when other code holds the connection, nothing is gathered, and a flush is a full one.
 //!
 //! TLS goes on top of this, so its records are batched too.
 
-use crate::compat::bytes;
 use crate::io::{Reader, Writer};
 use std::cell::Cell;
 use std::io::{self, IoSlice};
@@ -62,7 +61,9 @@ impl AsyncWrite for Accepted {
         cx: &mut Context<'_>,
         from: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.writer.poll_write_some(cx, from)
+        let gathers = !self.batching.ended.get();
+        self.writer.set_gather_writes(gathers);
+        self.writer.poll_write(cx, from)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -75,6 +76,6 @@ impl AsyncWrite for Accepted {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        bytes::poll_shutdown(&mut self.writer, cx)
+        self.writer.poll_shutdown(cx)
     }
 }

@@ -1,6 +1,7 @@
 //! Opening connections for hyper-util's client.
 
 use super::Io;
+use super::runtime::is_hypers_task;
 use crate::compat::SendWrapper;
 use crate::net::TcpStream;
 use hyper::Uri;
@@ -80,7 +81,10 @@ impl Connector {
         };
         let stream = TcpStream::connect((authority.host().trim_matches(['[', ']']), port)).await?;
         stream.set_nodelay(true)?;
-        Ok(Io::new(stream))
+        let mut io = Io::new(stream);
+        // hyper flushes what it writes. Whoever takes an upgrade may not, and runs in a task of their own.
+        io.before_write = Some(|mut stream| stream.set_gather_writes(is_hypers_task()));
+        Ok(io)
     }
 }
 

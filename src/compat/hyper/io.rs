@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 /// works the other way, for hyper's `Upgraded`.
 ///
 /// It is `Send + Sync` by the rules of [`SendWrapper`]: used off the thread that made it, it panics, and dropped
-/// there, it leaks the stream.
+/// there, it sends the stream home to close.
 ///
 /// ```
 /// use hyper::client::conn::http1;
@@ -28,7 +28,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 ///     Ok(sender)
 /// }
 /// ```
-pub struct Io<T>(SendWrapper<T>);
+pub struct Io<T> {
+    stream: SendWrapper<T>,
+    pub(super) before_write: Option<fn(Pin<&mut T>)>,
+}
 
 impl<T> Io<T> {
     /// Wraps `stream`.
@@ -40,8 +43,23 @@ impl<T> Io<T> {
     ///     tokio::io::AsyncWriteExt::write_all(&mut Io::new(upgraded), b"hello").await
     /// }
     /// ```
-    pub fn new(stream: T) -> Io<T> {
-        Io(SendWrapper::new(stream))
+    pub fn new(stream: T) -> Io<T>
+    where
+        T: 'static,
+    {
+        Io { stream: SendWrapper::new(stream), before_write: None }
+    }
+
+    /// Wraps a stream that borrows, as [`SendWrapper::scoped`] does.
+    pub fn scoped(stream: T) -> Io<T> {
+        Io { stream: SendWrapper::scoped(stream), before_write: None }
+    }
+
+    #[inline]
+    fn for_write(&mut self) -> Pin<&mut T> {
+        let mut stream = self.stream.as_pin_mut();
+        self.before_write.inspect(|prepare| prepare(stream.as_mut()));
+        stream
     }
 
     /// The stream.
@@ -56,7 +74,7 @@ impl<T> Io<T> {
     /// ```
     #[track_caller]
     pub fn get_ref(&self) -> &T {
-        &self.0
+        &self.stream
     }
 }
 
@@ -73,7 +91,7 @@ impl<T: Unpin> Io<T> {
     /// ```
     #[track_caller]
     pub fn get_mut(&mut self) -> &mut T {
-        &mut self.0
+        &mut self.stream
     }
 
     /// Gives the stream back. The wrapper holds no bytes of its own.
@@ -90,7 +108,7 @@ impl<T: Unpin> Io<T> {
     /// ```
     #[track_caller]
     pub fn into_inner(self) -> T {
-        self.0.into_inner()
+        self.stream.into_inner()
     }
 }
 
@@ -100,7 +118,7 @@ impl<T: AsyncRead> rt::Read for Io<T> {
         // SAFETY: a `ReadBuf` never makes an initialised byte uninitialised.
         let mut buf = ReadBuf::uninit(unsafe { into.as_mut() });
         let start = buf.filled().as_ptr();
-        ready!(self.get_mut().0.as_pin_mut().poll_read(cx, &mut buf))?;
+        ready!(self.get_mut().stream.as_pin_mut().poll_read(cx, &mut buf))?;
         let count = filled_from(start, buf.filled());
         // SAFETY: that many bytes at the start of the cursor have just been filled.
         unsafe { into.advance(count) };
@@ -113,7 +131,7 @@ impl<T: rt::Read> AsyncRead for Io<T> {
         // SAFETY: hyper's `ReadBuf` never makes an initialised byte uninitialised.
         let mut buf = rt::ReadBuf::uninit(unsafe { into.unfilled_mut() });
         let start = buf.filled().as_ptr();
-        ready!(self.get_mut().0.as_pin_mut().poll_read(cx, buf.unfilled()))?;
+        ready!(self.get_mut().stream.as_pin_mut().poll_read(cx, buf.unfilled()))?;
         let count = filled_from(start, buf.filled());
         // SAFETY: that many bytes at the start of the unfilled part have just been filled.
         unsafe { into.assume_init(count) };
@@ -130,7 +148,7 @@ fn filled_from(start: *const u8, filled: &[u8]) -> usize {
 }
 
 impl<T: AsyncWrite> rt::Write for Io<T> {
-    forwarding_write_methods!(poll_shutdown, |io| io.0.as_pin_mut());
+    forwarding_write_methods!(poll_shutdown, |io| io.for_write());
 
     fn is_write_vectored(&self) -> bool {
         self.get_ref().is_write_vectored()
@@ -138,7 +156,7 @@ impl<T: AsyncWrite> rt::Write for Io<T> {
 }
 
 impl<T: rt::Write> AsyncWrite for Io<T> {
-    forwarding_write_methods!(poll_shutdown, |io| io.0.as_pin_mut());
+    forwarding_write_methods!(poll_shutdown, |io| io.for_write());
 
     fn is_write_vectored(&self) -> bool {
         self.get_ref().is_write_vectored()
@@ -147,7 +165,7 @@ impl<T: rt::Write> AsyncWrite for Io<T> {
 
 impl<T> fmt::Debug for Io<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Io").field(&self.0).finish()
+        f.debug_tuple("Io").field(&self.stream).finish()
     }
 }
 

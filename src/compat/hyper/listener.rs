@@ -3,7 +3,7 @@
 use super::service::NO_ADDRESS;
 use crate::future::{LoopFuture, Promise, promise};
 use crate::io::{Reader, Writer};
-use crate::net::{ConnectionSource, TcpListener, UnixListener};
+use crate::net::{Acceptor, ConnectionSource, TcpListener, UnixListener};
 use libc::{EMFILE, ENFILE, ENOBUFS, ENOMEM};
 use std::cell::Cell;
 use std::future::pending;
@@ -24,29 +24,21 @@ pub trait Listener: Accept {}
 impl<L: Accept> Listener for L {}
 
 /// Seals [`Listener`]: it is public only in name, as this module is private.
-pub trait Accept: 'static {
-    #[doc(hidden)]
-    fn prepare(&self) -> io::Result<()> {
-        Ok(())
-    }
-
+#[expect(private_bounds, reason = "nobody outside can name this trait")]
+pub trait Accept: ConnectionSource {
     #[doc(hidden)]
     fn accept_halves(&self) -> impl Future<Output = io::Result<((Reader, Writer), SocketAddr)>>;
 }
 
 impl Accept for TcpListener {
-    fn prepare(&self) -> io::Result<()> {
-        self.set_nodelay(true)
-    }
-
     async fn accept_halves(&self) -> io::Result<((Reader, Writer), SocketAddr)> {
-        self.accept().await.map(|(stream, peer)| (stream.into_split(), peer))
+        self.accept().await.map(|(stream, peer)| (stream.into_halves(), peer))
     }
 }
 
 impl Accept for UnixListener {
     async fn accept_halves(&self) -> io::Result<((Reader, Writer), SocketAddr)> {
-        self.accept().await.map(|(stream, _)| (stream.into_split(), NO_ADDRESS))
+        self.accept().await.map(|(stream, _)| (stream.into_halves(), NO_ADDRESS))
     }
 }
 
@@ -68,6 +60,14 @@ impl<L: Accept> Watched<L> {
 impl<L: Accept> ConnectionSource for Watched<L> {
     type Stream = (Reader, Writer);
     type Addr = SocketAddr;
+
+    fn acceptor(&self) -> &Acceptor {
+        self.listener.acceptor()
+    }
+
+    fn prepare(&self) -> io::Result<()> {
+        self.listener.prepare()
+    }
 
     async fn next(&self) -> io::Result<((Reader, Writer), SocketAddr)> {
         match self.listener.accept_halves().await {

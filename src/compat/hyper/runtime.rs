@@ -2,6 +2,7 @@
 
 use crate::time::{self, Sleep};
 use hyper::rt;
+use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -18,8 +19,10 @@ use std::time::{Duration, Instant};
 ///
 /// If hyper uses it while no loop is running on the thread.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Executor;
+pub struct Executor {
+    /// A server's tasks run its service, which is not hyper's code.
+    pub(super) runs_handlers: bool,
+}
 
 impl Executor {
     /// The executor. It holds nothing, so it can be made anywhere.
@@ -31,13 +34,46 @@ impl Executor {
     /// let client = Client::builder(Executor::new()).build::<_, String>(Connector::new());
     /// ```
     pub fn new() -> Executor {
-        Executor
+        Executor::default()
     }
 }
 
 impl<F: Future + 'static> rt::Executor<F> for Executor {
     fn execute(&self, future: F) {
-        crate::task::spawn(future);
+        crate::task::spawn(Background { future, is_hypers: !self.runs_handlers });
+    }
+}
+
+thread_local! {
+    static IS_HYPERS_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the running task is one of hyper's own, such as the one that drives a client's connection.
+pub(super) fn is_hypers_task() -> bool {
+    IS_HYPERS_TASK.get()
+}
+
+struct Background<F> {
+    future: F,
+    is_hypers: bool,
+}
+
+impl<F: Future> Future for Background<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        struct Unmark;
+
+        impl Drop for Unmark {
+            fn drop(&mut self) {
+                IS_HYPERS_TASK.set(false);
+            }
+        }
+
+        IS_HYPERS_TASK.set(self.is_hypers);
+        let _unmark = Unmark;
+        // SAFETY: `future` is pinned whenever `self` is, and nothing moves it out.
+        unsafe { self.map_unchecked_mut(|task| &mut task.future) }.poll(cx)
     }
 }
 

@@ -3,7 +3,6 @@
 use super::connection::{Protocols, unless, within};
 use super::listener::Watched;
 use super::{Executor, HttpService, Listener, Timer};
-use crate::io_loop::Handle;
 use crate::net::Server;
 use crate::sync::CancellationToken;
 use hyper_util::server::conn::auto::Builder;
@@ -44,18 +43,16 @@ type Start<'a> = Box<dyn FnOnce(Settings<'a>) -> Boxed<'a, io::Result<()>> + 'a>
 ///
 /// If the listener cannot be used at all. A shortage of descriptors or memory is only reported, sparingly.
 pub fn serve<'a, Kind: 'a>(listener: impl Listener, service: impl HttpService<Kind>) -> Serve<'a> {
-    let prepared = listener.prepare();
     Serve::new(async move |Settings { protocols, signal, shutdown_timeout, max_connections }| {
-        prepared?;
         if max_connections == 0 {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "`max_connections` must be at least 1"));
         }
         let (protocols, (listener, broken)) = (Rc::new(protocols), Watched::new(listener));
         let shared = protocols.clone();
-        let server = StopOnDrop(Server::start(Handle::current(), (), listener, move |halves, peer| {
+        let server = StopOnDrop(Server::start((), listener, move |halves, peer| {
             let (protocols, service) = (shared.clone(), service.clone());
             async move { protocols.serve_accepted(halves, peer, service).await }
-        }));
+        })?);
         server.0.set_max_connections(max_connections);
         if let Some(error) = unless(signal, broken).await {
             return Err(error?);
@@ -71,7 +68,10 @@ struct StopOnDrop(Server<()>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        self.0.cancel_clients();
+        // After a shutdown that has ended well, upgraded connections may go on, and keep their full time.
+        if self.0.is_serving() || self.0.connections() > 0 {
+            self.0.cancel_clients();
+        }
         self.0.close();
     }
 }
@@ -136,7 +136,7 @@ struct Settings<'a> {
 
 impl<'a> Serve<'a> {
     fn new<F: Future<Output = io::Result<()>> + 'a>(start: impl FnOnce(Settings<'a>) -> F + 'a) -> Serve<'a> {
-        let mut http = Builder::new(Executor::new());
+        let mut http = Builder::new(Executor { runs_handlers: true });
         http.http1().timer(Timer::new()).header_read_timeout(HEADER_READ_TIMEOUT);
         http.http2().timer(Timer::new()).keep_alive_interval(HTTP2_PING_INTERVAL).enable_connect_protocol();
         let protocols = Protocols {

@@ -80,7 +80,7 @@ pub async fn create_server<P: Protocol>(
     addr: impl ToSocketAddrs,
     make: impl Fn() -> P + 'static,
 ) -> io::Result<Server> {
-    start_server(addr, move |stream, _| Driver::start(stream.into_split(), make())).await
+    start_server(addr, move |stream, _| Driver::start(stream.into_halves(), make())).await
 }
 
 /// As [`start_unix_server`], with a [`Protocol`] from `make` for each connection.
@@ -92,7 +92,7 @@ pub async fn create_unix_server<P: Protocol>(
     path: impl AsRef<Path>,
     make: impl Fn() -> P + 'static,
 ) -> io::Result<Server<unix::SocketAddr>> {
-    start_unix_server(path, move |stream, _| Driver::start(stream.into_split(), make())).await
+    start_unix_server(path, move |stream, _| Driver::start(stream.into_halves(), make())).await
 }
 
 /// Connects as [`TcpStream::connect`] does, with `TCP_NODELAY`, and runs `protocol` on the connection.
@@ -105,7 +105,7 @@ pub async fn create_unix_server<P: Protocol>(
 pub async fn create_connection(addr: impl ToSocketAddrs, protocol: impl Protocol) -> io::Result<Transport> {
     let stream = TcpStream::connect(addr).await?;
     stream.set_nodelay(true)?;
-    Ok(Driver::start(stream.into_split(), protocol).spawn())
+    Ok(Driver::start(stream.into_halves(), protocol).spawn())
 }
 
 /// As [`create_connection`], to the Unix socket at `path`.
@@ -114,5 +114,5 @@ pub async fn create_connection(addr: impl ToSocketAddrs, protocol: impl Protocol
 ///
 /// Cancel safe. A dropped call has made no connection.
 pub async fn create_unix_connection(path: impl AsRef<Path>, protocol: impl Protocol) -> io::Result<Transport> {
-    Ok(Driver::start(UnixStream::connect(path).await?.into_split(), protocol).spawn())
+    Ok(Driver::start(UnixStream::connect(path).await?.into_halves(), protocol).spawn())
 }

@@ -69,8 +69,10 @@ impl Transport {
         !self.shared.reading_paused.get() && !self.is_closing()
     }
 
-    /// Stops receiving, sends what is queued, however long that takes, and then closes the connection.
+    /// Stops receiving, sends what is queued for as long as the peer [keeps taking it](crate::Builder::linger_timeout),
+    /// and then closes the connection.
     pub fn close(&self) {
+        self.shared.writer.borrow().iter().for_each(Writer::linger);
         self.shared.closing.set(true);
         self.shared.driver.wake();
     }

@@ -5,7 +5,7 @@ mod state;
 pub(crate) use state::ConnectionSource;
 
 use super::{TcpListener, TcpStream, ToSocketAddrs, UnixListener, UnixStream, unix};
-use crate::io_loop::Handle;
+use crate::net::Acceptor;
 use state::State;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -44,13 +44,11 @@ pub async fn start_server<Fut>(
 where
     Fut: Future<Output = io::Result<()>> + 'static,
 {
-    let listener = TcpListener::bind(addr).await?;
-    listener.set_nodelay(true)?;
-    listener.serve(handler)
+    TcpListener::bind(addr).await?.serve(handler)
 }
 
 impl TcpListener {
-    /// As [`start_server`], on this listener, with the options that it has.
+    /// As [`start_server`], on this listener, with `TCP_NODELAY` and the options that it has.
     ///
     /// ```
     /// use ringloop::net::TcpListener;
@@ -68,13 +66,21 @@ impl TcpListener {
     where
         Fut: Future<Output = io::Result<()>> + 'static,
     {
-        Ok(Server::start(self.acceptor.binding().check()?.clone(), self.local_addr()?, self, handler))
+        Server::start(self.local_addr()?, self, handler)
     }
 }
 
 impl ConnectionSource for TcpListener {
     type Stream = TcpStream;
     type Addr = SocketAddr;
+
+    fn acceptor(&self) -> &Acceptor {
+        &self.acceptor
+    }
+
+    fn prepare(&self) -> io::Result<()> {
+        self.acceptor.turn_nagle_off()
+    }
 
     fn next(&self) -> impl Future<Output = io::Result<(TcpStream, SocketAddr)>> {
         self.accept()
@@ -129,13 +135,17 @@ impl UnixListener {
     where
         Fut: Future<Output = io::Result<()>> + 'static,
     {
-        Ok(Server::start(self.acceptor.binding().check()?.clone(), self.local_addr()?, self, handler))
+        Server::start(self.local_addr()?, self, handler)
     }
 }
 
 impl ConnectionSource for UnixListener {
     type Stream = UnixStream;
     type Addr = unix::SocketAddr;
+
+    fn acceptor(&self) -> &Acceptor {
+        &self.acceptor
+    }
 
     fn next(&self) -> impl Future<Output = io::Result<(UnixStream, unix::SocketAddr)>> {
         self.accept()
@@ -170,15 +180,15 @@ pub struct Server<A = SocketAddr> {
 
 impl<A: Clone> Server<A> {
     pub(crate) fn start<L: ConnectionSource, Fut>(
-        handle: Handle,
         addr: A,
         listener: L,
         handler: impl Fn(L::Stream, L::Addr) -> Fut + 'static,
-    ) -> Server<A>
+    ) -> io::Result<Server<A>>
     where
         Fut: Future<Output = io::Result<()>> + 'static,
     {
-        Server { state: State::start(handle, listener, handler), addr }
+        listener.prepare()?;
+        Ok(Server { state: State::start(listener.acceptor().handle()?.clone(), listener, handler), addr })
     }
 
     /// The address that the server listens on, or did until it was closed.
@@ -249,6 +259,9 @@ impl<A: Clone> Server<A> {
     }
 
     /// Cancels the handlers that are running, which drops their connections. It does not stop the accepting.
+    ///
+    /// What is still queued for its clients then gets one [`linger_timeout`](crate::Builder::linger_timeout) in all, or
+    /// one `close_timeout` if the loop closes, however steadily they read.
     ///
     /// ```
     /// use ringloop::net::start_server;

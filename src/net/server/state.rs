@@ -4,7 +4,9 @@
 //!    once. It is out of its cell while it is polled, as the error handler may call `close`.
 //! 2. A client is in the table from its accept until its task is dropped, however that comes about.
 
+use crate::io::Clients;
 use crate::io_loop::{Handle, LoopError, WakerSlot, waiting_for};
+use crate::net::Acceptor;
 use crate::sync::Handoff;
 use crate::task::CancelHandle;
 use slab::Slab;
@@ -24,6 +26,13 @@ pub(crate) trait ConnectionSource: 'static {
     type Stream: 'static;
     type Addr: Clone + fmt::Debug + 'static;
 
+    fn acceptor(&self) -> &Acceptor;
+
+    /// Sets the options that every server's connections have.
+    fn prepare(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Must be cancel safe, and must not fail over and over without waiting.
     fn next(&self) -> impl Future<Output = io::Result<(Self::Stream, Self::Addr)>>;
 }
@@ -35,6 +44,7 @@ pub(super) struct State {
     closed: Cell<bool>,
     limit: Cell<usize>,
     clients: RefCell<Slab<Option<CancelHandle>>>,
+    accepted: Rc<RefCell<Clients>>,
     end_waiters: Handoff<()>,
 }
 
@@ -80,6 +90,7 @@ impl State {
             closed: Cell::new(false),
             limit: Cell::new(usize::MAX),
             clients: RefCell::default(),
+            accepted: listener.acceptor().clients(),
             end_waiters: Handoff::default(),
         });
         let (server, handler) = (state.clone(), Rc::new(handler));
@@ -179,6 +190,7 @@ impl State {
     }
 
     pub(super) fn cancel_clients(&self) {
+        self.accepted.take().cut_off();
         // A cancel only marks and schedules, so no destructor runs under this borrow.
         for task in self.clients.borrow().iter().filter_map(|(_, task)| task.as_ref()) {
             task.cancel();

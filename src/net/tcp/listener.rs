@@ -2,7 +2,8 @@
 
 use super::{TcpSocket, TcpStream};
 use crate::net::acceptor::Acceptor;
-use crate::net::lookup::{ToSocketAddrs, first_working};
+use crate::net::bind::first_free;
+use crate::net::lookup::ToSocketAddrs;
 use crate::net::options::tcp_options;
 use crate::sys::impl_as_fd;
 use std::net::{self, SocketAddr};
@@ -31,18 +32,16 @@ impl TcpListener {
     /// Listens on the first of `addr`'s addresses that can be bound, with `SO_REUSEADDR` and the largest backlog
     /// allowed. Port 0 picks a free port. For other options, use [`TcpSocket`].
     ///
+    /// # Errors
+    ///
+    /// `AddrInUse` comes only after half a second, since a process that was killed holds its port for a moment.
+    ///
     /// # Cancel safety
     ///
-    /// Cancel safe. It waits only to look up a name.
+    /// Cancel safe. A dropped call has bound nothing.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<TcpListener> {
-        let listener = first_working(addr, |addr| {
-            let socket = TcpSocket::for_addr(addr)?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(addr)?;
-            socket.listen(u32::MAX)
-        });
-        let listener = listener.await?;
-        listener.acceptor.bind_to_loop()?;
+        let listener = first_free(addr, |addr| TcpSocket::for_server(addr, false)?.listen(u32::MAX)).await?;
+        listener.acceptor.handle()?;
         Ok(listener)
     }
 
@@ -58,12 +57,12 @@ impl TcpListener {
     /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
-        Ok((TcpStream::new(fd, self.acceptor.binding()), peer.to_inet()?))
+        Ok((TcpStream::new(fd, self.acceptor.origin()), peer.to_inet()?))
     }
 
     #[cfg(feature = "futures-io")]
     pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<TcpStream>> {
-        self.acceptor.poll_next(cx).map_ok(|(fd, _)| TcpStream::new(fd, self.acceptor.binding()))
+        self.acceptor.poll_next(cx).map_ok(|(fd, _)| TcpStream::new(fd, self.acceptor.origin()))
     }
 
     /// Adopts a listener, blocking or not. It belongs to the loop on which it first accepts.

@@ -1,7 +1,9 @@
 //! A TCP socket that is neither listening nor connected yet.
 
 use super::{TcpListener, TcpStream};
+use crate::io::Origin;
 use crate::io_loop::{LoopBinding, Op};
+use crate::net::bind::bind;
 use crate::net::options::{tcp_options, unbound_socket};
 use crate::ring::ops::Connect;
 use crate::sys::socket;
@@ -28,8 +30,23 @@ pub struct TcpSocket {
 
 impl TcpSocket {
     /// Gives the socket its local address.
+    ///
+    /// # Errors
+    ///
+    /// A process that was killed holds its port for a moment. So unless that would hold up the loop's other tasks, this
+    /// tries for half a second before it returns `AddrInUse`.
     pub fn bind(&self, addr: SocketAddr) -> io::Result<()> {
-        socket::bind(self.as_fd(), &addr.into())
+        bind(self.as_fd(), &addr.into())
+    }
+
+    /// A socket that is bound for listening, in one try.
+    pub(crate) fn for_server(addr: SocketAddr, shares_port: bool) -> io::Result<TcpSocket> {
+        let server = TcpSocket::for_addr(addr)?;
+        server.set_reuseaddr(true)?;
+        if shares_port {
+            server.set_reuseport(true)?;
+        }
+        socket::bind(server.as_fd(), &addr.into()).map(|()| server)
     }
 
     /// Starts to listen, with room for `backlog` connections, or `net.core.somaxconn` if that is less.
@@ -47,7 +64,7 @@ impl TcpSocket {
         let binding = LoopBinding::default();
         let fd = Op::start(binding.check()?, "a connection to be made", Connect { socket: self.fd, to: addr.into() })
             .await?;
-        Ok(TcpStream::new(fd, binding))
+        Ok(TcpStream::new(fd, Origin { binding, clients: None }))
     }
 }
 

@@ -1,9 +1,9 @@
-//! A TCP connection. Its reads and writes, which all streams share, are in `io/methods.rs`.
+//! A TCP connection. Its reads and writes, which all streams share, are those of its two halves.
 
 use super::eyeballs;
 use crate::io::policy::Kind;
-use crate::io::{Descriptor, Reader, Writer, read_stream, write_stream};
-use crate::io_loop::{LoopBinding, Remote};
+use crate::io::{Origin, Reader, Writer, read_stream, write_stream};
+use crate::io_loop::Remote;
 use crate::net::lookup::{ToSocketAddrs, resolve};
 use crate::net::options::tcp_options;
 use crate::sys::{impl_as_fd, socket};
@@ -31,8 +31,8 @@ pub struct TcpStream {
 }
 
 impl TcpStream {
-    pub(super) fn new(fd: OwnedFd, binding: LoopBinding) -> TcpStream {
-        let (reader, writer) = crate::io::open(Descriptor::new(Kind::Tcp, fd, binding));
+    pub(super) fn new(fd: OwnedFd, origin: Origin) -> TcpStream {
+        let (reader, writer) = crate::io::open(Kind::Tcp, fd, origin);
         TcpStream { reader, writer }
     }
 
@@ -58,8 +58,13 @@ impl TcpStream {
         (&mut self.reader, &mut self.writer)
     }
 
-    /// The two halves, for two tasks. The connection closes when both have been dropped.
+    /// The two halves, for two tasks. Dropping the [`Writer`] half-closes the connection, and dropping both closes it.
     pub fn into_split(self) -> (Reader, Writer) {
+        (self.reader, self.writer.split_off(true))
+    }
+
+    /// As [`into_split`](Self::into_split), for an owner that stands for the whole stream, and so does not half-close.
+    pub(crate) fn into_halves(self) -> (Reader, Writer) {
         (self.reader, self.writer)
     }
 
@@ -71,7 +76,7 @@ impl TcpStream {
     pub fn reunite(reader: Reader, writer: Writer) -> Result<TcpStream, (Reader, Writer)> {
         let protocol = socket::option(reader.as_fd(), libc::SOL_SOCKET, libc::SO_PROTOCOL);
         if reader.as_raw_fd() == writer.as_raw_fd() && protocol.is_ok_and(|protocol| protocol != 0) {
-            Ok(TcpStream { reader, writer })
+            Ok(TcpStream { reader, writer: writer.split_off(false) })
         } else {
             Err((reader, writer))
         }
@@ -90,7 +95,7 @@ impl TcpStream {
 
     /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
     pub fn from_std(stream: net::TcpStream) -> io::Result<TcpStream> {
-        Ok(TcpStream::new(stream.into(), LoopBinding::default()))
+        Ok(TcpStream::new(stream.into(), Origin::default()))
     }
 
     /// Flushes, and returns the connection in blocking mode, with the bytes that had arrived but were not read.
@@ -129,7 +134,7 @@ impl TcpStream {
     {
         let detached = crate::io::detach(self.reader, self.writer).await?;
         Ok(to.spawn(move || {
-            let (reader, writer) = detached.attach(|fd| Descriptor::new(Kind::Tcp, fd, LoopBinding::default()));
+            let (reader, writer) = detached.attach();
             handler(TcpStream { reader, writer })
         }))
     }
@@ -151,7 +156,7 @@ impl TryFrom<net::TcpStream> for TcpStream {
 /// As [`TcpStream::from_std`].
 impl From<OwnedFd> for TcpStream {
     fn from(fd: OwnedFd) -> TcpStream {
-        TcpStream::new(fd, LoopBinding::default())
+        TcpStream::new(fd, Origin::default())
     }
 }
 

@@ -51,7 +51,11 @@ impl UdpSocket {
     ///
     /// Cancel safe. It waits only to look up a name.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<UdpSocket> {
-        let socket = first_working(addr, |addr| UnboundUdpSocket::for_addr(addr)?.bind(addr)).await?;
+        let bind = |addr| {
+            let fd = OwnedFd::from(UnboundUdpSocket::for_addr(addr)?);
+            socket::bind(fd.as_fd(), &addr.into()).map(|()| UdpSocket::from(fd))
+        };
+        let socket = crate::net::bind::first_free(addr, bind).await?;
         socket.datagrams.bind_to_loop().map(|()| socket)
     }
 
@@ -274,7 +278,7 @@ impl UnboundUdpSocket {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn bind(self, addr: SocketAddr) -> io::Result<UdpSocket> {
-        socket::bind(self.as_fd(), &addr.into())?;
+        crate::net::bind::bind(self.as_fd(), &addr.into())?;
         Ok(UdpSocket { datagrams: Datagrams::new(self.fd) })
     }
 }

@@ -47,7 +47,7 @@ impl UnixListener {
     /// As [`bind`](Self::bind), for an address.
     pub fn bind_addr(addr: &SocketAddr) -> io::Result<UnixListener> {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
-        socket::bind(fd.as_fd(), &addr.into())?;
+        crate::net::bind::bind(fd.as_fd(), &addr.into())?;
         socket::listen(fd.as_fd(), u32::MAX)?;
         Ok(UnixListener { acceptor: Acceptor::new(fd), kind: Kind::Unix })
     }
@@ -63,12 +63,12 @@ impl UnixListener {
     /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
     pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
-        Ok((UnixStream::new(self.kind, fd, self.acceptor.binding()), peer.to_unix()?))
+        Ok((UnixStream::new(self.kind, fd, self.acceptor.origin()), peer.to_unix()?))
     }
 
     #[cfg(feature = "futures-io")]
     pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<UnixStream>> {
-        self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(self.kind, fd, self.acceptor.binding()))
+        self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(self.kind, fd, self.acceptor.origin()))
     }
 
     /// Adopts a listener, blocking or not.

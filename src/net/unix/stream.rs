@@ -1,8 +1,8 @@
-//! A Unix stream connection. Its reads and writes, which all streams share, are in `io/methods.rs`.
+//! A Unix stream connection. Its reads and writes, which all streams share, are those of its two halves.
 
 use super::{UCred, unix_socket};
 use crate::io::policy::Kind;
-use crate::io::{Descriptor, Reader, Writer, read_stream, retry_while, write_stream};
+use crate::io::{Origin, Reader, Writer, read_stream, retry_while, write_stream};
 use crate::io_loop::LoopBinding;
 use crate::sys::{impl_as_fd, socket, unix};
 use std::io;
@@ -31,8 +31,8 @@ pub struct UnixStream {
 }
 
 impl UnixStream {
-    pub(in crate::net) fn new(kind: Kind, fd: OwnedFd, binding: LoopBinding) -> UnixStream {
-        let (reader, writer) = crate::io::open(Descriptor::new(kind, fd, binding));
+    pub(in crate::net) fn new(kind: Kind, fd: OwnedFd, origin: Origin) -> UnixStream {
+        let (reader, writer) = crate::io::open(kind, fd, origin);
         UnixStream { reader, writer }
     }
 
@@ -58,15 +58,15 @@ impl UnixStream {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         // No event tells of room in a backlog, so the ring's own connect would tie up a kernel thread or fail.
         retry_while(libc::EAGAIN, async || socket::connect(fd.as_fd(), &addr.into())).await?;
-        Ok(UnixStream::new(Kind::Unix, fd, binding))
+        Ok(UnixStream::new(Kind::Unix, fd, Origin { binding, clients: None }))
     }
 
     /// Two streams that are connected to each other. Each belongs to the loop on which it is first read or written.
     pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
         let (left, right) = unix::pair(libc::SOCK_STREAM)?;
         Ok((
-            UnixStream::new(Kind::Unix, left, LoopBinding::default()),
-            UnixStream::new(Kind::Unix, right, LoopBinding::default()),
+            UnixStream::new(Kind::Unix, left, Origin::default()),
+            UnixStream::new(Kind::Unix, right, Origin::default()),
         ))
     }
 
@@ -115,8 +115,13 @@ impl UnixStream {
         (&mut self.reader, &mut self.writer)
     }
 
-    /// The two halves, for two tasks. The connection closes when both have been dropped.
+    /// The two halves, for two tasks. Dropping the [`Writer`] half-closes the connection, and dropping both closes it.
     pub fn into_split(self) -> (Reader, Writer) {
+        (self.reader, self.writer.split_off(true))
+    }
+
+    /// As [`into_split`](Self::into_split), for an owner that stands for the whole stream, and so does not half-close.
+    pub(crate) fn into_halves(self) -> (Reader, Writer) {
         (self.reader, self.writer)
     }
 
@@ -128,7 +133,7 @@ impl UnixStream {
     pub fn reunite(reader: Reader, writer: Writer) -> Result<UnixStream, (Reader, Writer)> {
         let is_unix = socket::local_addr(reader.as_fd()).is_ok_and(|addr| addr.family() == libc::AF_UNIX);
         if is_unix && reader.as_raw_fd() == writer.as_raw_fd() {
-            Ok(UnixStream { reader, writer })
+            Ok(UnixStream { reader, writer: writer.split_off(false) })
         } else {
             Err((reader, writer))
         }
@@ -161,7 +166,7 @@ impl UnixStream {
 /// As [`UnixStream::from_std`].
 impl From<OwnedFd> for UnixStream {
     fn from(fd: OwnedFd) -> UnixStream {
-        UnixStream::new(kind_of(fd.as_fd()), fd, LoopBinding::default())
+        UnixStream::new(kind_of(fd.as_fd()), fd, Origin::default())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The bytes that a stream has accepted and not yet handed to a send, in order.
 
-use super::policy;
+use crate::io::policy;
 use crate::ring::Buf;
 use std::collections::VecDeque;
 use std::io::IoSlice;

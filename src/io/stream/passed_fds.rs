@@ -14,10 +14,10 @@ pub(crate) fn fds_lost() -> io::Error {
 }
 
 #[derive(Default)]
-pub(super) struct HeldFds(RefCell<Passed>);
+pub(in crate::io) struct HeldFds(RefCell<Passed>);
 
 impl HeldFds {
-    pub(super) fn keep(&self, passed: Passed) {
+    pub(in crate::io) fn keep(&self, passed: Passed) {
         let Passed { fds, lost } = &mut *self.0.borrow_mut();
         *lost |= passed.lost || fds.len() >= MAX_HELD;
         if fds.len() < MAX_HELD {
@@ -26,18 +26,18 @@ impl HeldFds {
     }
 
     /// Whether [`take`](Self::take) has descriptors to give, or a loss to tell of.
-    pub(super) fn has_news(&self) -> bool {
+    pub(in crate::io) fn has_news(&self) -> bool {
         let held = self.0.borrow();
         held.lost || !held.fds.is_empty()
     }
 
     /// A loss is told once, and leaves the descriptors that are held for the next call.
-    pub(super) fn take(&self) -> io::Result<Vec<OwnedFd>> {
+    pub(in crate::io) fn take(&self) -> io::Result<Vec<OwnedFd>> {
         let mut held = self.0.borrow_mut();
         if std::mem::take(&mut held.lost) { Err(fds_lost()) } else { Ok(std::mem::take(&mut held.fds)) }
     }
 
-    pub(super) fn close_all(&self) {
+    pub(in crate::io) fn close_all(&self) {
         self.0.take();
     }
 }

@@ -1,0 +1,202 @@
+//! The engine behind every byte stream: a descriptor, its receiving side (`recv.rs`) and its sending side (`send.rs`).
+//!
+//! A [`Reader`](super::Reader), a [`Writer`](super::Writer) and the operations in flight share one [`Stream`]. The
+//! descriptor closes when the last of them lets go, so it is never closed under an operation.
+
+mod passed_fds;
+mod recv;
+mod send;
+mod send_queue;
+
+pub(crate) use passed_fds::fds_lost;
+pub(crate) use recv::More;
+
+use super::policy::{Inherited, Kind, Load};
+use crate::io_loop::{Handle, LoopBinding, WatchOwner};
+use crate::ring::{Buf, OpKind, Transfers, Watcher};
+use crate::sys::message::Passed;
+use crate::sys::{fd, mitigations};
+use libc::c_short;
+use passed_fds::HeldFds;
+use std::cell::{Cell, OnceCell};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+
+pub(super) struct Stream {
+    fd: Fd,
+    pub(super) kind: Kind,
+    pub(super) origin: Origin,
+    inbound: recv::Inbound,
+    outbound: send::Outbound,
+    extras: OnceCell<Box<Extras>>,
+}
+
+enum Fd {
+    Owned(OwnedFd),
+    Standard(BorrowedFd<'static>),
+}
+
+/// Where a stream comes from.
+#[derive(Clone, Default)]
+pub(crate) struct Origin {
+    pub(crate) binding: LoopBinding,
+    /// Set if a listener accepted it.
+    pub(crate) clients: Option<Clients>,
+}
+
+/// The connections that one listener has accepted. What becomes of their bytes never fails the loop's close, since a
+/// client must not decide how a server exits.
+#[derive(Clone, Default)]
+pub(crate) struct Clients {
+    are_cut_off: Rc<Cell<bool>>,
+}
+
+impl Clients {
+    /// From now on, what these peers take earns them no more time once their streams have been dropped.
+    pub(crate) fn cut_off(self) {
+        self.are_cut_off.set(true);
+    }
+}
+
+/// State that only the streams which use it pay for.
+#[derive(Default)]
+struct Extras {
+    limits: Cell<Limits>,
+    fds: HeldFds,
+    /// Its place among the loop's senders that wait for room.
+    linger_key: Cell<Option<usize>>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) line: usize,
+    pub(super) high_water: usize,
+    pub(super) queue: usize,
+}
+
+impl Default for Limits {
+    #[inline]
+    fn default() -> Limits {
+        Limits { line: 128 * 1024, high_water: 64 * 1024, queue: 8 << 20 }
+    }
+}
+
+impl Stream {
+    /// A socket may be blocking. A pipe must not be.
+    pub(super) fn new(kind: Kind, fd: OwnedFd, origin: Origin) -> Rc<Stream> {
+        Stream::on(kind, Fd::Owned(fd), origin)
+    }
+
+    /// Standard input, output or error.
+    pub(super) fn standard(number: u8) -> Rc<Stream> {
+        let fd = fd::standard(number);
+        let inherited = match fd::file_type(fd) {
+            Ok(libc::S_IFREG | libc::S_IFBLK) => Inherited::File,
+            Ok(libc::S_IFSOCK) => Inherited::Socket,
+            Ok(libc::S_IFIFO) => Inherited::Pipe,
+            _ => Inherited::Device,
+        };
+        Stream::on(Kind::Standard(inherited), Fd::Standard(fd), Origin::default())
+    }
+
+    fn on(kind: Kind, fd: Fd, origin: Origin) -> Rc<Stream> {
+        let (inbound, outbound) = (recv::Inbound::new(), send::Outbound::new());
+        Rc::new(Stream { fd, kind, origin, inbound, outbound, extras: OnceCell::new() })
+    }
+
+    #[inline]
+    pub(super) fn binding(&self) -> &LoopBinding {
+        &self.origin.binding
+    }
+
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
+    }
+
+    #[inline]
+    pub(super) fn limits(&self) -> Limits {
+        self.extras.get().map_or_else(Limits::default, |extras| extras.limits.get())
+    }
+
+    pub(super) fn set_limits(&self, limits: Limits) {
+        self.extras().limits.set(limits);
+    }
+
+    pub(super) fn fds(&self) -> &HeldFds {
+        &self.extras().fds
+    }
+
+    /// The descriptor of a standard stream, which never closes.
+    fn standard_fd(&self) -> BorrowedFd<'static> {
+        let Fd::Standard(fd) = self.fd else { unreachable!("only standard streams take this route") };
+        fd
+    }
+
+    /// For whoever takes the descriptor away, once both halves have gone.
+    pub(super) fn into_fd(self: Rc<Self>) -> io::Result<OwnedFd> {
+        match Rc::try_unwrap(self) {
+            Ok(Stream { fd: Fd::Owned(fd), .. }) => Ok(fd),
+            Ok(stream) => stream.as_fd().try_clone_to_owned(),
+            // A cancelled poll or this turn's list of senders has yet to let go. Neither touches the socket again.
+            Err(stream) => stream.as_fd().try_clone_to_owned(),
+        }
+    }
+
+    /// What the policy needs to know of the loop.
+    #[inline]
+    fn load(&self) -> Load {
+        let (handle, ring) = (self.handle(), self.handle().ring());
+        Load {
+            jobs: handle.jobs_in_turn(),
+            buffer_size: ring.buffer_size(),
+            is_slowed: ring.is_slowed(OpKind::Send) || ring.is_slowed(OpKind::Recv),
+            are_calls_dear: mitigations::slow_down_system_calls,
+        }
+    }
+}
+
+impl AsFd for Stream {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match &self.fd {
+            Fd::Owned(fd) => fd.as_fd(),
+            Fd::Standard(fd) => *fd,
+        }
+    }
+}
+
+/// Where the ring's completions arrive.
+impl Transfers for Stream {
+    fn received(&self, result: io::Result<Buf>, last: bool) {
+        self.on_received(result, last);
+    }
+
+    fn received_fds(&self, passed: Passed) {
+        self.on_received_fds(passed);
+    }
+
+    fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>) {
+        self.on_sent(buf, result);
+        self.resolve_doubtful_end();
+    }
+}
+
+impl Watcher for Stream {
+    fn ready(self: Rc<Self>, interest: c_short, events: io::Result<c_short>, last: bool) {
+        if interest == libc::POLLIN { self.on_readable(events, last) } else { self.on_writable(events, last) }
+    }
+}
+
+impl WatchOwner for Stream {
+    #[inline]
+    fn handle(&self) -> &Handle {
+        self.binding().get().expect("a stream with an operation has a loop")
+    }
+}
+
+/// An OS error's number, which is all that a stream needs to keep of it.
+fn errno(error: &io::Error) -> i32 {
+    error.raw_os_error().unwrap_or(libc::EIO)
+}
