@@ -93,21 +93,6 @@ fn a_named_file_closes_at_once_and_a_deleted_one_on_a_thread() {
     });
 }
 
-/// The side that a terminal emulator holds, and the side that a program sees, whose reads wait for `min` bytes.
-fn terminal(min: u8, tenths_between_bytes: u8) -> (std::fs::File, std::fs::File) {
-    let (mut master, mut slave, none) = (0, 0, std::ptr::null_mut());
-    // SAFETY: the pointers are to live values or null, and the two descriptors are new.
-    unsafe {
-        assert_eq!(libc::openpty(&mut master, &mut slave, none, std::ptr::null(), std::ptr::null()), 0);
-        let mut modes = std::mem::zeroed();
-        libc::tcgetattr(slave, &mut modes);
-        libc::cfmakeraw(&mut modes);
-        (modes.c_cc[libc::VMIN], modes.c_cc[libc::VTIME]) = (min, tenths_between_bytes);
-        libc::tcsetattr(slave, libc::TCSANOW, &modes);
-        (std::fs::File::from_raw_fd(master), std::fs::File::from_raw_fd(slave))
-    }
-}
-
 #[test]
 fn a_terminal_is_written_while_a_read_waits_for_more_bytes() {
     isolated(|| {

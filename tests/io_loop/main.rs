@@ -5,6 +5,8 @@ mod support;
 
 mod backends;
 mod background;
+#[cfg(feature = "fallback")]
+mod blocking_mode;
 mod callbacks;
 mod closing;
 mod handlers;

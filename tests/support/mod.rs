@@ -15,6 +15,7 @@ use ringloop::{Builder, Handle, IoLoop};
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::Write;
+use std::os::fd::FromRawFd;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -219,5 +220,20 @@ pub fn skipped_without_io_uring(why: &str) -> bool {
 pub fn isolated_on_io_uring(test: impl FnOnce()) {
     if !skipped_without_io_uring("it reaches into the real ring") {
         isolated(test);
+    }
+}
+
+/// The side that a terminal emulator holds, and the side that a program sees, whose reads wait for `min` bytes.
+pub fn terminal(min: u8, tenths_between_bytes: u8) -> (std::fs::File, std::fs::File) {
+    let (mut master, mut slave, none) = (0, 0, std::ptr::null_mut());
+    // SAFETY: the pointers are to live values or null, and the two descriptors are new.
+    unsafe {
+        assert_eq!(libc::openpty(&mut master, &mut slave, none, std::ptr::null(), std::ptr::null()), 0);
+        let mut modes = std::mem::zeroed();
+        libc::tcgetattr(slave, &mut modes);
+        libc::cfmakeraw(&mut modes);
+        (modes.c_cc[libc::VMIN], modes.c_cc[libc::VTIME]) = (min, tenths_between_bytes);
+        libc::tcsetattr(slave, libc::TCSANOW, &modes);
+        (std::fs::File::from_raw_fd(master), std::fs::File::from_raw_fd(slave))
     }
 }

@@ -43,6 +43,17 @@ pub(super) enum Blocking {
 }
 
 impl Blocking {
+    /// Whether a signal may end the call. A change to a file runs to its end, but some files' reads wait for ever.
+    pub(super) fn may_interrupt(self, sqe: &Sqe) -> bool {
+        self != Blocking::OnDisk || sqe.is_read()
+    }
+
+    /// Whether the call waits only if another holder of the descriptor has taken what the poll showed. A terminal's
+    /// read also waits by design, for more bytes.
+    pub(super) fn waits_only_by_mishap(self, sqe: &Sqe) -> bool {
+        self == Blocking::UnlessReady && calls::file_type(sqe.fd) != libc::S_IFCHR
+    }
+
     /// # Safety
     ///
     /// As for [`calls::call`].
@@ -94,9 +105,8 @@ pub(super) unsafe fn attempt(sqe: &Sqe, woken: bool, buffers: &mut ProvidedBuffe
                 }
                 result => done_unless_empty(sqe, result),
             },
-            opcode::Connect::CODE if is_blocking() => Step::Blocks(Blocking::OnPeer),
             // Asking again gives the result of the first call.
-            opcode::Connect::CODE => match -calls::call(sqe) {
+            opcode::Connect::CODE => match -calls::in_nonblocking_mode(sqe.fd, || calls::call(sqe)) {
                 libc::EINPROGRESS | libc::EALREADY => Step::NotReady,
                 libc::EISCONN if woken => done(0),
                 errno => done(-errno),

@@ -66,7 +66,7 @@ pub(super) unsafe fn call(sqe: &Sqe) -> i32 {
     }
 }
 
-/// As [`call`], for a descriptor in blocking mode that waits on a peer. Nothing could interrupt that wait, so this
+/// As [`call`], for a descriptor in blocking mode that waits on a peer. That wait would hold a thread, so this
 /// does only what `poll(2)` says can be done at once, and otherwise gives EAGAIN.
 ///
 /// # Safety
@@ -150,6 +150,21 @@ pub(super) fn file_type(fd: RawFd) -> libc::mode_t {
 pub(super) fn status_flags(fd: RawFd) -> c_int {
     // SAFETY: the call takes no pointers.
     unsafe { libc::fcntl(fd, libc::F_GETFL) }
+}
+
+/// For a connect, which has no flag of its own. Other holders share the mode, but no call of theirs can wait on a socket
+/// that has yet to connect.
+pub(super) fn in_nonblocking_mode(fd: RawFd, call: impl FnOnce() -> i32) -> i32 {
+    let flags = status_flags(fd);
+    if flags & libc::O_NONBLOCK != 0 {
+        return call();
+    }
+    // SAFETY: the call takes no pointers.
+    let set = |flags: c_int| unsafe { libc::fcntl(fd, libc::F_SETFL, flags) };
+    set(flags | libc::O_NONBLOCK);
+    let result = call();
+    set(flags);
+    result
 }
 
 pub(super) fn is_terminal(fd: RawFd) -> bool {

@@ -29,11 +29,15 @@ impl Emulator {
     fn cancel(&mut self, key: usize) -> bool {
         let request = &mut self.requests[key];
         request.is_cancelled = true;
-        let (state, fd) = (request.state, request.sqe.fd);
+        let (state, sqe) = (request.state, request.sqe);
         match state {
-            State::Parked => self.poller.remove(fd, key),
+            State::Parked => self.poller.remove(sqe.fd, key),
             State::Timing(deadline) => self.timeouts.remove(deadline, key),
-            State::OnWorker { ticket, .. } if self.workers.withdraw(ticket) => {}
+            State::OnWorker { ticket, .. } if self.workers.withdraw(ticket) => self.stop_interrupting(key),
+            State::OnWorker { blocking, .. } if blocking.may_interrupt(&sqe) => {
+                self.interrupt_soon(key);
+                return false;
+            }
             #[cfg(feature = "testing")]
             State::Held if self.withdraw_held(key) => {}
             _ => return false,

@@ -9,13 +9,14 @@
 //! | --- | --- | --- |
 //! | `Parked` | Its descriptor, in epoll | Tried again |
 //! | `Timing` | Its deadline | Complete |
-//! | `OnWorker` | A thread's call | Complete, or parked if the call found nothing |
+//! | `OnWorker` | A thread's call | Complete, or parked if the call found nothing. One that is stuck is interrupted |
 //! | `Held` | Its turn in a simulation, or a latency | Carried out |
 
 mod attempt;
 mod buffers;
 mod calls;
 mod cancel;
+mod interrupt;
 mod poller;
 #[cfg(feature = "testing")]
 pub(super) mod simulated;
@@ -42,6 +43,8 @@ use workers::Workers;
 
 /// The most that one multishot receive completes for one event, so that a flooded socket starves no other.
 const RECEIVES_PER_EVENT: usize = 32;
+/// How long a worker may stay in a call that was cancelled, or should not have waited, before it is interrupted.
+const PATIENCE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 enum State {
@@ -67,6 +70,8 @@ struct Request {
     is_findable: bool,
     /// A cancel came while a worker had it.
     is_cancelled: bool,
+    /// When its worker is next interrupted.
+    interrupt_at: Option<Instant>,
     /// The bytes that a multishot receive has had.
     received: u32,
 }
@@ -215,7 +220,7 @@ impl Emulator {
             if fd == self.workers.bell().as_raw_fd() {
                 self.collect_from_workers();
             } else if fd == self.timeouts.as_raw_fd() {
-                self.timeouts.take_due().into_iter().for_each(|key| self.finish(key, -libc::ETIME, 0));
+                self.timeouts.take_due().into_iter().for_each(|key| self.on_deadline(key));
             } else {
                 self.wake(fd, events);
             }
@@ -244,8 +249,15 @@ impl Emulator {
     /// Starts the first entry of `chain`. The rest follow one by one.
     fn start(&mut self, chain: &[Sqe]) {
         let (sqe, followers) = (chain[0], chain[1..].to_vec());
-        let request =
-            Request { sqe, followers, state: State::Running, is_findable: false, is_cancelled: false, received: 0 };
+        let request = Request {
+            sqe,
+            followers,
+            state: State::Running,
+            is_findable: false,
+            is_cancelled: false,
+            interrupt_at: None,
+            received: 0,
+        };
         let key = self.requests.insert(request);
         #[cfg(feature = "testing")]
         if self.starts_late(key) {
@@ -361,25 +373,49 @@ impl Emulator {
             return;
         }
         // SAFETY: the request finishes only when its result has been collected, or it has been withdrawn.
-        match unsafe { self.workers.submit(key, self.requests[key].sqe, blocking) } {
-            Some(ticket) => self.leave_waiting(key, State::OnWorker { ticket, blocking }),
-            None => self.finish(key, -libc::ENOMEM, 0),
+        let Some(ticket) = (unsafe { self.workers.submit(key, self.requests[key].sqe, blocking) }) else {
+            return self.finish(key, -libc::ENOMEM, 0);
+        };
+        self.leave_waiting(key, State::OnWorker { ticket, blocking });
+        if blocking.waits_only_by_mishap(&self.requests[key].sqe) {
+            self.interrupt_soon(key);
         }
+    }
+
+    /// Interrupts the request's worker at intervals, until its call has ended.
+    fn interrupt_soon(&mut self, key: usize) {
+        if let deadline @ None = &mut self.requests[key].interrupt_at {
+            self.timeouts.add(*deadline.insert(Instant::now() + PATIENCE), key);
+        }
+    }
+
+    fn stop_interrupting(&mut self, key: usize) {
+        if let Some(deadline) = self.requests[key].interrupt_at.take() {
+            self.timeouts.remove(deadline, key);
+        }
+    }
+
+    fn on_deadline(&mut self, key: usize) {
+        let State::OnWorker { ticket, .. } = self.requests[key].state else { return self.finish(key, -libc::ETIME, 0) };
+        self.workers.interrupt(ticket);
+        self.requests[key].interrupt_at = None;
+        self.interrupt_soon(key);
     }
 
     fn collect_from_workers(&mut self) {
         for (key, result) in self.workers.take_finished() {
             let State::OnWorker { blocking, .. } = self.requests[key].state else { unreachable!("a worker had it") };
+            self.stop_interrupting(key);
             self.finish_call(key, blocking, result);
         }
     }
 
     fn finish_call(&mut self, key: usize, blocking: Blocking, result: i32) {
         match (blocking, -result) {
-            (Blocking::UnlessReady, libc::EAGAIN) if self.requests[key].is_cancelled => {
+            (Blocking::UnlessReady, libc::EAGAIN | libc::EINTR) if self.requests[key].is_cancelled => {
                 self.finish(key, -libc::ECANCELED, 0)
             }
-            (Blocking::UnlessReady, libc::EAGAIN) => self.park(key),
+            (Blocking::UnlessReady, libc::EAGAIN | libc::EINTR) => self.park(key),
             _ => self.finish(key, result, 0),
         }
     }

@@ -93,8 +93,11 @@ impl Sqe {
     #[inline]
     pub(super) fn events(&self) -> u32 {
         match self.opcode {
-            opcode::PollAdd::CODE if cfg!(target_endian = "big") => self.op_flags >> 16,
-            opcode::PollAdd::CODE => self.op_flags & 0xffff,
+            opcode::PollAdd::CODE => {
+                let asked = if cfg!(target_endian = "big") { self.op_flags >> 16 } else { self.op_flags & 0xffff };
+                // The ring reports a half-close to every poll.
+                asked | libc::EPOLLRDHUP as u32
+            }
             opcode::Connect::CODE => libc::EPOLLOUT as u32,
             _ if self.is_send() || self.is_write() => libc::EPOLLOUT as u32,
             _ => libc::EPOLLIN as u32,

@@ -1,4 +1,5 @@
-//! The `Timeout` entries in flight. One timerfd stands for the earliest, so that epoll alone says when to look.
+//! The deadlines of `Timeout` entries, and of calls that are to be interrupted. One timerfd stands for the earliest, so
+//! that epoll alone says when to look.
 
 use super::poller::timespec;
 use crate::sys::{check, impl_as_fd};
