@@ -38,7 +38,7 @@ impl<F: FnMut(BorrowedFd<'_>) -> io::Result<usize>> Transmit for F {}
 pub(super) struct Datagrams {
     readiness: Readiness,
     reads_ahead: Cell<bool>,
-    /// Made by the first wait with that setting.
+    /// Made by the first wait with that setting, or with the send queue.
     read_ahead: OnceCell<Rc<ReadAhead>>,
     /// Made when the first datagram is queued.
     send_queue: OnceCell<Rc<SendQueue>>,
@@ -66,6 +66,12 @@ impl Datagrams {
         self.readiness.binding.check().map(drop)
     }
 
+    pub(super) fn connect(&self, peer: SocketAddr) -> io::Result<()> {
+        let connected = crate::sys::socket::connect(self.as_fd(), &peer.into());
+        self.read_ahead.get().inspect(|ahead| ahead.note_peer(self.as_fd()));
+        connected
+    }
+
     /// The socket, in blocking mode.
     pub(super) fn into_fd(self) -> io::Result<OwnedFd> {
         self.read_ahead.get().inspect(|ahead| ahead.report_leftovers());
@@ -82,7 +88,12 @@ impl Datagrams {
 
     #[inline]
     fn send_on(&self, handle: &Handle, call: &mut impl Transmit) -> io::Result<usize> {
-        handle.ring().direct(OpKind::Send, || call(self.as_fd())).inspect(|&len| handle.ring().count_bytes_out(len))
+        let mut send = || handle.ring().direct(OpKind::Send, || call(self.as_fd()));
+        let sent = match self.read_ahead.get() {
+            Some(ahead) => ahead.send(self.as_fd(), send),
+            None => send(),
+        };
+        sent.inspect(|&len| handle.ring().count_bytes_out(len))
     }
 
     #[inline]
@@ -135,7 +146,7 @@ impl Datagrams {
     #[inline]
     pub(super) fn queue(&self, bytes: &[u8], to: Option<SocketAddr>) -> io::Result<()> {
         let handle = self.readiness.binding.check()?;
-        let queue = self.send_queue.get_or_init(|| SendQueue::new(&self.fd, handle));
+        let queue = self.send_queue.get_or_init(|| SendQueue::new(&self.fd, handle, self.read_ahead(handle).clone()));
         if queue.weight() > self.queue_limit.get() {
             let why = "the socket's queue of datagrams is over its limit: call `drain` between them";
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, why));

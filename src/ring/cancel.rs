@@ -45,6 +45,14 @@ impl Ring {
         }
     }
 
+    /// Handles the completions that the kernel has posted for one operation, ahead of the loop's next reap.
+    pub(crate) fn complete_posted(&self, id: OpId) {
+        let next = || self.open.borrow_mut().as_mut()?.take_completion_of(id);
+        while let Some(cqe) = next() {
+            self.complete(cqe);
+        }
+    }
+
     /// Cancels everything and reaps, through `reap`, until the kernel holds nothing.
     pub(crate) fn close(&self, reap: impl Fn()) -> io::Result<()> {
         self.closed.set(true);

@@ -60,3 +60,21 @@ pub(crate) fn send_many<'a>(socket: BorrowedFd<'_>, messages: impl Iterator<Item
     check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), count, flags as _) })
         .map(|sent| sent as usize)
 }
+
+/// How much more the socket's send buffer takes. A datagram is accepted as long as this is not zero.
+pub(crate) fn send_room(socket: BorrowedFd<'_>) -> usize {
+    /// The first four numbers of `SO_MEMINFO`: the use and the size of the receive buffer, and those of the send buffer.
+    type Memory = [u32; 4];
+    let (mut memory, mut len): (Memory, _) = ([0; 4], size_of::<Memory>() as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `memory`, which a failure leaves as it is.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, (&raw mut memory).cast(), &mut len)
+    };
+    memory[3].saturating_sub(memory[2]) as usize
+}
+
+/// The most that `count` datagrams of `len` bytes in all take of a send buffer. The kernel counts its own structures, for
+/// each fragment too, and rounds each block up to a power of two.
+pub(crate) fn most_charged_for(count: usize, len: usize) -> usize {
+    1536 * count + 3 * len
+}

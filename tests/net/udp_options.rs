@@ -82,6 +82,47 @@ fn a_broadcast_or_multicast_request_is_answered_from_its_destination() {
 }
 
 #[test]
+fn a_request_to_a_link_local_address_is_answered_from_it() {
+    let addresses = ["ip addr add fe80::1/64 dev lo", "ip addr add fe80::2/64 dev lo", "ip addr add fd00::3/64 dev lo"];
+    on_private_network(&addresses, || {
+        run(async {
+            let server = UdpSocket::bind("[::]:0").await.unwrap();
+            server.set_packet_info(true).unwrap();
+            let asked: SocketAddr = format!("[fe80::1%1]:{}", server.local_addr().unwrap().port()).parse().unwrap();
+            for client in ["[fe80::2%1]:0", "[fd00::3]:0"] {
+                // An address takes a moment to become usable.
+                until(|| [client, "[fe80::1%1]:0"].iter().all(|addr| std::net::UdpSocket::bind(addr).is_ok())).await;
+                let client = UdpSocket::bind(client).await.unwrap();
+                client.send_to(b"?", asked).await.unwrap();
+                let request = server.recv_msg(&mut [0; 8]).await.unwrap();
+                let by_hand = SendMeta::to(request.source()).source(request.destination().unwrap());
+                for reply in [request.reply(), by_hand.interface(1), by_hand] {
+                    server.send_msg(b"!", reply).await.unwrap();
+                    assert_eq!(client.recv_from(&mut [0; 8]).await.unwrap().1, asked);
+                }
+            }
+        });
+    });
+}
+
+#[test]
+fn a_send_takes_the_interface_that_it_names() {
+    run(async {
+        for (ours, theirs) in [("127.0.0.1", "127.0.0.1"), ("::1", "::1"), ("::ffff:127.0.0.1", "127.0.0.1")] {
+            let (socket, peer) =
+                (UdpSocket::bind((ours, 0)).await.unwrap(), UdpSocket::bind((theirs, 0)).await.unwrap());
+            let to = SocketAddr::new(ours.parse().unwrap(), peer.local_addr().unwrap().port());
+            socket.connect(to).await.unwrap();
+            for meta in [SendMeta::to(to), SendMeta::default()] {
+                assert!(socket.send_msg(b"no such interface", meta.interface(1 << 30)).await.is_err(), "from {ours}");
+                socket.send_msg(b"loopback", meta.interface(1)).await.unwrap();
+                assert_eq!(peer.recv(&mut [0; 32]).await.unwrap(), 8);
+            }
+        }
+    });
+}
+
+#[test]
 fn direct_calls_and_their_bytes_are_counted() {
     run(async {
         let (left, right) = std::os::unix::net::UnixDatagram::pair().unwrap();

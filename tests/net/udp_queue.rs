@@ -106,6 +106,40 @@ fn the_refusal_of_an_earlier_datagram_does_not_lose_a_later_one() {
 }
 
 #[test]
+fn a_refusal_that_the_middle_of_a_batch_meets_is_told_and_loses_nothing() {
+    run(async {
+        for host in ["127.0.0.1", "::1"] {
+            let ((sender, deaf), (_, other)) = (connected_pair(host).await, connected_pair(host).await);
+            deaf.connect(deaf.local_addr().unwrap()).await.unwrap();
+            let to = other.local_addr().unwrap();
+            for refused_at in 0..3 {
+                for number in 0..3 {
+                    (number == refused_at).then(|| sender.queue(b"refused").unwrap());
+                    sender.queue_to(&pattern(number + 1), to).unwrap();
+                }
+                assert_eq!(kind(sender.flush().await), ErrorKind::ConnectionRefused);
+                for number in 0..3 {
+                    assert_eq!(next(&other).await, pattern(number + 1));
+                }
+                assert!(sender.flush().await.is_ok() && sender.take_error().unwrap().is_none());
+            }
+        }
+    });
+}
+
+#[test]
+fn a_full_send_buffer_is_not_taken_for_a_refusal() {
+    on_private_network(&["tc qdisc add dev lo root tbf rate 80mbit burst 2000 limit 10mb"], || {
+        run(async {
+            let (sender, _receiver) = connected_pair("127.0.0.1").await;
+            sender.set_send_buffer_size(20_000).unwrap();
+            (0..3000).for_each(|number| sender.queue(&pattern(1 + number % 1000)).unwrap());
+            sender.flush().await.unwrap();
+        });
+    });
+}
+
+#[test]
 fn failures_that_no_flush_takes_reach_the_handler_sparingly() {
     run_virtual(async {
         let (reports, (sender, _receiver)) = (collect_reports(&Handle::current()), connected_pair("127.0.0.1").await);

@@ -142,7 +142,7 @@ fn packet_info_truncation_and_joined_segments_come_through() {
 }
 
 #[test]
-fn an_error_follows_the_datagrams_before_it_and_comes_once() {
+fn an_error_overtakes_held_datagrams_as_in_the_kernel_and_comes_once() {
     run(async {
         let (peer, socket) = pair("127.0.0.1").await;
         socket.connect(peer.local_addr().unwrap()).await.unwrap();
@@ -154,14 +154,60 @@ fn an_error_follows_the_datagrams_before_it_and_comes_once() {
             until(|| Handle::current().stats().operations_in_flight() == 0).await;
         };
         refused().await;
-        assert_eq!([next(&socket).await, next(&socket).await], [[0], [1]]);
         assert_eq!(kind(socket.recv(&mut [0]).await), ErrorKind::ConnectionRefused);
+        assert_eq!([next(&socket).await, next(&socket).await], [[0], [1]]);
 
         drop(started(socket.recv(&mut [0])).await);
         refused().await;
         assert_eq!(socket.take_error().unwrap().unwrap().kind(), ErrorKind::ConnectionRefused);
         assert_eq!(kind(socket.try_recv_from(&mut [0])), ErrorKind::WouldBlock);
     });
+}
+
+/// What each of a seeded series of calls gives, on a socket whose peer refuses all that it sends.
+async fn outcomes_beside_refusals(seed: u64, read_ahead: bool) -> Vec<(u8, Result<usize, ErrorKind>)> {
+    let ((peer, socket), mut random) = (connected_pair("127.0.0.1").await, fastrand::Rng::with_seed(seed));
+    let (ours, theirs) = (socket.local_addr().unwrap(), peer.local_addr().unwrap());
+    socket.set_read_ahead(read_ahead).unwrap();
+    _ = poll_once(socket.recv(&mut [])).await;
+    socket.connect(theirs).await.and(peer.connect(theirs).await).unwrap();
+    let (mut outcomes, mut unread, mut buf) = (Vec::new(), 0, vec![0; 20_000]);
+    for _ in 0..200 {
+        let call = random.u8(0..12);
+        let outcome = match call {
+            0 | 1 if unread < 4 => {
+                unread += 1;
+                peer.try_send_to(&buf[..random.choice([1, 2, 3, 17_000]).unwrap()], ours)
+            }
+            2 => socket.send(b"x").await,
+            3 => socket.try_send_to(b"x", theirs),
+            4 => socket.queue(b"x").and(socket.flush().await).map(|()| 0),
+            5 => socket.take_error().unwrap().map_or(Ok(0), Err),
+            6 | 7 if unread > 0 => socket.recv(&mut buf).await.inspect(|_| unread -= 1),
+            8 if unread > 0 => socket.peek_from(&mut buf).await.map(|(len, _)| len),
+            9 => socket.try_recv_from(&mut buf).map(|(len, _)| len).inspect(|_| unread -= 1),
+            _ => {
+                // Leaves a receive in the ring, and lets it work.
+                _ = poll_once(socket.readable()).await;
+                turns(random.usize(0..3)).await;
+                continue;
+            }
+        };
+        outcomes.push((call, outcome.map_err(|error| error.kind())));
+    }
+    outcomes
+}
+
+#[test]
+fn the_same_call_hears_of_each_refusal_either_way() {
+    for seed in 0..30 {
+        let plain = run(outcomes_beside_refusals(seed, false));
+        assert!(plain.iter().any(|(_, outcome)| *outcome == Err(ErrorKind::ConnectionRefused)));
+        assert_eq!(run(outcomes_beside_refusals(seed, true)), plain, "seed {seed}");
+        // Beside tokio, the kernel also completes receives in the middle of a turn.
+        #[cfg(feature = "tokio-runtime")]
+        assert_eq!(run_with(IoLoop::builder().tokio_runtime(true), outcomes_beside_refusals(seed, true)), plain);
+    }
 }
 
 #[test]

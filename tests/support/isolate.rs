@@ -54,3 +54,21 @@ pub fn deny_system_call(call: libc::c_long, errno: i32) -> io::Result<()> {
     };
     if installed { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
+
+/// Runs `test` on a thread with a network of its own: a loopback device, set up by `commands`. It says that it was
+/// skipped where that needs a privilege, a program or a kernel module that is missing.
+pub fn on_private_network(commands: &[&str], test: impl FnOnce() + Send) {
+    let name = thread::current().name().unwrap_or("a test").to_owned();
+    let succeeds =
+        |command: &&str| Command::new("sh").args(["-c", command]).output().is_ok_and(|output| output.status.success());
+    let set_up_and_test = || {
+        // SAFETY: the call takes no pointers, and changes only this thread and its children.
+        let is_private = unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
+        if is_private && ["ip link set lo up"].iter().chain(commands).all(succeeds) {
+            test();
+        } else {
+            _ = writeln!(io::stderr(), "SKIPPED {name}: it needs a network namespace, and {commands:?}");
+        }
+    };
+    thread::scope(|scope| _ = thread::Builder::new().name(name.clone()).spawn_scoped(scope, set_up_and_test).unwrap());
+}

@@ -7,7 +7,7 @@ mod isolate;
 mod property;
 
 pub use example::{FALLBACK_NOTE, Server, example, wait_for_exit};
-pub use isolate::{deny_system_call, isolated, open_descriptors, set_limit};
+pub use isolate::{deny_system_call, isolated, on_private_network, open_descriptors, set_limit};
 pub use property::seeded;
 
 use ringloop::net::{TcpListener, TcpStream};

@@ -1,7 +1,8 @@
 //! Receiving a UDP socket's datagrams before they are asked for, many for one system call.
 //!
-//! Order is kept by two rules. A receive starts only when nothing is held, so an error follows the datagrams before it.
-//! And nobody calls the socket directly unless this is `Idle` and holds nothing.
+//! 1. Nobody receives from the socket directly unless this is `Idle` and holds nothing, so datagrams keep their order.
+//! 2. The kernel gives a socket's pending error, such as a refusal, to the next send or receive, ahead of any datagram.
+//!    A receive in the ring takes it as well, so every such call asks here first.
 //!
 //! | From | On | To |
 //! | --- | --- | --- |
@@ -15,9 +16,10 @@ use crate::io::policy::datagrams::{Seen, receives_in_ring};
 use crate::io_loop::{Handle, LoopError};
 use crate::ring::{DatagramSink, OpId};
 use crate::sys::message::Datagram;
+use crate::sys::socket::{option, peer_addr};
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
 #[derive(Clone, Copy)]
@@ -33,20 +35,38 @@ pub(super) struct ReadAhead {
     state: Cell<Receiving>,
     seen: Cell<Seen>,
     held: RefCell<Held>,
-    /// The number of the error that ended the last receive.
+    /// The number of the socket's pending error, once that has left the kernel.
     error: Cell<Option<i32>>,
+    /// Only a connected UDP socket hears of refusals.
+    is_connected: Cell<bool>,
+    /// It has sent since the kernel was last seen to have no error. A refusal by this host comes during the send.
+    may_be_refused: Cell<bool>,
 }
 
 impl ReadAhead {
-    pub(super) fn new(handle: &Handle, waiters: Rc<Waiters>) -> Rc<ReadAhead> {
-        Rc::new(ReadAhead {
+    pub(super) fn new(handle: &Handle, waiters: Rc<Waiters>, socket: BorrowedFd<'_>) -> Rc<ReadAhead> {
+        let ahead = Rc::new(ReadAhead {
             handle: handle.clone(),
             waiters,
             state: Receiving::Idle.into(),
             seen: Seen::Nothing.into(),
             held: RefCell::default(),
             error: None.into(),
-        })
+            is_connected: false.into(),
+            may_be_refused: false.into(),
+        });
+        ahead.note_peer(socket);
+        ahead
+    }
+
+    /// Call it again after a connect.
+    pub(super) fn note_peer(&self, socket: BorrowedFd<'_>) {
+        self.is_connected.set(peer_addr(socket).is_ok_and(|peer| peer.to_inet().is_ok()));
+    }
+
+    #[inline]
+    pub(super) fn is_connected(&self) -> bool {
+        self.is_connected.get()
     }
 
     /// Whether [`read`](Self::read) has a datagram or an error.
@@ -55,21 +75,51 @@ impl ReadAhead {
         self.held.borrow().count() > 0 || self.error.get().is_some()
     }
 
-    /// Shows the oldest datagram to `read`, and removes it if `consume`. After the last comes the error, once.
+    /// Shows the oldest datagram to `read`, and removes it if `consume`.
     #[inline(always)]
-    pub(super) fn read<T>(&self, consume: bool, read: impl FnOnce(Datagram<'_>) -> T) -> io::Result<T> {
+    pub(super) fn read<T>(
+        &self,
+        socket: &Rc<OwnedFd>,
+        consume: bool,
+        read: impl FnOnce(Datagram<'_>) -> T,
+    ) -> io::Result<T> {
+        if self.error.get().is_some() || self.may_be_refused.get() {
+            self.take_error(socket.as_fd())?;
+        }
         let mut held = self.held.borrow_mut();
-        let Some(output) = held.first().map(read) else {
-            return Err(self.take_error().unwrap_or_else(|| io::ErrorKind::WouldBlock.into()));
-        };
+        let output = held.first().map(read).ok_or(io::ErrorKind::WouldBlock)?;
         if consume {
             held.remove_first();
         }
         Ok(output)
     }
 
-    pub(super) fn take_error(&self) -> Option<io::Error> {
-        self.error.take().map(io::Error::from_raw_os_error)
+    /// Makes `send`, unless the ring has taken the error that it would have met.
+    #[inline]
+    pub(super) fn send<T>(&self, socket: BorrowedFd<'_>, send: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        if self.is_connected() {
+            self.catch_up();
+        }
+        if self.error.get().is_some() {
+            self.take_error(socket)?;
+        }
+        self.may_be_refused.set(self.is_connected());
+        send()
+    }
+
+    /// Fails with the socket's pending error, wherever that is. As in the kernel, a newer one replaces an older.
+    pub(super) fn take_error(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        let newer = option(socket, libc::SOL_SOCKET, libc::SO_ERROR).ok().filter(|&errno| errno != 0);
+        self.catch_up();
+        self.may_be_refused.set(false);
+        newer.or(self.error.take()).map_or(Ok(()), |errno| Err(io::Error::from_raw_os_error(errno)))
+    }
+
+    /// The ring may have completions that the loop has yet to reap.
+    fn catch_up(&self) {
+        if let Receiving::InRing(receive) | Receiving::Cancelled(receive) = self.state.get() {
+            self.handle.ring().complete_posted(receive);
+        }
     }
 
     #[inline]
@@ -109,7 +159,7 @@ impl ReadAhead {
             let loss = io::Error::other(format!("{count} of them are lost"));
             self.handle.report(LoopError::io("a UDP socket went to std with datagrams that it had read ahead", loss));
         }
-        if let Some(error) = self.take_error() {
+        if let Some(error) = self.error.take().map(io::Error::from_raw_os_error) {
             self.handle.report(LoopError::io("a UDP socket went to std with an error that it had read ahead", error));
         }
     }
@@ -125,6 +175,12 @@ impl DatagramSink for ReadAhead {
 
     #[inline]
     fn completed(&self, result: io::Result<()>, last: bool) {
+        // A receive that goes on meets any error by itself.
+        if result.is_ok() && !last {
+            self.may_be_refused.set(false);
+        } else if last {
+            self.may_be_refused.set(self.is_connected());
+        }
         match result.err().map(|error| error.raw_os_error()) {
             None | Some(Some(libc::ECANCELED)) => {}
             // Starting again at once could fail in the same way for ever, unless this receive has made progress.

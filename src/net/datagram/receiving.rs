@@ -21,7 +21,7 @@ pub(in crate::net) struct Next<'a>(Location<'a>);
 
 #[derive(Clone, Copy)]
 enum Location<'a> {
-    Held(&'a ReadAhead),
+    Held(&'a Datagrams, &'a ReadAhead),
     /// With the loop that counts the call.
     Socket(&'a Datagrams, Option<&'a Handle>),
 }
@@ -37,8 +37,9 @@ impl Next<'_> {
     ) -> io::Result<(usize, A)> {
         let consume = flags & libc::MSG_PEEK == 0;
         match self.0 {
-            Location::Held(ahead) => {
-                let (len, source) = ahead.read(consume, |datagram| (datagram.copy_to(buf), *datagram.source))?;
+            Location::Held(datagrams, ahead) => {
+                let (len, source) =
+                    ahead.read(&datagrams.fd, consume, |datagram| (datagram.copy_to(buf), *datagram.source))?;
                 Ok((len, parse(&source.into())?))
             }
             Location::Socket(datagrams, handle) => {
@@ -59,7 +60,7 @@ impl Next<'_> {
         control: impl FnMut(c_int, c_int, &[u8]),
     ) -> io::Result<Message> {
         match self.0 {
-            Location::Held(ahead) => ahead.read(true, |datagram| datagram.recv(buf, control)),
+            Location::Held(datagrams, ahead) => ahead.read(&datagrams.fd, true, |datagram| datagram.recv(buf, control)),
             Location::Socket(datagrams, handle) => {
                 direct(handle, || message::recv(datagrams.as_fd(), Target::Slice(buf), control))
                     .inspect(|message| datagrams.count_received(handle, message.len))
@@ -98,9 +99,13 @@ impl Datagrams {
         self.reads_ahead.get()
     }
 
-    /// The socket's pending error, if a receive in the ring has taken it.
+    pub(super) fn read_ahead(&self, handle: &Handle) -> &Rc<ReadAhead> {
+        self.read_ahead.get_or_init(|| ReadAhead::new(handle, self.reading().waiters(), self.as_fd()))
+    }
+
+    /// The socket's pending error, if a receive in the ring may have taken it.
     pub(in crate::net) fn take_error_read_ahead(&self) -> Option<io::Error> {
-        self.read_ahead.get().inspect(|ahead| ahead.stop())?.take_error()
+        self.read_ahead.get()?.take_error(self.as_fd()).err()
     }
 
     #[inline]
@@ -126,7 +131,7 @@ impl Datagrams {
     }
 
     fn start_reading_ahead(&self, handle: &Handle) -> Route<'_> {
-        let ahead = self.read_ahead.get_or_init(|| ReadAhead::new(handle, self.reading().waiters()));
+        let ahead = self.read_ahead(handle);
         ahead.start(&self.fd);
         if ahead.is_idle() {
             return Route::Socket;
@@ -144,7 +149,7 @@ impl Datagrams {
     ) -> Poll<io::Result<T>> {
         let handle = ready!(self.readiness.binding.poll_check(cx))?;
         match self.route(handle) {
-            Route::Held(ahead) => Poll::Ready(call(Next(Location::Held(ahead)))),
+            Route::Held(ahead) => Poll::Ready(call(Next(Location::Held(self, ahead)))),
             Route::Ring => self.reading().park(cx, caller),
             Route::Socket => {
                 self.reading().poll_call(cx, handle, caller, || call(Next(Location::Socket(self, Some(handle)))))
@@ -156,7 +161,7 @@ impl Datagrams {
     /// future costs more than taking a small datagram does.
     #[inline]
     pub(in crate::net) fn next_at_once(&self) -> Option<Next<'_>> {
-        self.held().filter(|_| self.reading().may_skip_lock()).map(|ahead| Next(Location::Held(ahead)))
+        self.held().filter(|_| self.reading().may_skip_lock()).map(|ahead| Next(Location::Held(self, ahead)))
     }
 
     #[inline]
@@ -178,7 +183,7 @@ impl Datagrams {
         // The ring may have taken a datagram that it has yet to hand over, and that comes before those in the socket.
         self.read_ahead.get().filter(|ahead| !ahead.has_result()).inspect(|ahead| ahead.stop());
         match self.held() {
-            Some(ahead) => call(Next(Location::Held(ahead))),
+            Some(ahead) => call(Next(Location::Held(self, ahead))),
             None => self.reading().tried(call(Next(Location::Socket(self, self.counting_loop().as_ref())))),
         }
     }

@@ -8,18 +8,19 @@
 //! | `WhenWritable` | There is room | `AtEndOfTurn` |
 
 use super::failures::Failures;
+use super::read_ahead::ReadAhead;
 use super::unsent::Unsent;
 use crate::io::policy::datagrams::SENT_PER_TURN;
 use crate::io_loop::{BeforeWait, FdWatch, Handle, LoopError, LoopErrorKind};
 use crate::ring::{OpKind, Trigger};
 use crate::sync::Event;
-use crate::sys::batch::{MAX_MESSAGES, send_many};
+use crate::sys::batch::{MAX_MESSAGES, most_charged_for, send_many, send_room};
 use crate::sys::socket::option;
-use std::cell::{Cell, RefCell};
-use std::io;
+use std::cell::{Cell, LazyCell, RefCell};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::rc::{Rc, Weak};
+use std::{io, mem};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sending {
@@ -28,10 +29,20 @@ enum Sending {
     WhenWritable,
 }
 
+/// How the last try of the queue's first datagram went.
+#[derive(Clone, Copy, PartialEq)]
+enum Failed {
+    With(Option<i32>),
+    /// In the middle of a connected socket's batch, where the kernel does not say why.
+    Silently,
+}
+
 pub(super) struct SendQueue {
     /// Weak, so that dropping the socket closes it although the loop still holds the queue.
     socket: Weak<OwnedFd>,
     handle: Handle,
+    /// It may have the error that a send has to meet.
+    read_ahead: Rc<ReadAhead>,
     unsent: RefCell<Unsent>,
     state: Cell<Sending>,
     room: FdWatch,
@@ -43,7 +54,7 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(socket: &Rc<OwnedFd>, handle: &Handle) -> Rc<SendQueue> {
+    pub(super) fn new(socket: &Rc<OwnedFd>, handle: &Handle, read_ahead: Rc<ReadAhead>) -> Rc<SendQueue> {
         Rc::new_cyclic(|queue: &Weak<SendQueue>| SendQueue {
             room: FdWatch::with_callback(handle, socket.as_raw_fd(), libc::POLLOUT, {
                 let queue = queue.clone();
@@ -51,6 +62,7 @@ impl SendQueue {
             }),
             socket: Rc::downgrade(socket),
             handle: handle.clone(),
+            read_ahead,
             unsent: RefCell::default(),
             state: Sending::Idle.into(),
             failures: Rc::default(),
@@ -139,26 +151,41 @@ impl SendQueue {
     fn send(&self, most: u64) -> bool {
         let Some(socket) = self.socket.upgrade() else { return false };
         let mut unsent = self.unsent.borrow_mut();
-        let (start, mut may_join, mut is_retry, mut is_full) = (unsent.removed(), self.can_segment, false, false);
-        while !is_full && unsent.count() > 0 && unsent.removed() - start < most {
-            let Err(error) = self.send_batch(socket.as_fd(), &mut unsent, may_join) else {
-                is_retry = false;
-                continue;
+        let (start, mut may_join, mut is_full) = (unsent.removed(), self.can_segment, false);
+        let mut last_try = None;
+        while !is_full && unsent.count() > 0 {
+            // A silent failure is settled even when the share has been sent, by its message alone.
+            let messages = match unsent.removed() - start < most {
+                true => MAX_MESSAGES,
+                false if last_try == Some(Failed::Silently) => 1,
+                false => break,
+            };
+            let error = match self.send_batch(socket.as_fd(), &mut unsent, may_join, messages) {
+                Ok(failed) => {
+                    // It had failed for no fault of its own: it met the socket's pending error, and used that up.
+                    if mem::replace(&mut last_try, failed) == Some(Failed::Silently) {
+                        self.failures.add(&self.handle, &io::Error::from_raw_os_error(libc::ECONNREFUSED));
+                    }
+                    continue;
+                }
+                Err(error) => error,
             };
             let was_joined = unsent.messages(may_join).next().is_some_and(|(_, count)| count > 1);
-            match error.raw_os_error() {
-                Some(libc::EAGAIN) => is_full = true,
-                Some(libc::EINTR) => break,
+            match (error.raw_os_error(), last_try.take()) {
+                (Some(libc::EAGAIN), _) => is_full = true,
+                (Some(libc::EINTR), _) => break,
                 // The segments are too large for the path, or its device cannot take them. Singly they may pass.
-                Some(libc::EINVAL | libc::EMSGSIZE | libc::EIO) if was_joined => may_join = false,
-                // The error may be the news of an earlier datagram's fate, which is no reason to lose this one.
-                _ if !is_retry => {
-                    self.failures.add(&self.handle, &error);
-                    is_retry = true;
-                }
-                _ => {
+                (Some(libc::EINVAL | libc::EMSGSIZE | libc::EIO), _) if was_joined => may_join = false,
+                (errno, Some(Failed::With(earlier))) => {
+                    if errno != earlier {
+                        self.failures.add(&self.handle, &error);
+                    }
                     unsent.remove(1);
-                    is_retry = false;
+                }
+                // The error may be the news of an earlier datagram's fate, which is no reason to lose this one.
+                (errno, _) => {
+                    self.failures.add(&self.handle, &error);
+                    last_try = Some(Failed::With(errno));
                 }
             }
         }
@@ -170,17 +197,32 @@ impl SendQueue {
         is_full
     }
 
-    /// Makes one system call, and removes what it sent.
-    fn send_batch(&self, socket: BorrowedFd<'_>, unsent: &mut Unsent, may_join: bool) -> io::Result<()> {
-        let (ring, mut counts) = (self.handle.ring(), [0; MAX_MESSAGES]);
-        let mut total = 0;
-        let messages = counts.iter_mut().zip(unsent.messages(may_join)).map_while(|(slot, (message, count))| {
-            (*slot, total) = (count, total + count as u64);
-            (total <= SENT_PER_TURN).then_some(message)
-        });
-        let sent = ring.direct(OpKind::Send, || send_many(socket, messages))?;
+    /// Sends a batch of at most `most` messages, and removes what it sent.
+    ///
+    /// A batch that ends early may have used up a connected socket's pending error. So that a lack of room cannot be
+    /// mistaken for that, such a socket's batches hold only what is sure to fit.
+    fn send_batch(
+        &self,
+        socket: BorrowedFd<'_>,
+        unsent: &mut Unsent,
+        may_join: bool,
+        most: usize,
+    ) -> io::Result<Option<Failed>> {
+        let (ring, mut counts, is_connected) = (self.handle.ring(), [0; MAX_MESSAGES], self.read_ahead.is_connected());
+        let room = LazyCell::new(|| if is_connected { send_room(socket) } else { usize::MAX });
+        let (mut total, mut charged) = (0, 0);
+        let messages =
+            counts[..most].iter_mut().zip(unsent.messages(may_join)).map_while(|(slot, (message, count))| {
+                total += count as u64;
+                (total <= SENT_PER_TURN && (charged == 0 || charged < *room)).then(|| {
+                    (*slot, charged) = (count, charged + most_charged_for(count, message.bytes.len()));
+                    message
+                })
+            });
+        let sent = self.read_ahead.send(socket, || ring.direct(OpKind::Send, || send_many(socket, messages)))?;
         ring.count_bytes_out(unsent.remove(counts[..sent].iter().sum()));
-        Ok(())
+        let ended_early = counts.get(sent).is_some_and(|&count| count > 0);
+        Ok((ended_early && is_connected).then_some(Failed::Silently))
     }
 }
 

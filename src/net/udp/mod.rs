@@ -78,7 +78,7 @@ impl UdpSocket {
     /// Cancel safe. It waits only to look up a name.
     pub async fn connect(&self, addr: impl ToSocketAddrs) -> io::Result<()> {
         self.datagrams.send_queued_first().await?;
-        first_working(addr, |addr| socket::connect(self.as_fd(), &addr.into())).await
+        first_working(addr, |addr| self.datagrams.connect(addr)).await
     }
 
     /// Sends `bytes` as one datagram to the first of `addr`'s addresses, and returns their number. Waiting tasks are

@@ -27,6 +27,7 @@ const ECN_BITS: u8 = 0b11;
 pub struct SendMeta {
     destination: Option<SocketAddr>,
     source: Option<IpAddr>,
+    interface: Option<u32>,
     segment_size: Option<u16>,
     ecn: Option<u8>,
 }
@@ -48,7 +49,8 @@ impl SendMeta {
     }
 
     /// Sends from this one of the host's addresses, such as a request's [`destination`](RecvMeta::destination). For
-    /// a broadcast or multicast address, from which nothing can be sent, the kernel chooses one.
+    /// a broadcast or multicast address, from which nothing can be sent, the kernel chooses one. A link-local address
+    /// that several interfaces have needs an [`interface`](Self::interface) too.
     ///
     /// ```
     /// use ringloop::net::{RecvMeta, SendMeta};
@@ -59,6 +61,20 @@ impl SendMeta {
     /// ```
     pub fn source(self, source: IpAddr) -> SendMeta {
         SendMeta { source: Some(source), ..self }
+    }
+
+    /// Sends on the interface with this index, such as a request's [`interface`](RecvMeta::interface). A link-local
+    /// address means nothing without one: several interfaces can have the same.
+    ///
+    /// ```
+    /// use ringloop::net::{RecvMeta, SendMeta};
+    ///
+    /// fn back_the_way_it_came(request: RecvMeta) -> Option<SendMeta> {
+    ///     Some(SendMeta::to(request.source()).interface(request.interface()?))
+    /// }
+    /// ```
+    pub fn interface(self, index: u32) -> SendMeta {
+        SendMeta { interface: Some(index), ..self }
     }
 
     /// Has the kernel cut the bytes into at most 64 datagrams of this size, of which the last may be shorter.
@@ -107,12 +123,18 @@ impl SendMeta {
                 }
             }
         }
-        match self.source.map(|source| source.to_canonical()).filter(|source| !source.is_multicast()) {
+        let any_source = || {
+            let to = self.destination.or_else(|| socket::peer_addr(socket).and_then(|peer| peer.to_inet()).ok())?;
+            Some(if to.ip().to_canonical().is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0u8; 16]) })
+        };
+        let source = self.source.map(|source| source.to_canonical()).filter(|source| !source.is_multicast());
+        let interface = self.interface.unwrap_or(0).to_ne_bytes();
+        match source.or_else(|| self.interface.and_then(|_| any_source())) {
             Some(IpAddr::V4(v4)) => {
-                control.push(IPPROTO_IP, libc::IP_PKTINFO, [[0; 4], v4.octets(), [0; 4]].as_flattened())
+                control.push(IPPROTO_IP, libc::IP_PKTINFO, [interface, v4.octets(), [0; 4]].as_flattened())
             }
             Some(IpAddr::V6(v6)) => {
-                control.push(IPPROTO_IPV6, libc::IPV6_PKTINFO, &[&v6.octets()[..], &[0; 4]].concat())
+                control.push(IPPROTO_IPV6, libc::IPV6_PKTINFO, &[&v6.octets()[..], &interface].concat())
             }
             None => {}
         }
@@ -128,12 +150,34 @@ fn is_broadcast(ip: IpAddr) -> bool {
     ip.is_broadcast() || refusal() == Some(libc::EACCES)
 }
 
+fn is_link_local(ip: IpAddr) -> bool {
+    match ip.to_canonical() {
+        IpAddr::V4(v4) => v4.is_link_local(),
+        IpAddr::V6(v6) => v6.is_unicast_link_local(),
+    }
+}
+
+/// The interface that has this IPv6 link-local address, if only one has.
+fn interface_of(ip: IpAddr) -> Option<u32> {
+    let IpAddr::V6(ip) = Some(ip).filter(|&ip| is_link_local(ip))? else { return None };
+    // Each line starts with an address and its interface, in hexadecimal.
+    let table = std::fs::read_to_string("/proc/thread-self/net/if_inet6").ok()?;
+    let start = format!("{:032x} ", ip.to_bits());
+    let mut indices = table.lines().filter_map(|line| line.strip_prefix(&start)?.split(' ').next());
+    u32::from_str_radix(indices.next()?, 16).ok().filter(|_| indices.next().is_none())
+}
+
 fn send(socket: BorrowedFd<'_>, bytes: &[u8], meta: SendMeta) -> io::Result<usize> {
     let to = meta.destination.map(RawAddr::from);
     message::send(socket, &[IoSlice::new(bytes)], to.as_ref(), &meta.control(socket)).or_else(|error| {
         let may_be_the_source = matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENETUNREACH));
-        if may_be_the_source && meta.source.is_some_and(is_broadcast) {
+        let Some(source) = meta.source.filter(|_| may_be_the_source) else { return Err(error) };
+        if is_broadcast(source) {
             send(socket, bytes, SendMeta { source: None, ..meta })
+        } else if meta.interface.is_none()
+            && let Some(index) = interface_of(source)
+        {
+            send(socket, bytes, meta.interface(index))
         } else {
             Err(error)
         }
@@ -265,6 +309,22 @@ impl RecvMeta {
     /// ```
     pub fn interface(&self) -> Option<u32> {
         self.details.interface
+    }
+
+    /// How to answer: to the sender. With [`set_packet_info`](UdpSocket::set_packet_info), also from the address that was
+    /// asked, and if either of the two is link-local, on the interface that the request came in on.
+    ///
+    /// ```
+    /// async fn echo(socket: &ringloop::net::UdpSocket, buf: &mut [u8]) -> std::io::Result<usize> {
+    ///     let request = socket.recv_msg(buf).await?;
+    ///     socket.send_msg(&buf[..request.len()], request.reply()).await
+    /// }
+    /// ```
+    pub fn reply(&self) -> SendMeta {
+        // Other answers are left to the routing table, which may know a different way back.
+        let is_scoped = is_link_local(self.source.ip()) || self.destination().is_some_and(is_link_local);
+        let interface = self.interface().filter(|_| is_scoped);
+        SendMeta { source: self.destination(), interface, ..SendMeta::to(self.source) }
     }
 
     /// With [`set_packet_info`](UdpSocket::set_packet_info): its two congestion notification bits.

@@ -88,7 +88,8 @@ impl UdpSocket {
     ///
     /// # Errors
     ///
-    /// The first failure of a queued datagram since the last flush, whichever task queued it.
+    /// The first failure of a queued datagram since the last flush, whichever task queued it. That includes a
+    /// connected peer's refusal which a queued datagram met; one that comes later goes to the next call of any kind.
     ///
     /// # Cancel safety
     ///
