@@ -5,4 +5,5 @@ mod support;
 
 mod children;
 mod controlling;
+mod forking;
 mod signals;
