@@ -5,7 +5,7 @@
 //! A macro first gives each branch variables of its own, in one step of recursion per branch: rustc allows 128 steps.
 //! Each future is bound by a plain `let` before it is pinned, which keeps the temporary in `&mut make()` alive.
 
-use crate::io_loop::{budget, next_rotation};
+use crate::io_loop::{budget, is_loop_running, next_rotation};
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 
@@ -19,7 +19,8 @@ pub enum Order {
     Biased,
     /// Any, so that in a loop none that is always ready can starve the others.
     Shuffled,
-    /// The first, or else the one after that which spent the task's budget.
+    /// The first, or else the one after that which spent the task's budget. Another runtime's budget cannot be seen,
+    /// so off the loop it is each in turn.
     Rotating,
 }
 
@@ -30,7 +31,11 @@ pub async fn drive<const N: usize>(order: Order, branches: [Branch<'_>; N]) {
         let start = match order {
             Order::Biased => 0,
             Order::Shuffled => next_rotation() % N.max(1),
-            Order::Rotating => std::mem::take(&mut first),
+            Order::Rotating if is_loop_running() => std::mem::take(&mut first),
+            Order::Rotating => {
+                let next = (first + 1) % N.max(1);
+                std::mem::replace(&mut first, next)
+            }
         };
         for index in (start..N).chain(0..start) {
             let had_budget = !budget::is_spent();

@@ -3,7 +3,9 @@
 use super::report::{self, Reporter};
 use super::state::Core;
 use super::{blocks, budget};
+use crate::sys::random::Random;
 use std::cell::{Cell, RefCell};
+use std::hash::{BuildHasher, RandomState};
 use std::mem::{self, ManuallyDrop};
 use std::num::NonZeroU32;
 use std::rc::Rc;
@@ -57,9 +59,12 @@ pub fn now() -> Instant {
     with(|core| core.map_or_else(Instant::now, |core| core.now()))
 }
 
-/// A number that varies without a short period, and repeats from one run of a program to the next.
+/// A number that varies without a short period. On a loop, it repeats from one run of a program to the next.
 pub(crate) fn next_rotation() -> usize {
-    with(|core| core.map_or(0, |core| core.random.next() as usize))
+    thread_local! {
+        static OFF_LOOP: Random = Random::new(RandomState::new().hash_one(()));
+    }
+    with(|core| core.map_or_else(|| OFF_LOOP.with(Random::next), |core| core.random.next())) as usize
 }
 
 #[track_caller]

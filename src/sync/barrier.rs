@@ -26,15 +26,9 @@ pub struct Barrier {
 }
 
 impl Barrier {
-    /// A barrier that opens for every `parties` tasks.
-    ///
-    /// # Panics
-    ///
-    /// If `parties` is zero.
-    #[track_caller]
+    /// A barrier that opens for every `parties` tasks. Zero counts as one, as in std and tokio.
     pub fn new(parties: usize) -> Barrier {
-        assert!(parties > 0, "a barrier for nobody could never open: pass the number of tasks that meet, at least 1");
-        Barrier { parties, queue: WaitQueue::default() }
+        Barrier { parties: parties.max(1), queue: WaitQueue::default() }
     }
 
     /// Waits until enough tasks are waiting. The last to arrive is the round's leader.

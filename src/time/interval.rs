@@ -7,6 +7,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+/// A tick that is no later than this, as in tokio, counts as on time. Otherwise every schedule with `Delay` would drift.
+const TOLERANCE: Duration = Duration::from_millis(5);
+
 /// Ticks now, and then once every `period`.
 ///
 /// ```
@@ -51,7 +54,7 @@ pub fn interval_at(start: Instant, period: Duration) -> Interval {
     Interval::new(sleep_until(start), period)
 }
 
-/// What an [`Interval`] does when a tick is taken so late that the next one is already due.
+/// What an [`Interval`] does when a tick is taken late: by over 5 ms, or by a whole period.
 ///
 /// ```
 /// use ringloop::time::{MissedTickBehavior, interval};
@@ -145,7 +148,7 @@ impl Interval {
         let (due, now) = (self.next.deadline(), now());
         let late = now.saturating_duration_since(due);
         let last_tick = match self.missed {
-            MissedTickBehavior::Delay if late >= self.period => now,
+            MissedTickBehavior::Delay if late > TOLERANCE || late >= self.period => now,
             MissedTickBehavior::Skip => now - Duration::from_nanos((late.as_nanos() % self.period.as_nanos()) as u64),
             _ => due,
         };

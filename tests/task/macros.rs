@@ -91,3 +91,26 @@ fn a_biased_join_starts_from_the_top_even_when_that_future_uses_up_the_tasks_tim
         assert!(alternates(log.take()));
     });
 }
+
+#[test]
+fn on_another_runtime_no_branch_starves() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let main = async {
+        let mut wins = [0; 3];
+        for _ in 0..300 {
+            wins[select! { () = ready(()) => 0, () = ready(()) => 1, () = ready(()) => 2 }] += 1;
+        }
+        assert!(wins.iter().all(|&count| count > 30), "{wins:?}");
+
+        // The first takes all of tokio's budget, in every poll that leaves it any.
+        let (permits, is_done) = (tokio::sync::Semaphore::new(1), std::cell::Cell::new(false));
+        let busy = async {
+            for _ in 0..10_000 {
+                drop(permits.acquire().await);
+            }
+            is_done.get()
+        };
+        assert!(join!(busy, async { is_done.set(permits.acquire().await.is_ok()) }).0);
+    };
+    with_deadline(|| runtime.block_on(main));
+}

@@ -157,6 +157,21 @@ fn missed_ticks_follow_the_chosen_behavior() {
 }
 
 #[test]
+fn a_late_tick_delays_the_next_unless_it_is_only_jitter() {
+    for (period, late, gap) in [(100, 90, 100), (100, 6, 100), (100, 5, 95), (2, 3, 2)] {
+        run_virtual(async {
+            let mut ticks = interval(millis(period));
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            ticks.tick().await;
+            sleep(millis(period + late)).await;
+            ticks.tick().await;
+            let taken = now();
+            assert_eq!(ticks.tick().await - taken, millis(gap), "{late} ms late");
+        });
+    }
+}
+
+#[test]
 fn a_dropped_tick_is_not_used_up() {
     run_virtual(async {
         let (start, mut ticks) = (now(), interval(SECOND));
