@@ -17,6 +17,7 @@
 pub use super::endpoints::SendError;
 
 use super::endpoints::Endpoints;
+use crate::sys::surplus::Surplus;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::error::Error;
@@ -46,7 +47,7 @@ impl<T> Shared<T> {
 
     fn remove_oldest(&self, messages: &mut VecDeque<Message<T>>) -> Option<Message<T>> {
         self.oldest.set(self.oldest.get() + 1);
-        messages.pop_front()
+        messages.pop_front().inspect(|_| messages.release_surplus())
     }
 
     fn subscribe(self: &Rc<Self>) -> Receiver<T> {

@@ -1,5 +1,6 @@
 //! Items in order of arrival, of which the oldest may be set aside for waiters who have yet to take them.
 
+use crate::sys::surplus::Surplus;
 use std::collections::VecDeque;
 
 /// The items are `skipped` followed by `rest`. Two parts make taking one from between them cheap.
@@ -24,7 +25,21 @@ impl<T> Fifo<T> {
     }
 
     pub(super) fn pop(&mut self) -> Option<T> {
-        self.skipped.pop_front().or_else(|| self.rest.pop_front())
+        let item = self.skipped.pop_front().or_else(|| self.rest.pop_front());
+        self.release_surplus();
+        item
+    }
+
+    /// Takes the item after the oldest `count`.
+    pub(super) fn pop_after(&mut self, count: usize) -> Option<T> {
+        let item = self.after(count).pop_front();
+        self.release_surplus();
+        item
+    }
+
+    fn release_surplus(&mut self) {
+        self.skipped.release_surplus();
+        self.rest.release_surplus();
     }
 
     /// The items after the oldest `count`. The cost is the change in `count` since the last call.

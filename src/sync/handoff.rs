@@ -67,7 +67,7 @@ impl<T> Ticket<'_, T> {
         } else if queue.leave(&mut self.slot) > 0 {
             items.borrow_mut().pop()
         } else {
-            items.borrow_mut().after(queue.set_aside()).pop_front()
+            items.borrow_mut().pop_after(queue.set_aside())
         }
     }
 

@@ -13,6 +13,8 @@
 //! - Dropping a call takes constant time. If its turn had come, the turn passes to the next waiter. A call that is kept
 //!   but no longer polled keeps its turn, and so does one given to [`mem::forget`](std::mem::forget).
 //! - A task whose calls are always ready still yields now and then, so that it starves neither timers nor I/O.
+//!
+//! A channel or queue that has been emptied gives back what a burst took beyond 64 KiB, or twice that for `mpsc`.
 
 mod barrier;
 pub mod broadcast;

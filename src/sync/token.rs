@@ -5,6 +5,7 @@
 
 use super::Event;
 use crate::io_loop::keep_wait_reason;
+use crate::sys::surplus::Surplus;
 use slab::Slab;
 use std::cell::RefCell;
 use std::fmt;
@@ -26,6 +27,7 @@ impl Drop for Node {
         let mut above = self.parent.take();
         while let Some((parent, key)) = above {
             parent.children.borrow_mut().remove(key);
+            parent.children.borrow_mut().release_surplus();
             above = Rc::into_inner(parent).and_then(|mut parent| parent.parent.take());
         }
     }
@@ -98,18 +100,24 @@ impl CancellationToken {
 
     /// Waits for `future`, or drops it and returns `None` once the token is cancelled, however busy the future is.
     ///
+    /// The future does not start if the token is cancelled already. After that, its output wins over a cancel that comes
+    /// together with it.
+    ///
     /// # Cancel safety
     ///
     /// As safe as `future`.
     pub async fn run_until_cancelled<F: IntoFuture>(&self, future: F) -> Option<F::Output> {
+        if self.is_cancelled() {
+            // Spends budget, so that a loop around this call still yields.
+            self.cancelled().await;
+            return None;
+        }
         let (mut future, mut cancelled) = (pin!(future.into_future()), pin!(self.cancelled()));
-        poll_fn(|cx| {
-            if !self.is_cancelled()
-                && let Poll::Ready(output) = future.as_mut().poll(cx)
-            {
-                return Poll::Ready(Some(output));
-            }
-            keep_wait_reason(|| cancelled.as_mut().poll(cx)).map(|()| None)
+        poll_fn(|cx| match future.as_mut().poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            // The future may have left no budget with which to ask.
+            Poll::Pending if self.is_cancelled() => Poll::Ready(None),
+            Poll::Pending => keep_wait_reason(|| cancelled.as_mut().poll(cx)).map(|()| None),
         })
         .await
     }

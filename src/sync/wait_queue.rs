@@ -6,6 +6,7 @@
 //! 3. Wakers may call back in or panic, so none runs while the queue is borrowed, and a panic is only reported.
 
 use crate::io_loop::{Reporter, budget, waiting_for};
+use crate::sys::surplus::Surplus;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -109,6 +110,7 @@ impl WaitQueue {
     pub(super) fn leave(&self, slot: &mut WaitSlot) -> usize {
         let Some(key) = slot.0.take() else { return 0 };
         let waiter = self.links.borrow_mut().waiters.remove(key);
+        self.links.borrow_mut().waiters.release_surplus();
         if waiter.waker.is_none() {
             self.set_aside.set(self.set_aside() - waiter.want);
             return waiter.want;
@@ -164,6 +166,7 @@ impl WaitQueue {
         }
         drop(links);
         wakers.drain(..).for_each(wake);
+        wakers.release_surplus();
         self.wakers.set(wakers);
     }
 

@@ -12,6 +12,7 @@ pub(crate) mod random;
 pub(crate) mod sched;
 pub(crate) mod signal;
 pub(crate) mod socket;
+pub(crate) mod surplus;
 pub(crate) mod transfer;
 pub(crate) mod unix;
 

@@ -8,6 +8,7 @@ use super::CancelHandle;
 use crate::future::discard;
 use crate::io_loop::{Exit, Finish, Handle, LoopError, LoopErrorKind, Panic, Reporter, Runnable, WakerSlot};
 use crate::io_loop::{budget, waiting_for};
+use crate::sys::surplus::Surplus;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -33,10 +34,50 @@ impl<E: Debug> Failure<E> {
     }
 }
 
+/// The values that have not been taken, in order of finishing.
+struct Values<T> {
+    values: VecDeque<T>,
+    /// Which child gave each. Values of no size are all alike and need none, so they take no memory however many.
+    numbers: VecDeque<u64>,
+}
+
+impl<T> Default for Values<T> {
+    fn default() -> Values<T> {
+        Values { values: VecDeque::new(), numbers: VecDeque::new() }
+    }
+}
+
+impl<T> Values<T> {
+    fn len(&self) -> usize {
+        self.values.len()
+    }
+
+    fn push(&mut self, number: u64, value: T) {
+        self.values.push_back(value);
+        if size_of::<T>() > 0 {
+            self.numbers.push_back(number);
+        }
+    }
+
+    fn pop(&mut self) -> Option<T> {
+        self.numbers.pop_front();
+        self.numbers.release_surplus();
+        self.values.pop_front().inspect(|_| self.values.release_surplus())
+    }
+
+    fn in_order_of_spawning(self) -> Vec<T> {
+        if size_of::<T>() == 0 {
+            return self.values.into();
+        }
+        let mut numbered: Vec<_> = self.numbers.into_iter().zip(self.values).collect();
+        numbered.sort_unstable_by_key(|&(number, _)| number);
+        numbered.into_iter().map(|(_, value)| value).collect()
+    }
+}
+
 struct State<T, E> {
     running: RefCell<Slab<Option<Runnable>>>,
-    /// With the number of each child, in order of finishing.
-    values: RefCell<VecDeque<(u64, T)>>,
+    values: RefCell<Values<T>>,
     failure: RefCell<Option<(Failure<E>, Rc<Reporter>)>>,
     spawned: Cell<u64>,
     dropped: Cell<bool>,
@@ -98,9 +139,10 @@ impl<T: 'static, E: Debug + 'static> Finish<Result<T, E>> for Child<T, E> {
     fn finish(&self, exit: Exit<Result<T, E>>) {
         let group = &self.group;
         let _task = group.running.borrow_mut().remove(self.key);
+        group.running.borrow_mut().release_surplus();
         let failure = match exit {
             Exit::Returned(Ok(value)) => {
-                group.values.borrow_mut().push_back((self.number, value));
+                group.values.borrow_mut().push(self.number, value);
                 None
             }
             Exit::Cancelled => None,
@@ -201,7 +243,8 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
 
     /// Waits for the next value, in order of finishing, or returns `None` when no task is left.
     ///
-    /// The group keeps each value until it is taken, so call this now and then in a group that lives long.
+    /// The group keeps each value until it is taken. A `()` takes no memory, so an accept loop's group need never call
+    /// this; one whose tasks return something else should, now and then.
     ///
     /// ```
     /// use ringloop::task::TaskGroup;
@@ -224,9 +267,9 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     /// Cancel safe. The tasks carry on, and no value or failure is lost.
     pub async fn next(&mut self) -> Option<Result<T, E>> {
         let state = &self.state;
-        poll_fn(|cx| state.poll_end(cx, !state.values.borrow().is_empty())).await;
-        let value = state.values.borrow_mut().pop_front();
-        value.map(|(_, value)| Ok(value)).or_else(|| state.take_failure().err().map(Err))
+        poll_fn(|cx| state.poll_end(cx, state.values.borrow().len() > 0)).await;
+        let value = state.values.borrow_mut().pop();
+        value.map(Ok).or_else(|| state.take_failure().err().map(Err))
     }
 
     /// Waits for every task, and returns the values that `next` has not taken, in order of spawning.
@@ -262,9 +305,7 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     pub async fn join(&mut self) -> Result<Vec<T>, E> {
         poll_fn(|cx| self.state.poll_end(cx, false)).await;
         self.state.take_failure()?;
-        let mut values = Vec::from(self.state.values.take());
-        values.sort_unstable_by_key(|&(number, _)| number);
-        Ok(values.into_iter().map(|(_, value)| value).collect())
+        Ok(self.state.values.take().in_order_of_spawning())
     }
 
     /// Cancels the tasks that are running. [`join`](Self::join) then waits until they have been dropped.
@@ -338,7 +379,7 @@ impl<T, E: Debug> Drop for TaskGroup<T, E> {
         if let Some((failure, reporter)) = self.state.failure.take() {
             failure.report(&reporter);
         }
-        self.state.values.take().into_iter().for_each(discard);
+        self.state.values.take().values.into_iter().for_each(discard);
     }
 }
 

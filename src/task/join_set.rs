@@ -1,8 +1,10 @@
 //! A set of tasks that succeed and fail independently.
 
-use super::{CancelHandle, Task, spawn, spawn_blocking};
+use super::blocking::Job;
+use super::{CancelHandle, Task, spawn};
 use crate::future::{JoinError, discard};
-use crate::io_loop::{Reporter, WakerSlot, budget, waiting_for};
+use crate::io_loop::{Handle, Reporter, WakerSlot, budget, waiting_for};
+use crate::sys::surplus::Surplus;
 use slab::Slab;
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,6 +12,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::panic::resume_unwind;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 /// Tasks whose results are taken in the order in which they finish. Dropping it cancels them.
@@ -34,8 +37,13 @@ use std::task::{Context, Poll, ready};
 /// ```
 #[must_use = "dropping a JoinSet cancels its tasks"]
 pub struct JoinSet<T> {
-    tasks: Slab<Task<T>>,
+    tasks: Slab<Member<T>>,
     finished: Rc<Finished>,
+}
+
+struct Member<T> {
+    task: Task<T>,
+    job: Option<Arc<Job<T>>>,
 }
 
 /// The keys of the tasks that have ended, which their done callbacks add.
@@ -43,6 +51,13 @@ pub struct JoinSet<T> {
 struct Finished {
     keys: RefCell<VecDeque<usize>>,
     waker: WakerSlot,
+}
+
+impl Finished {
+    fn add(&self, key: usize) {
+        self.keys.borrow_mut().push_back(key);
+        self.waker.wake();
+    }
 }
 
 impl<T> JoinSet<T> {
@@ -78,10 +93,13 @@ impl<T> JoinSet<T> {
     #[doc(alias = "spawn_local")]
     #[track_caller]
     pub fn spawn(&mut self, future: impl Future<Output = T> + 'static) -> CancelHandle {
-        self.insert(spawn(future))
+        let (task, finished, key) = (spawn(future), self.finished.clone(), self.tasks.vacant_key());
+        task.add_done_callback(move |_| finished.add(key));
+        self.insert(task, None)
     }
 
-    /// Runs `f` on the blocking pool, as [`spawn_blocking`] does, as a task of this set.
+    /// Runs `f` on the blocking pool, as [`spawn_blocking`](super::spawn_blocking) does, as a task of this set. A job
+    /// that has started stays in the set until it has ended, even if its handle has cancelled it.
     ///
     /// ```
     /// # use ringloop::task::JoinSet;
@@ -100,16 +118,23 @@ impl<T> JoinSet<T> {
     where
         T: Send + 'static,
     {
-        self.insert(spawn_blocking(f))
+        let (handle, finished, key) = (Handle::current(), self.finished.clone(), self.tasks.vacant_key());
+        let (task, job) = handle.spawn_job(f);
+        let running = job.clone();
+        task.add_done_callback(move |result| {
+            if result.as_ref().is_err_and(JoinError::is_cancelled) && !running.withdraw() {
+                handle.spawn(async move { running.ended().await }).add_done_callback(move |_| finished.add(key));
+            } else {
+                finished.add(key);
+            }
+        });
+        self.insert(task, Some(job))
     }
 
-    fn insert(&mut self, task: Task<T>) -> CancelHandle {
-        let (key, finished) = (self.tasks.insert(task), self.finished.clone());
-        self.tasks[key].add_done_callback(move |_| {
-            finished.keys.borrow_mut().push_back(key);
-            finished.waker.wake();
-        });
-        self.tasks[key].cancel_handle()
+    fn insert(&mut self, task: Task<T>, job: Option<Arc<Job<T>>>) -> CancelHandle {
+        let handle = task.cancel_handle();
+        self.tasks.insert(Member { task, job });
+        handle
     }
 
     /// Waits for the next task to end and returns its result, or `None` if the set is empty.
@@ -169,7 +194,10 @@ impl<T> JoinSet<T> {
     /// ```
     pub fn try_join_next(&mut self) -> Option<Result<T, JoinError>> {
         let key = self.finished.keys.borrow_mut().pop_front()?;
-        self.tasks.remove(key).result()
+        let mut task = self.tasks.remove(key).task;
+        self.finished.keys.borrow_mut().release_surplus();
+        self.tasks.release_surplus();
+        task.result()
     }
 
     /// Waits for every task, and returns their values in the order in which they finished.
@@ -201,7 +229,8 @@ impl<T> JoinSet<T> {
         values
     }
 
-    /// Cancels every task. They stay in the set until their results are taken.
+    /// Cancels every task, except blocking jobs that have started, which give their results as usual. All stay in the
+    /// set until their results are taken.
     ///
     /// ```
     /// # use ringloop::task::JoinSet;
@@ -214,10 +243,15 @@ impl<T> JoinSet<T> {
     /// ```
     #[doc(alias = "cancel_all")]
     pub fn abort_all(&mut self) {
-        self.tasks.iter().for_each(|(_, task)| _ = task.cancel());
+        for (_, Member { task, job }) in &self.tasks {
+            if job.as_ref().is_none_or(|job| job.withdraw()) {
+                task.cancel();
+            }
+        }
     }
 
-    /// Cancels every task, and waits until all have been dropped. Panics go to the loop's error handler.
+    /// Cancels every task, and waits until all have been dropped and the blocking jobs that had started have ended.
+    /// Panics go to the loop's error handler.
     ///
     /// ```
     /// # use ringloop::task::JoinSet;
@@ -257,7 +291,7 @@ impl<T> JoinSet<T> {
     pub fn detach_all(&mut self) {
         // The detached tasks' callbacks keep the old list, so their keys cannot be taken for those of new tasks.
         self.finished = Rc::default();
-        self.tasks.clear();
+        self.tasks = Slab::new();
     }
 
     /// How many tasks are running, or have a result that has not been taken.
@@ -313,7 +347,7 @@ impl<F: Future + 'static> FromIterator<F> for JoinSet<F::Output> {
 
 impl<T> Drop for JoinSet<T> {
     fn drop(&mut self) {
-        self.abort_all();
+        self.tasks.iter().for_each(|(_, member)| _ = member.task.cancel());
     }
 }
 

@@ -16,6 +16,7 @@ struct Held {
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static BYTES: Cell<isize> = const { Cell::new(0) };
     /// The head of the list, while this thread holds blocks back.
     static QUARANTINE: Cell<Option<*mut Held>> = const { Cell::new(None) };
 }
@@ -29,11 +30,13 @@ static ALLOCATOR: Watchful = Watchful;
 unsafe impl GlobalAlloc for Watchful {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size().cast_signed());
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get() - layout.size().cast_signed());
         // SAFETY: the caller has given the block up, and the list's entry is allocated for its type.
         unsafe {
             let Some(next) = QUARANTINE.get() else { return System.dealloc(block, layout) };
@@ -48,6 +51,11 @@ unsafe impl GlobalAlloc for Watchful {
 /// How often this thread has allocated.
 pub fn allocations() -> u64 {
     ALLOCATIONS.get()
+}
+
+/// What this thread has allocated, less what it has freed.
+pub fn bytes_held() -> isize {
+    BYTES.get()
 }
 
 /// Runs `test`, and returns how many of the blocks that this thread freed meanwhile were then written to.

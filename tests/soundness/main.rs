@@ -4,6 +4,7 @@
 mod support;
 
 mod allocator;
+mod bursts;
 mod forgetting;
 mod reentry;
 mod steady;

@@ -125,8 +125,24 @@ fn a_token_cancels_downwards_only_even_through_dropped_ones() {
 }
 
 #[test]
+fn an_output_wins_over_a_cancel_that_comes_with_it_but_nothing_starts_after_one() {
+    run(async {
+        let (token, (sender, receiver)) = (CancellationToken::new(), ringloop::sync::oneshot::channel());
+        let work = started(token.run_until_cancelled(receiver)).await;
+        token.cancel();
+        sender.send(7).unwrap();
+        assert_eq!(work.await, Some(Ok(7)));
+        assert_eq!(token.run_until_cancelled(async { 8 }).await, None);
+    });
+}
+
+#[test]
+fn a_barrier_for_nobody_lets_each_task_through() {
+    assert!(run(async { Barrier::new(0).wait().await.is_leader() }));
+}
+
+#[test]
 fn misuse_says_what_to_do() {
-    assert!(panic_message(|| Barrier::new(0)).contains("at least 1"));
     assert!(panic_message(|| Semaphore::new(usize::MAX)).contains("MAX_PERMITS"));
     assert!(panic_message(|| ringloop::sync::Queue::<()>::bounded(0)).contains("at least 1"));
     assert!(panic_message(|| ringloop::sync::Queue::<()>::unbounded().task_done()).contains("once after each `get`"));

@@ -63,3 +63,32 @@ fn join_all_resumes_a_panic() {
     let join = async { JoinSet::<()>::from_iter([async { panic!("broken") }]).join_all().await };
     assert_eq!(panic_message(|| ringloop::run(join)), "broken");
 }
+
+#[test]
+fn a_blocking_job_that_has_started_is_waited_for_and_one_that_has_not_never_runs() {
+    for way in ["shutdown", "abort_all", "cancel"] {
+        run_with(ringloop::IoLoop::builder().max_blocking_threads(1), async {
+            let ((release, released), (ran, runs)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel());
+            let (mut set, ran_too) = (JoinSet::new(), ran.clone());
+            let first = set.spawn_blocking(move || released.recv().map(|()| ran.send("first").unwrap()));
+            let second = set.spawn_blocking(move || Ok(ran_too.send("second").unwrap()));
+            match way {
+                "abort_all" => set.abort_all(),
+                "cancel" => assert!(first.cancel() && second.cancel()),
+                _ => {}
+            }
+            let mut ending = Box::pin(async {
+                if way == "shutdown" {
+                    return set.shutdown().await;
+                }
+                assert!(set.join_next().await.unwrap().unwrap_err().is_cancelled());
+                assert_eq!(set.join_next().await.unwrap().is_ok(), way == "abort_all");
+            });
+            assert!(timeout(millis(10), &mut ending).await.is_err(), "{way} did not wait");
+            release.send(()).unwrap();
+            ending.await;
+            assert_eq!(runs.try_recv(), Ok("first"));
+            assert!(runs.recv().is_err());
+        });
+    }
+}

@@ -3,6 +3,7 @@
 use super::error::TryRecvError;
 use super::shared::Shared;
 use crate::sync::cross_thread::{block_on, poll_fairly};
+use crate::sys::surplus::kept;
 use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
@@ -28,6 +29,9 @@ impl<T> Receiving<T> {
         }
         let (before, taken) = (batch.len(), take(batch));
         self.shared.release(before - batch.len());
+        if batch.is_empty() && batch.capacity() > kept::<T>() {
+            self.shared.shrink(batch, kept::<T>());
+        }
         Poll::Ready(taken)
     }
 

@@ -24,8 +24,6 @@ const SENDER_WAITS: usize = 1;
 const SLOT: usize = 2;
 /// About a microsecond or two, and less than std's mutex spins before it sleeps.
 const BACK_OFF_SPINS: usize = 64;
-/// An idle unbounded channel keeps memory for no more items than this in each of its two queues.
-const KEPT_WHEN_IDLE: usize = 4096;
 
 /// A waiting call's key among the waiters. Keys rise, so the smallest has waited longest.
 pub(super) type WaitKey = Option<u64>;
@@ -217,13 +215,20 @@ impl<T> Shared<T> {
             mem::swap(&mut state.queue, batch);
             return Poll::Ready(());
         }
-        if self.capacity == UNBOUNDED {
-            state.queue.shrink_to(KEPT_WHEN_IDLE);
-            batch.shrink_to(KEPT_WHEN_IDLE);
-        }
         let _replaced = waker.and_then(|waker| state.receiver.replace(waker.clone()));
         drop(state);
         Poll::Pending
+    }
+
+    /// Shrinks the two queues to room for `kept` items, unless more than that have been sent again already.
+    #[cold]
+    pub(super) fn shrink(&self, batch: &mut VecDeque<T>, kept: usize) {
+        let mut state = self.lock();
+        if state.queue.len() <= kept {
+            state.queue.shrink_to(kept);
+            drop(state);
+            batch.shrink_to(kept);
+        }
     }
 
     /// Frees the slots of `count` items that have left the receiver's batch.

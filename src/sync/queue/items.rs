@@ -1,6 +1,7 @@
 //! A queue's items, in one of the three orders.
 
 use crate::sync::fifo::Fifo;
+use crate::sys::surplus::Surplus;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -55,9 +56,9 @@ impl<T> Items<T> {
     pub(super) fn pop(&mut self, owed: usize) -> Option<T> {
         match self {
             Items::Fifo(items) if owed == 0 => items.pop(),
-            Items::Fifo(items) => items.after(owed).pop_front(),
-            Items::Lifo(items) => items.pop(),
-            Items::Priority { heap, pop, .. } => pop(heap),
+            Items::Fifo(items) => items.pop_after(owed),
+            Items::Lifo(items) => items.pop().inspect(|_| items.release_surplus()),
+            Items::Priority { heap, pop, .. } => pop(heap).inspect(|_| heap.release_surplus()),
         }
     }
 }

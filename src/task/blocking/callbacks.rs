@@ -6,6 +6,7 @@
 use super::Jobs;
 use super::pool::Pool;
 use crate::io_loop::{Handle, Reporter};
+use crate::sys::surplus::Surplus;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -33,7 +34,7 @@ impl Handle {
         let (take, put, put_refusal) = (replace.clone(), replace.clone(), replace);
         let outlasted = || Err(io::Error::new(io::ErrorKind::TimedOut, "it had not ended when the loop closed"));
         let key = jobs.callbacks.borrow_mut().insert(Box::new(move || done(take(None).unwrap_or_else(outlasted))));
-        let job = move |pool: &Pool, _| {
+        let job = move |pool: &Pool| {
             let panicked = |_| Err(io::Error::other("the blocking job panicked"));
             put(Some(catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(panicked)));
             pool.post_finished(key);
@@ -58,6 +59,7 @@ impl Jobs {
             let callback = self.callbacks.borrow_mut().remove(key);
             Reporter::contain("a waker or destructor", callback);
         }
+        self.callbacks.borrow_mut().release_surplus();
     }
 
     /// Calls every callback that is left, each when its job has ended or else at `deadline`.

@@ -11,10 +11,11 @@ use crate::io_loop::{Handle, LoopError, LoopErrorKind, Service, waiting_for};
 use pool::Pool;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::thread;
 use std::time::Instant;
@@ -52,23 +53,35 @@ impl Handle {
     /// ```
     #[track_caller]
     pub fn spawn_blocking<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+        self.spawn_job(f).0
+    }
+
+    #[track_caller]
+    pub(super) fn spawn_job<T: Send + 'static>(
+        &self,
+        f: impl FnOnce() -> T + Send + 'static,
+    ) -> (Task<T>, Arc<Job<T>>) {
         let jobs = self.jobs();
-        let answer = Arc::new(Oneshot::default());
-        let sender = answer.clone();
-        let job = move |pool: &Pool, waited: bool| {
-            if !(waited && sender.is_closed())
-                && let Err(Err(payload)) = sender.send(catch_unwind(AssertUnwindSafe(f)))
-            {
-                pool.report_panic(payload);
+        let job = Arc::new(Job { starts: OnceLock::new(), answer: Oneshot::default(), ended: Oneshot::default() });
+        let ours = job.clone();
+        let work = move |pool: &Pool| {
+            if ours.decide(true) {
+                let unwanted = ours.answer.send(catch_unwind(AssertUnwindSafe(f)));
+                _ = ours.ended.send(());
+                if let Err(Err(payload)) = unwanted {
+                    pool.report_panic(payload);
+                }
             }
         };
-        if !self.is_closed()
-            && let Err(error) = jobs.pool.submit(Box::new(job))
-        {
-            _ = answer.send(Err(Box::new(format!("cannot start a thread for a blocking job: {error}"))));
+        match (!self.is_closed()).then(|| jobs.pool.submit(Box::new(work))) {
+            Some(Ok(true)) => _ = job.decide(true),
+            Some(Ok(false)) | None => {}
+            Some(Err(error)) => {
+                _ = job.answer.send(Err(Box::new(format!("cannot start a thread for a blocking job: {error}"))));
+            }
         }
         jobs.awaited.set(jobs.awaited.get() + 1);
-        self.spawn(JobResult { answer, jobs })
+        (self.spawn(JobResult { job: job.clone(), jobs }), job)
     }
 
     fn jobs(&self) -> Rc<Jobs> {
@@ -102,8 +115,33 @@ impl Service for Jobs {
     }
 }
 
+/// What a job's thread shares with its loop.
+pub(super) struct Job<T> {
+    /// Decided by whichever comes first: a thread, or a cancel.
+    starts: OnceLock<bool>,
+    answer: Oneshot<thread::Result<T>>,
+    ended: Oneshot<()>,
+}
+
+impl<T> Job<T> {
+    /// Returns what has been decided, now or earlier.
+    fn decide(&self, starts: bool) -> bool {
+        *self.starts.get_or_init(|| starts)
+    }
+
+    /// Keeps the job from starting. Returns false if it is too late.
+    pub(super) fn withdraw(&self) -> bool {
+        !self.decide(false)
+    }
+
+    /// Waits for the end of a job that has started, whether or not its result is wanted.
+    pub(super) async fn ended(&self) {
+        poll_fn(|cx| self.ended.poll_arrived(cx.waker())).await;
+    }
+}
+
 struct JobResult<T> {
-    answer: Arc<Oneshot<thread::Result<T>>>,
+    job: Arc<Job<T>>,
     jobs: Rc<Jobs>,
 }
 
@@ -111,7 +149,7 @@ impl<T> Future for JobResult<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        match self.answer.poll_arrived(cx.waker()).is_ready().then(|| self.answer.close()).flatten() {
+        match self.job.answer.poll_arrived(cx.waker()).is_ready().then(|| self.job.answer.close()).flatten() {
             Some(result) => Poll::Ready(result.unwrap_or_else(|payload| resume_unwind(payload))),
             None => waiting_for("a blocking job"),
         }
@@ -121,7 +159,8 @@ impl<T> Future for JobResult<T> {
 impl<T> Drop for JobResult<T> {
     fn drop(&mut self) {
         self.jobs.awaited.set(self.jobs.awaited.get() - 1);
-        if let Some(Err(payload)) = self.answer.close() {
+        self.job.withdraw();
+        if let Some(Err(payload)) = self.job.answer.close() {
             self.jobs.pool.report_panic(payload);
         }
     }

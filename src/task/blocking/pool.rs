@@ -3,14 +3,14 @@
 //! A job that finds a thread idle, or room for a new one, counts as started at once. Others wait in order.
 
 use crate::io_loop::{Handle, LoopError, Payload, Remote, Reporter};
+use crate::sys::surplus::Surplus;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-/// Told whether it had to wait for a thread, in which case it may have been cancelled meanwhile.
-type Job = Box<dyn FnOnce(&Pool, bool) + Send>;
+type Job = Box<dyn FnOnce(&Pool) + Send>;
 
 #[derive(Default)]
 struct State {
@@ -55,8 +55,8 @@ impl Pool {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Fails only if there is no thread and none can be started.
-    pub(super) fn submit(self: &Arc<Self>, job: Job) -> io::Result<()> {
+    /// Returns whether the job counts as started. Fails only if there is no thread and none can be started.
+    pub(super) fn submit(self: &Arc<Self>, job: Job) -> io::Result<bool> {
         let mut state = self.lock();
         if state.busy == state.threads.len() && state.busy < self.max_threads {
             let pool = self.clone();
@@ -66,7 +66,8 @@ impl Pool {
                 Err(_) => {}
             }
         }
-        if state.busy < state.threads.len() {
+        let has_thread = state.busy < state.threads.len();
+        if has_thread {
             state.busy += 1;
             state.started.push_back(job);
             drop(state);
@@ -74,19 +75,20 @@ impl Pool {
         } else {
             state.waiting.push_back(job);
         }
-        Ok(())
+        Ok(has_thread)
     }
 
     fn work(&self) {
         while let Some(job) = self.wait_for_job() {
-            let mut next = Some((job, false));
-            while let Some((job, waited)) = next {
+            let mut next = Some(job);
+            while let Some(job) = next {
                 // The job catches its own panic. This is for the destructor of a result that nobody wants.
-                if let Err(payload) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(self, waited))) {
+                if let Err(payload) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(self))) {
                     self.report_panic(payload);
                 }
                 let mut state = self.lock();
-                next = state.waiting.pop_front().map(|job| (job, true));
+                next = state.waiting.pop_front();
+                state.waiting.release_surplus();
                 if next.is_none() {
                     state.busy -= 1;
                     self.progressed.notify_all();

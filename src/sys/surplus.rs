@@ -1,0 +1,50 @@
+//! Giving back the memory that a burst left in a collection.
+//!
+//! A collection keeps enough that ordinary traffic never allocates. One that has shrunk has to take in half of that
+//! again before it grows, so the cost for each item stays constant.
+
+use slab::Slab;
+use std::collections::{BinaryHeap, VecDeque};
+
+const KEPT_BYTES: usize = 64 * 1024;
+const LEAST_KEPT_ITEMS: usize = 4;
+
+/// How many items a collection keeps room for.
+#[inline]
+pub(crate) const fn kept<T>() -> usize {
+    match KEPT_BYTES.checked_div(size_of::<T>()) {
+        None => usize::MAX,
+        Some(count @ LEAST_KEPT_ITEMS..) => count,
+        Some(_) => LEAST_KEPT_ITEMS,
+    }
+}
+
+pub(crate) trait Surplus {
+    /// Frees what a burst has left, once that is over. Call it after removing an item.
+    fn release_surplus(&mut self);
+}
+
+macro_rules! shrink_when_nearly_empty {
+    ($($collection:ident),+) => {$(
+        impl<T> Surplus for $collection<T> {
+            #[inline]
+            fn release_surplus(&mut self) {
+                if self.capacity() > kept::<T>() && self.len() <= kept::<T>() / 2 {
+                    self.shrink_to(kept::<T>());
+                }
+            }
+        }
+    )+};
+}
+
+shrink_when_nearly_empty!(Vec, VecDeque, BinaryHeap);
+
+/// Its items cannot move, so it has to be empty.
+impl<T> Surplus for Slab<T> {
+    #[inline]
+    fn release_surplus(&mut self) {
+        if self.is_empty() && self.capacity() > kept::<T>() {
+            *self = Slab::new();
+        }
+    }
+}
