@@ -24,19 +24,19 @@ impl<T> Fifo<T> {
         self.rest.push_back(item);
     }
 
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<T> {
-        let item = self.skipped.pop_front().or_else(|| self.rest.pop_front());
         self.release_surplus();
-        item
+        self.skipped.pop_front().or_else(|| self.rest.pop_front())
     }
 
     /// Takes the item after the oldest `count`.
     pub(super) fn pop_after(&mut self, count: usize) -> Option<T> {
-        let item = self.after(count).pop_front();
         self.release_surplus();
-        item
+        self.after(count).pop_front()
     }
 
+    #[inline]
     fn release_surplus(&mut self) {
         self.skipped.release_surplus();
         self.rest.release_surplus();

@@ -20,8 +20,14 @@ pub(crate) const fn kept<T>() -> usize {
 }
 
 pub(crate) trait Surplus {
-    /// Frees what a burst has left, once that is over. Call it after removing an item.
+    /// Frees what a burst has left, once that is over. Call it with each removal, and for a slab after it.
     fn release_surplus(&mut self);
+}
+
+#[cold]
+#[inline(never)]
+fn rarely(work: impl FnOnce()) {
+    work();
 }
 
 macro_rules! shrink_when_nearly_empty {
@@ -30,7 +36,7 @@ macro_rules! shrink_when_nearly_empty {
             #[inline]
             fn release_surplus(&mut self) {
                 if self.capacity() > kept::<T>() && self.len() <= kept::<T>() / 2 {
-                    self.shrink_to(kept::<T>());
+                    rarely(|| self.shrink_to(kept::<T>()));
                 }
             }
         }

@@ -57,8 +57,14 @@ impl<T> Items<T> {
         match self {
             Items::Fifo(items) if owed == 0 => items.pop(),
             Items::Fifo(items) => items.pop_after(owed),
-            Items::Lifo(items) => items.pop().inspect(|_| items.release_surplus()),
-            Items::Priority { heap, pop, .. } => pop(heap).inspect(|_| heap.release_surplus()),
+            Items::Lifo(items) => {
+                items.release_surplus();
+                items.pop()
+            }
+            Items::Priority { heap, pop, .. } => {
+                heap.release_surplus();
+                pop(heap)
+            }
         }
     }
 }
