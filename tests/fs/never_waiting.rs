@@ -5,7 +5,7 @@ use crate::support::*;
 use ringloop::fs::{self, File};
 use ringloop::{Handle, IoLoop, join, spawn};
 use std::io::{ErrorKind, Read, SeekFrom, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 
 /// The server answers `request` only once the loop has made turns while it was stalled, so a loop that waits hangs.
