@@ -71,7 +71,7 @@ fn a_blocking_job_that_has_started_is_waited_for_and_one_that_has_not_never_runs
             let ((release, released), (ran, runs)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel());
             let (mut set, ran_too) = (JoinSet::new(), ran.clone());
             let first = set.spawn_blocking(move || released.recv().map(|()| ran.send("first").unwrap()));
-            let second = set.spawn_blocking(move || Ok(ran_too.send("second").unwrap()));
+            let second = set.spawn_blocking(move || ran_too.send("second").map_err(|_| std::sync::mpsc::RecvError));
             match way {
                 "abort_all" => set.abort_all(),
                 "cancel" => assert!(first.cancel() && second.cancel()),
