@@ -183,7 +183,7 @@ impl Datagrams {
 impl Drop for Datagrams {
     fn drop(&mut self) {
         self.read_ahead.get().inspect(|ahead| ahead.stop());
-        self.send_queue.get().inspect(|queue| queue.close());
+        self.send_queue.get().inspect(|queue| queue.on_socket_dropped());
     }
 }
 

@@ -2,9 +2,9 @@
 
 use crate::support::*;
 use crate::udp_options::set_option;
-use ringloop::Handle;
 use ringloop::net::{UdpSocket, UnixDatagram};
 use ringloop::time::sleep;
+use ringloop::{Handle, IoLoop};
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -203,7 +203,7 @@ fn a_slow_link_makes_drain_wait_and_loses_nothing() {
 
 #[test]
 fn the_queue_is_bounded_even_for_empty_datagrams_and_its_loss_is_reported() {
-    run(async {
+    run_with(IoLoop::builder().linger_timeout(millis(10)), async {
         let (reports, (sender, _receiver)) = (collect_reports(&Handle::current()), slow_link());
         sender.set_queue_limit(10_000);
         let refusal = (0..1000).find_map(|_| sender.queue(b"").err()).unwrap();
@@ -212,8 +212,66 @@ fn the_queue_is_bounded_even_for_empty_datagrams_and_its_loss_is_reported() {
         turns(2).await;
         assert_eq!(kind(sender.try_send(b"")), ErrorKind::WouldBlock);
         drop(sender);
+        until(|| Handle::current().stats().operations_in_flight() == 0).await;
         assert!(matches!(&reports.take()[..], [report] if report.contains("are lost")));
-        assert_eq!(Handle::current().stats().operations_in_flight(), 0);
+    });
+}
+
+/// The ways in which a socket with a queue can end. It gives what is to outlive the loop.
+const ENDINGS: [fn(UdpSocket) -> Box<dyn std::any::Any>; 4] = [
+    |socket| Box::new(Some(socket).is_some()),
+    |socket| Box::new(socket.into_std().unwrap()),
+    |socket| Box::new(ringloop::spawn(hold::<()>(socket))),
+    |socket| Box::new(socket),
+];
+
+#[test]
+fn a_queue_outlasts_its_socket_and_the_loop_s_close_waits_for_it() {
+    for (end, turns_first) in ENDINGS.into_iter().flat_map(|end| [(end, 0), (end, 2)]) {
+        let (sender, receiver) = slow_link();
+        let ((start, started), receiver) = (std::sync::mpsc::channel(), receiver.into_std().unwrap());
+        let reader = std::thread::spawn(move || {
+            started.recv().unwrap();
+            let mut buf = [0];
+            (0..200).for_each(|number| assert_eq!(receiver.recv(&mut buf).map(|_| buf).unwrap(), [number]));
+        });
+        let _kept = run_with(IoLoop::builder().close_timeout(DEADLINE), async {
+            (0..200).for_each(|number| sender.queue(&[number; 100]).unwrap());
+            turns(turns_first).await;
+            (end(sender), start.send(()))
+        });
+        with_deadline(|| reader.join().unwrap());
+    }
+}
+
+#[test]
+fn a_close_that_gives_up_on_a_queue_fails() {
+    for end in ENDINGS {
+        let (io_loop, (sender, _deaf)) = (IoLoop::builder().close_timeout(millis(10)).build().unwrap(), slow_link());
+        let reports = collect_reports(&io_loop.handle());
+        let _kept = io_loop.run_until_complete(async {
+            (0..200).for_each(|_| sender.queue(b"x").unwrap());
+            end(sender)
+        });
+        assert!(with_deadline(|| io_loop.close()).unwrap_err().to_string().contains("datagrams are lost"));
+        assert_eq!(reports.take().len(), 1);
+    }
+}
+
+#[test]
+fn a_dropped_socket_frees_its_port_once_a_slow_network_has_taken_the_queue() {
+    on_private_network(&["tc qdisc add dev lo root tbf rate 8mbit burst 2000 limit 10mb"], || {
+        run(async {
+            let (sender, receiver) = connected_pair("127.0.0.1").await;
+            let addr = sender.local_addr().unwrap();
+            sender.set_send_buffer_size(4096).unwrap();
+            (0..40).for_each(|number| sender.queue(&pattern(1000 + number)).unwrap());
+            drop(sender);
+            for number in 0..40 {
+                assert_eq!(next(&receiver).await.len(), 1000 + number);
+            }
+            drop(std::net::UdpSocket::bind(addr).unwrap());
+        });
     });
 }
 

@@ -6,16 +6,17 @@
 //! | `AtEndOfTurn` | Everything was sent | `Idle` |
 //! | `AtEndOfTurn` | The kernel is full, or a turn's share was sent | `WhenWritable` |
 //! | `WhenWritable` | There is room | `AtEndOfTurn` |
+//! | Any | The loop gives up on the queue, after a drop or in its close | `Idle` |
 
 use super::failures::Failures;
 use super::read_ahead::ReadAhead;
 use super::unsent::Unsent;
 use crate::io::policy::datagrams::SENT_PER_TURN;
-use crate::io_loop::{BeforeWait, FdWatch, Handle, LoopError, LoopErrorKind};
+use crate::io_loop::{BeforeWait, FdWatch, Handle, Lingerer, LoopError, LoopErrorKind};
 use crate::ring::{OpKind, Trigger};
 use crate::sync::Event;
 use crate::sys::batch::{MAX_MESSAGES, most_charged_for, send_many, send_room};
-use crate::sys::socket::option;
+use crate::sys::socket::{option, untaken_len};
 use std::cell::{Cell, LazyCell, RefCell};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -40,6 +41,10 @@ enum Failed {
 pub(super) struct SendQueue {
     /// Weak, so that dropping the socket closes it although the loop still holds the queue.
     socket: Weak<OwnedFd>,
+    /// Keeps a dropped socket open until the queue has left.
+    dropped_socket: RefCell<Option<Rc<OwnedFd>>>,
+    /// From the first wait for room until the queue is empty.
+    linger_key: Cell<Option<usize>>,
     handle: Handle,
     /// It may have the error that a send has to meet.
     read_ahead: Rc<ReadAhead>,
@@ -61,6 +66,8 @@ impl SendQueue {
                 move || queue.upgrade().iter().for_each(SendQueue::on_room)
             }),
             socket: Rc::downgrade(socket),
+            dropped_socket: None.into(),
+            linger_key: None.into(),
             handle: handle.clone(),
             read_ahead,
             unsent: RefCell::default(),
@@ -90,12 +97,13 @@ impl SendQueue {
     pub(super) fn push(self: &Rc<Self>, bytes: &[u8], to: Option<SocketAddr>) {
         self.unsent.borrow_mut().push(bytes, to);
         if let Sending::Idle = self.state.get() {
+            self.handle.count_busy_senders(1);
             self.send_at_end_of_turn();
         }
     }
 
     fn send_at_end_of_turn(self: &Rc<Self>) {
-        self.enter(Sending::AtEndOfTurn);
+        self.state.set(Sending::AtEndOfTurn);
         self.handle.defer(self.clone());
     }
 
@@ -118,26 +126,39 @@ impl SendQueue {
         self.send(SENT_PER_TURN);
     }
 
-    /// Sends all that the kernel takes at once, and reports the rest and any failure that nobody has heard of.
-    pub(super) fn close(&self) {
-        self.room.stop();
-        self.enter(Sending::Idle);
+    /// Sends all that the kernel takes at once, and leaves the rest to the loop.
+    pub(super) fn on_socket_dropped(&self) {
         self.send(u64::MAX);
-        self.failures.report(&self.handle);
-        let left = self.unsent.take().count();
-        if left > 0 {
-            let what = format!("a socket was dropped with no room to send its queue: {left} of its datagrams are lost");
-            self.handle.report(LoopError::new(LoopErrorKind::Unsent, what, None));
+        self.dropped_socket.replace(self.socket.upgrade());
+        if self.is_empty() || self.handle.ring().is_closed() {
+            self.stop();
+        } else if self.linger_key.get().is_some() {
+            self.handle.start_lingering();
         }
     }
 
-    /// A loop that closes waits for a queue that waits for room.
-    fn enter(&self, state: Sending) {
-        if self.state.replace(state) == Sending::WhenWritable {
-            self.handle.writer_became_idle();
+    /// Becomes idle, and reports what is still queued as lost.
+    fn stop(&self) {
+        let lost = self.unsent.borrow().count();
+        if lost > 0 {
+            self.unsent.borrow_mut().remove(lost);
+            let what = format!("a socket had no room to send its queue in the time allowed: {lost} datagrams are lost");
+            let loss = LoopError::new(LoopErrorKind::Unsent, what, None);
+            if self.handle.is_closed() {
+                self.handle.fail_close(&loss);
+            }
+            self.handle.report(loss);
         }
-        if state == Sending::WhenWritable {
-            self.handle.writer_became_busy();
+        self.room.stop();
+        if self.state.replace(Sending::Idle) != Sending::Idle {
+            self.handle.count_busy_senders(-1);
+        }
+        if let Some(key) = self.linger_key.take() {
+            self.handle.leave_linger(key);
+        }
+        // No flush is coming.
+        if self.dropped_socket.take().is_some() || self.handle.is_closed() {
+            self.failures.report(&self.handle);
         }
     }
 
@@ -229,12 +250,30 @@ impl SendQueue {
 impl BeforeWait for SendQueue {
     fn before_wait(self: Rc<Self>) {
         let was_full = self.send(SENT_PER_TURN);
-        if self.is_empty() {
-            self.room.stop();
-            return self.enter(Sending::Idle);
+        if self.is_empty() || self.handle.ring().is_closed() {
+            return self.stop();
         }
-        self.enter(Sending::WhenWritable);
+        self.state.set(Sending::WhenWritable);
+        if self.linger_key.get().is_none() {
+            self.linger_key.set(Some(self.handle.join_linger(self.clone())));
+        }
         // A full socket may poll as ready all the while, for an unread error queue.
         self.room.arm(if was_full { Trigger::Edge } else { Trigger::Level });
+    }
+}
+
+impl Lingerer for SendQueue {
+    fn is_abandoned(&self) -> bool {
+        self.dropped_socket.borrow().is_some()
+    }
+
+    /// In the units of the send buffer, since the kernel tells no others.
+    fn owed(&self) -> Option<usize> {
+        let (unsent, in_kernel) = (self.unsent.borrow(), self.socket.upgrade().and_then(|fd| untaken_len(fd.as_fd())));
+        Some(most_charged_for(unsent.count(), unsent.bytes()) + in_kernel.unwrap_or(0))
+    }
+
+    fn give_up(self: Rc<Self>) {
+        self.stop();
     }
 }

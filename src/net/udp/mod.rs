@@ -15,7 +15,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
-/// A UDP socket. Any number of tasks may send and receive on it, and its port is free as soon as it is dropped.
+/// A UDP socket. Any number of tasks may send and receive on it, and its port is free as soon as it is dropped and
+/// its queue has left.
 ///
 /// For many datagrams, use [`set_read_ahead`](Self::set_read_ahead) and [`queue_to`](Self::queue_to).
 ///

@@ -13,8 +13,8 @@ impl UdpSocket {
     /// [`flush`](Self::flush) returns its error; if none comes within a second, the loop's error handler hears of it
     /// too, and of later ones at growing intervals.
     ///
-    /// The other ways to send, and [`connect`](Self::connect), let the queue leave first. Dropping the socket sends
-    /// what the kernel takes at once, and reports the rest as lost.
+    /// The other ways to send, and [`connect`](Self::connect), let the queue leave first. After a drop or
+    /// [`into_std`](Self::into_std), the loop goes on sending what the kernel had no room for, as it does for a stream.
     ///
     /// ```
     /// # ringloop::run(async {
