@@ -164,7 +164,7 @@ impl Ready {
         self.events & (libc::POLLOUT | libc::POLLERR) != 0
     }
 
-    /// Whether the other end has closed.
+    /// Whether the other end has closed. A half-close counts, but some kernels tell it only to a handler that reads.
     ///
     /// ```
     /// use ringloop::{Handle, Interest, IoLoop};

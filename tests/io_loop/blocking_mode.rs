@@ -154,7 +154,12 @@ fn handlers_are_told_the_same_on_both() {
     for settings in backends() {
         run_with(settings, async {
             let (read, write) = (Interest::READABLE, Interest::WRITABLE);
-            for (interest, expected) in [(read, [true, false, true, false]), (write, [false, true, true, false])] {
+            let mut cases = vec![(read, [true, false, true, false]), (read | write, [true, true, true, false])];
+            // Whether the ring tells a mere writer depends on the kernel.
+            if Handle::current().backend() == Backend::Emulated {
+                cases.push((write, [false, true, true, false]));
+            }
+            for (interest, expected) in cases {
                 let (mut ours, peer) = mixed_pair();
                 peer.shutdown(Shutdown::Write).unwrap();
                 assert!(ours.recv().await.unwrap().is_none());

@@ -95,7 +95,7 @@ impl Sqe {
         match self.opcode {
             opcode::PollAdd::CODE => {
                 let asked = if cfg!(target_endian = "big") { self.op_flags >> 16 } else { self.op_flags & 0xffff };
-                // The ring reports a half-close to every poll.
+                // The ring reports a half-close without being asked.
                 asked | libc::EPOLLRDHUP as u32
             }
             opcode::Connect::CODE => libc::EPOLLOUT as u32,
