@@ -42,7 +42,7 @@ use std::future::poll_fn;
 pub async fn submit<T: Operation>(operation: T) -> T::Output {
     let binding = LoopBinding::default();
     match poll_fn(|cx| binding.poll_check(cx)).await {
-        Ok(handle) => Op::start(handle, "a custom operation", Custom::new(operation)).await,
+        Ok(handle) => Op::submit(handle, "a custom operation", Custom::new(operation)).await,
         // SAFETY: the result is an error.
         Err(error) => unsafe { operation.complete(Err(error), 0) },
     }

@@ -7,7 +7,7 @@
 
 use crate::fs::File;
 use crate::io::{HasReader, HasWriter, ReadStream, Reader, WriteStream, Writer, reader_methods, writer_methods};
-use crate::io_loop::{Remote, ThreadNumber};
+use crate::io_loop::ThreadNumber;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
@@ -173,11 +173,11 @@ fn send_home<T: 'static>(wrapper: SendWrapper<T>) {
         }
     }
 
-    let (loops, shared) = (Remote::all_on(wrapper.thread), Arc::new(Mutex::new(Some(wrapper))));
-    for remote in loops {
+    let (home, shared) = (wrapper.thread, Arc::new(Mutex::new(Some(wrapper))));
+    home.post_to_loops(|| {
         let parcel = Parcel(shared.clone());
-        _ = remote.call_soon(move || drop(parcel));
-    }
+        move || drop(parcel)
+    });
 }
 
 /// The stream's own methods, which would otherwise lose to those of tokio's and `futures-util`'s traits.

@@ -1,10 +1,9 @@
 //! The two ways in which a file call waits, on the ring or on a blocking thread, and the future that both answer.
 
 use super::ledger::{Ledger, Ticket};
-use crate::io_loop::{Handle, LoopBinding, LoopError, WakerSlot, waiting_for};
+use crate::io_loop::{Handle, LoopBinding, LoopError, Op, WakerSlot, no_thread, waiting_for};
 use crate::ring::ops::Effect;
 use crate::ring::{OpId, Operation};
-use crate::task::no_thread;
 use std::cell::Cell;
 use std::ffi::CString;
 use std::future::poll_fn;
@@ -211,7 +210,7 @@ pub(super) fn on_thread<T: Send + 'static>(
             Some(handle.ring().submit(crate::ring::ops::Job::new(effect, job), done))
         }
         _ => {
-            handle.run_job(job, done);
+            Op::blocking(handle, "a blocking job", job).then(done);
             None
         }
     }
@@ -249,5 +248,8 @@ pub(super) async fn change<T: Send + 'static>(
     effect: Effect,
     job: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    start_job(loop_of(&LoopBinding::default()).await?, what, IfUnseen::Report, effect, job).result().await
+    let handle = loop_of(&LoopBinding::default()).await?.clone();
+    let (op, resolver) = Op::unresolved(&handle, what);
+    on_thread(&handle, Some(effect), job, |result| resolver.resolve(result));
+    op.report_if_abandoned().await
 }

@@ -38,7 +38,7 @@ impl OpenFile {
     /// Whether a read that is likely cached had better go through the ring, with those of other tasks.
     #[inline]
     pub(super) fn batches_reads(&self, handle: &Handle, len: usize) -> bool {
-        policy::batches_read(len, handle.jobs_in_turn(), mitigations::slow_down_system_calls)
+        policy::batches_read(len, handle.meter().jobs_in_turn(), mitigations::slow_down_system_calls)
             && self.has_cached_reads(handle)
     }
 

@@ -170,7 +170,7 @@ impl OpenFile {
             writes.runs_as(operation);
             if is_accepted {
                 writes.delays_close.set(true);
-                self.handle().writer_became_busy();
+                crate::io_loop::linger::count_busy(self.handle(), 1);
             }
         }
     }
@@ -179,7 +179,7 @@ impl OpenFile {
         let writes = &self.writes;
         writes.operation.set(None);
         if writes.delays_close.take() {
-            self.handle().writer_became_idle();
+            crate::io_loop::linger::count_busy(self.handle(), -1);
         }
         let mut first = writes.queued.borrow_mut().pop_front().expect("a write stays queued while it is in flight");
         if let Caller::Awaits(answer) = first.caller {

@@ -1,30 +1,18 @@
-//! Waiting until a direct call on a descriptor can succeed, for any number of tasks.
+//! A [`Watch`] in each direction, shared by any number of tasks that make direct calls on one descriptor.
 //!
 //! 1. Whatever is waited for stays in the kernel until the poll that returns it, so a dropped call loses nothing.
 //! 2. Calls go one at a time in each direction. The watch belongs to the descriptor, and outlives any of them.
-//! 3. A descriptor can stay ready for a reason that the call cannot use, such as an unread error queue. After one
-//!    wake in vain, only new events count, until a call gets through.
 
 use super::policy::READS_THAT_WAIT_FIRST;
-use crate::io_loop::{FdWatch, Handle, Interest, LoopBinding, WakerSlot, budget, waiting_for};
-use crate::ring::{OpKind, Trigger};
+use crate::io_loop::{Handle, LoopBinding, WakerSlot, Watch, WatchOwner, budget, waiting_for};
 use crate::sync::{Mutex, MutexGuard};
-use std::cell::{Cell, OnceCell};
+use libc::{POLLIN, POLLOUT, c_short};
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-
-/// What became of the watch's last answer.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum LastWake {
-    #[default]
-    Used,
-    /// No call has been made since.
-    Untried,
-    InVain,
-}
 
 /// Who waits in a direction.
 #[derive(Clone, Copy)]
@@ -46,82 +34,97 @@ impl Waiters {
     }
 }
 
-#[derive(Default)]
 struct Direction {
-    watch: OnceCell<FdWatch>,
+    watch: Watch,
     waiters: Rc<Waiters>,
     lock: Mutex<()>,
-    last_wake: Cell<LastWake>,
     missed_last_time: Cell<bool>,
     waits_first: Cell<u8>,
 }
 
-impl Direction {
-    /// Whether the watch has answered since the last call.
+struct Watched {
+    fd: RawFd,
+    binding: LoopBinding,
+    directions: [Direction; 2],
+}
+
+impl Watched {
     #[inline]
-    fn take_wake(&self) -> io::Result<bool> {
-        let is_woken = self.watch.get().and_then(FdWatch::take_answer).transpose()?.is_some();
-        if is_woken {
-            self.last_wake.set(LastWake::Untried);
-        }
-        Ok(is_woken)
+    fn direction(&self, interest: c_short) -> &Direction {
+        &self.directions[usize::from(interest == POLLOUT)]
+    }
+}
+
+impl WatchOwner for Watched {
+    fn handle(&self) -> &Handle {
+        self.binding.get().expect("whatever waits has a loop")
     }
 
-    /// Notes how a call went, and returns whether it has to wait.
-    #[inline]
-    fn note<T>(&self, result: &io::Result<T>) -> bool {
-        let kind = result.as_ref().err().map(io::Error::kind);
-        let missed = matches!(kind, Some(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted));
-        if self.last_wake.get() != LastWake::Used {
-            let is_in_vain = kind == Some(io::ErrorKind::WouldBlock);
-            self.last_wake.set(if is_in_vain { LastWake::InVain } else { LastWake::Used });
-            if !is_in_vain && let Some(watch) = self.watch.get().filter(|watch| watch.trigger() == Some(Trigger::Edge))
-            {
-                watch.stop();
-                // Another caller may have been waiting on it.
-                self.waiters.wake();
-            }
-        }
-        missed
+    fn raw_fd(&self) -> RawFd {
+        self.fd
+    }
+
+    fn watch(&self, interest: c_short) -> &Watch {
+        &self.direction(interest).watch
+    }
+
+    fn on_ready(self: Rc<Self>, interest: c_short) {
+        self.direction(interest).waiters.wake();
     }
 }
 
 /// Its owner must drop it before the descriptor. The kernel has then let go of that.
-pub(crate) struct Readiness {
-    fd: RawFd,
-    pub(crate) binding: LoopBinding,
-    directions: Box<[Direction; 2]>,
-}
-
-/// One direction of a [`Readiness`].
-#[derive(Clone, Copy)]
-pub(crate) struct Side<'a> {
-    readiness: &'a Readiness,
-    interest: Interest,
-    what: &'static str,
-}
+pub(crate) struct Readiness(Rc<Watched>);
 
 impl Readiness {
     pub(crate) fn new(fd: BorrowedFd<'_>) -> Readiness {
-        Readiness { fd: fd.as_raw_fd(), binding: LoopBinding::default(), directions: Box::default() }
+        let directions = [POLLIN, POLLOUT].map(|interest| Direction {
+            watch: Watch::new(interest),
+            waiters: Rc::default(),
+            lock: Mutex::default(),
+            missed_last_time: false.into(),
+            waits_first: 0.into(),
+        });
+        Readiness(Rc::new(Watched { fd: fd.as_raw_fd(), binding: LoopBinding::default(), directions }))
+    }
+
+    #[inline]
+    pub(crate) fn binding(&self) -> &LoopBinding {
+        &self.0.binding
     }
 
     /// `what` names the wait in the task dump.
     #[inline]
     pub(crate) fn reading(&self, what: &'static str) -> Side<'_> {
-        Side { readiness: self, interest: Interest::READABLE, what }
+        Side { watched: &self.0, interest: POLLIN, what }
     }
 
     #[inline]
     pub(crate) fn writing(&self, what: &'static str) -> Side<'_> {
-        Side { readiness: self, interest: Interest::WRITABLE, what }
+        Side { watched: &self.0, interest: POLLOUT, what }
     }
+}
+
+impl Drop for Readiness {
+    fn drop(&mut self) {
+        if let Some(handle) = self.binding().get() {
+            self.0.directions.iter().for_each(|direction| direction.watch.finish(handle));
+        }
+    }
+}
+
+/// One direction of a [`Readiness`].
+#[derive(Clone, Copy)]
+pub(crate) struct Side<'a> {
+    watched: &'a Rc<Watched>,
+    interest: c_short,
+    what: &'static str,
 }
 
 impl<'a> Side<'a> {
     #[inline]
     fn direction(self) -> &'a Direction {
-        &self.readiness.directions[usize::from(self.interest.is_writable())]
+        self.watched.direction(self.interest)
     }
 
     /// Queues behind the other calls. This spends budget, so a call that always succeeds still yields.
@@ -134,7 +137,7 @@ impl<'a> Side<'a> {
     #[inline]
     pub(crate) fn may_skip_lock(self) -> bool {
         let may =
-            !budget::is_spent() && self.direction().lock.try_lock().is_ok() && self.readiness.binding.check().is_ok();
+            !budget::is_spent() && self.direction().lock.try_lock().is_ok() && self.watched.binding.check().is_ok();
         budget::charge(may.into());
         may
     }
@@ -146,10 +149,7 @@ impl<'a> Side<'a> {
 
     /// Forgets the descriptor's readiness, now that the other source is to wake the callers.
     pub(crate) fn stop_watching(self) {
-        if let Some(watch) = self.direction().watch.get() {
-            watch.stop();
-            watch.take_answer();
-        }
+        self.direction().watch.finish(self.watched.handle());
     }
 
     /// Leaves `caller` waiting, for the watch or for the other source.
@@ -162,15 +162,20 @@ impl<'a> Side<'a> {
     /// Waits until the descriptor is ready, or was since the last call.
     pub(crate) async fn wait(self) -> io::Result<()> {
         let _lock = self.lock().await;
-        poll_fn(|cx| self.poll_ready(cx, ready!(self.readiness.binding.poll_check(cx))?)).await
+        poll_fn(|cx| {
+            ready!(self.watched.binding.poll_check(cx))?;
+            self.poll_ready(cx)
+        })
+        .await
     }
 
-    /// One step of [`wait`](Self::wait), with the lock held.
-    pub(crate) fn poll_ready(self, cx: &Context<'_>, handle: &Handle) -> Poll<io::Result<()>> {
-        if self.direction().take_wake()? {
-            return Poll::Ready(Ok(()));
+    /// One step of [`wait`](Self::wait), with the lock held and the loop checked.
+    pub(crate) fn poll_ready(self, cx: &Context<'_>) -> Poll<io::Result<()>> {
+        let watch = &self.direction().watch;
+        if let Some(answer) = watch.take_answer() {
+            return Poll::Ready(answer.map(drop));
         }
-        self.arm(handle);
+        watch.wait(self.watched);
         self.park(cx, Caller::LockHolder)
     }
 
@@ -178,7 +183,9 @@ impl<'a> Side<'a> {
     /// spin either.
     #[inline]
     pub(crate) fn tried<T>(self, result: io::Result<T>) -> io::Result<T> {
-        self.direction().note(&result);
+        if let Some(handle) = self.watched.binding.get() {
+            self.using_watch(|watch| watch.note(handle, &result));
+        }
         result
     }
 
@@ -187,8 +194,8 @@ impl<'a> Side<'a> {
     pub(crate) async fn attempt<T>(self, mut call: impl FnMut(&Handle) -> io::Result<T>) -> io::Result<T> {
         let _lock = self.lock().await;
         poll_fn(|cx| {
-            let handle = ready!(self.readiness.binding.poll_check(cx))?;
-            self.poll_call(cx, handle, Caller::LockHolder, || call(handle))
+            let handle = ready!(self.watched.binding.poll_check(cx))?;
+            self.poll_call(cx, Caller::LockHolder, || call(handle))
         })
         .await
     }
@@ -200,45 +207,40 @@ impl<'a> Side<'a> {
         call: impl FnOnce(&Handle) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         ready!(budget::poll_spend(cx));
-        let handle = ready!(self.readiness.binding.poll_check(cx))?;
-        self.poll_call(cx, handle, Caller::Poller, || call(handle))
+        let handle = ready!(self.watched.binding.poll_check(cx))?;
+        self.poll_call(cx, Caller::Poller, || call(handle))
     }
 
-    /// One step of either: makes `call` unless it is likely to find nothing, and waits if it has not got through.
+    /// One step of either, with the loop checked: makes `call` unless it is likely to find nothing, and waits if it has
+    /// not got through.
     #[inline]
     pub(crate) fn poll_call<T>(
         self,
         cx: &Context<'_>,
-        handle: &Handle,
         caller: Caller,
         call: impl FnOnce() -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
-        let direction = self.direction();
-        let is_guess = !direction.take_wake()?;
-        let waits_first = || direction.waits_first.replace(direction.waits_first.get().saturating_sub(1)) > 0;
-        let is_watching = || direction.watch.get().is_some_and(|watch| watch.trigger().is_some());
-        let is_slowed =
-            || handle.ring().is_slowed(if self.interest.is_writable() { OpKind::Send } else { OpKind::Recv });
-        if !(is_guess && (waits_first() || is_watching() || is_slowed())) {
-            let result = call();
-            let missed = direction.note(&result);
-            if is_guess && direction.missed_last_time.replace(missed) && missed && self.interest.is_readable() {
-                direction.waits_first.set(READS_THAT_WAIT_FIRST);
-            }
-            if !missed {
-                return Poll::Ready(result);
-            }
+        let Direction { watch, missed_last_time, waits_first, .. } = self.direction();
+        let is_guess = self.interest == POLLIN && watch.is_idle();
+        if is_guess && waits_first.replace(waits_first.get().saturating_sub(1)) > 0 {
+            watch.wait(self.watched);
+            return self.park(cx, caller);
         }
-        self.arm(handle);
-        self.park(cx, caller)
+        let attempt = self.using_watch(|watch| watch.attempt(self.watched, call));
+        if is_guess && missed_last_time.replace(attempt.is_pending()) && attempt.is_pending() {
+            waits_first.set(READS_THAT_WAIT_FIRST);
+        }
+        if attempt.is_ready() { attempt } else { self.park(cx, caller) }
     }
 
-    fn arm(self, handle: &Handle) {
-        let direction = self.direction();
-        let watch = direction.watch.get_or_init(|| {
-            let waiters = direction.waiters.clone();
-            FdWatch::with_callback(handle, self.readiness.fd, self.interest.0, move || waiters.wake())
-        });
-        watch.arm(if direction.last_wake.get() == LastWake::InVain { Trigger::Edge } else { Trigger::Level });
+    /// A call that gets through can end a poll on which the other caller waits, who then has to start one again.
+    #[inline]
+    fn using_watch<T>(self, call: impl FnOnce(&Watch) -> T) -> T {
+        let Direction { watch, waiters, .. } = self.direction();
+        let (was_armed, output) = (watch.is_armed(), call(watch));
+        if was_armed && !watch.is_armed() {
+            waiters.wake();
+        }
+        output
     }
 }

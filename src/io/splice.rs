@@ -5,7 +5,7 @@
 
 use super::policy::{self, Kind, SPLICE_CHUNK};
 use super::{Reader, Writer};
-use crate::io_loop::{Handle, Service, budget};
+use crate::io_loop::{Handle, budget};
 use crate::ring::{Buf, OpKind};
 use crate::sys::fd;
 use crate::sys::transfer::{self, Target};
@@ -18,8 +18,6 @@ const PIPE_SIZE: libc::c_int = 256 * 1024;
 
 #[derive(Default)]
 struct LoopPipe(OnceCell<(OwnedFd, OwnedFd)>);
-
-impl Service for LoopPipe {}
 
 impl LoopPipe {
     fn ends(&self) -> Option<&(OwnedFd, OwnedFd)> {
@@ -56,7 +54,7 @@ impl Splicer {
 }
 
 fn through_pipe(handle: &Handle, from: &Reader, to: &Writer) -> Option<usize> {
-    let (ring, pipe) = (handle.ring(), handle.service(LoopPipe::default));
+    let (ring, pipe) = (handle.ring(), handle.local(LoopPipe::default));
     let ((outlet, inlet), asked) = (pipe.ends()?, ring.direct_len(SPLICE_CHUNK));
     let count = match ring.direct(OpKind::Recv, || transfer::splice(from.as_fd(), inlet.as_fd(), asked)) {
         // Urgent data stops a splice just as the end or an empty socket does. A read tells them apart.

@@ -26,9 +26,9 @@ pub struct Builder {
     pub(crate) start_host: Option<StartHost>,
     pub(super) debug: bool,
     pub(super) slow_job_limit: Duration,
-    pub(crate) linger_timeout: Duration,
-    pub(crate) max_blocking_threads: usize,
-    pub(crate) blocking_keep_alive: Duration,
+    pub(super) linger_timeout: Duration,
+    pub(super) max_blocking_threads: usize,
+    pub(super) blocking_keep_alive: Duration,
 }
 
 impl Default for Builder {

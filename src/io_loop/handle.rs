@@ -1,41 +1,21 @@
-//! [`Handle`], the counted reference to a loop: all that users, and the layers above, may ask of one.
+//! What users may ask of a loop through its [`Handle`].
 
-use super::builder::Builder;
-use super::cell::{Finish, Runnable, Shared};
-use super::deferred::BeforeWait;
+use super::core::{Core, Handle, Phase};
+use super::current;
 use super::handlers::{self, HandlerId, Interest, Ready};
-use super::linger::{self, Lingerer};
-use super::notes::Origin;
 use super::remote::Remote;
-use super::report::{LoopError, Reporter};
-use super::scheduled::Scheduled;
-use super::services::Service;
-use super::state::{Core, HasCore, Phase};
+use super::report::LoopError;
+use super::sched::Callback;
+use super::sched::cell::Runnable;
+use super::sched::debug::TaskInfo;
 use super::stats::Stats;
-use super::task_info::TaskInfo;
 use super::timers::deadline_after;
-use super::{current, wait};
-use crate::ring::{Backend, OpId, Ring};
+use crate::ring::Backend;
 use std::os::fd::AsFd;
 use std::panic::Location;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
-
-/// A handle to a loop, for use on the loop's own thread. Cheap to clone.
-///
-/// It does not keep the loop open: once the loop has closed, tasks and callbacks given to it are dropped at once.
-///
-/// ```
-/// let io_loop = ringloop::IoLoop::new()?;
-/// let task = io_loop.handle().spawn(async { 6 * 7 });
-/// assert_eq!(io_loop.run_until_complete(task)?, 42);
-/// # Ok::<(), std::io::Error>(())
-/// ```
-#[derive(Clone)]
-pub struct Handle {
-    core: Rc<Core>,
-}
 
 impl Handle {
     /// The loop that is running, or closing, on this thread.
@@ -70,7 +50,7 @@ impl Handle {
     /// ```
     #[inline]
     pub fn try_current() -> Option<Handle> {
-        current::with(|core| core.cloned()).map(Handle::new)
+        current::with(|core| core.cloned()).map(|core| Handle { core })
     }
 
     /// A handle to this loop for other threads.
@@ -83,7 +63,7 @@ impl Handle {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn remote(&self) -> Remote {
-        Remote::new(self.core.inbox.address())
+        Remote::new(self.core.inbox.address.clone())
     }
 
     /// Ends [`IoLoop::run_forever`](crate::IoLoop::run_forever) after this turn, or its next call if none is running.
@@ -121,7 +101,7 @@ impl Handle {
     }
 
     /// The time on this loop's clock. It is the real time unless the loop has
-    /// [`virtual_time`](Builder::virtual_time).
+    /// [`virtual_time`](crate::Builder::virtual_time).
     ///
     /// ```
     /// let io_loop = ringloop::IoLoop::builder().virtual_time(true).build()?;
@@ -209,7 +189,7 @@ impl Handle {
         interest: Interest,
         f: impl FnMut(&T, Ready) + 'static,
     ) -> io::Result<HandlerId> {
-        handlers::add(&self.core, io, interest, f)
+        handlers::add(self, io, interest, f)
     }
 
     /// Removes a handler and drops what it owns. Returns false if there is no such handler.
@@ -223,7 +203,7 @@ impl Handle {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn remove_handler(&self, id: HandlerId) -> bool {
-        handlers::remove(&self.core, id)
+        handlers::remove(self, id)
     }
 
     /// Replaces what happens to failures that nobody is left to receive; by default, a line on stderr.
@@ -271,155 +251,52 @@ impl Handle {
     }
 }
 
-// For the layers above.
-impl Handle {
-    #[inline]
-    pub(super) fn new(core: Rc<Core>) -> Handle {
-        Handle { core }
-    }
-
-    /// Whether this is the loop that is running, or closing, on this thread.
-    #[inline]
-    pub(crate) fn is_current(&self) -> bool {
-        current::is(self.core.id())
-    }
-
-    pub(crate) fn settings(&self) -> &Builder {
-        &self.core.settings
-    }
-
-    pub(crate) fn has_virtual_time(&self) -> bool {
-        self.core.settings.virtual_time
-    }
-
-    #[inline]
-    pub(crate) fn ring(&self) -> &Ring {
-        &self.core.ring
-    }
-
-    pub(crate) fn reporter(&self) -> Rc<Reporter> {
-        self.core.reporter()
-    }
-
-    pub(crate) fn report(&self, error: LoopError) {
-        self.reporter().report(error);
-    }
-
-    /// Schedules `future` as a task that reports its end to `shared`.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn start<S: Finish<F::Output>, F: Future + 'static>(&self, shared: S, future: F) -> Shared<S> {
-        self.start_from(Location::caller(), shared, future)
-    }
-
-    /// As [`start`](Self::start), for a task that was asked for at `location`.
-    #[inline]
-    pub(crate) fn start_from<S: Finish<F::Output>, F: Future + 'static>(
-        &self,
-        location: Origin,
-        shared: S,
-        future: F,
-    ) -> Shared<S> {
-        self.core.spawn(location, false, shared, future)
-    }
-
-    /// As [`start`](Self::start), for a task that runs in the time that the others leave.
-    #[track_caller]
-    pub(crate) fn start_in_background<S: Finish<F::Output>, F: Future + 'static>(
-        &self,
-        shared: S,
-        future: F,
-    ) -> Shared<S> {
-        self.core.spawn(Location::caller(), true, shared, future)
-    }
-
-    /// Does `work` once this turn's jobs have all run.
-    #[inline]
-    pub(crate) fn defer(&self, work: Rc<dyn BeforeWait>) {
-        self.core.deferred.push(work);
-    }
-
-    /// How many jobs were ready when this turn began.
-    #[inline]
-    pub(crate) fn jobs_in_turn(&self) -> usize {
-        self.core.meter.jobs_in_turn()
-    }
-
-    /// Counts a send, and returns how many this turn had before it.
-    #[inline]
-    pub(crate) fn count_send(&self) -> usize {
-        self.core.meter.count_send()
-    }
-
-    /// Whether blocking the thread would hold up nothing but the main future.
-    pub(crate) fn has_no_other_work(&self) -> bool {
-        let stats = self.stats();
-        stats.tasks() + stats.timers() + stats.operations_in_flight() + stats.run_queue_len() == 0
-    }
-
-    /// Submits what is waiting and reaps what is done, on a loop that is not running.
-    pub(crate) fn settle(&self) {
-        wait::settle(&self.core);
-    }
-
-    /// This loop's `S`, made on first use. A closed loop does not keep it.
-    pub(crate) fn service<S: Service>(&self, make: impl FnOnce() -> S) -> Rc<S> {
-        self.core.services.get(make)
-    }
-
-    /// Cancels an operation that waits on a peer. If no turn is about to reap it, reaps it here, so that its
-    /// descriptor closes. The operation's owner is called, and must not be borrowed.
-    pub(crate) fn abandon(&self, op: OpId) {
-        if self.is_current() { self.ring().cancel(op) } else { self.ring().finish(op) }
-    }
-
-    /// Counts those who hold bytes that the kernel has yet to take. The loop's close waits until there is none.
-    #[inline]
-    pub(crate) fn count_busy_senders(&self, change: isize) {
-        self.core.linger.count_busy(change);
-    }
-
-    /// Lists a busy sender that waits for room, so that the loop can give up on it. Returns the key to leave with.
-    pub(crate) fn join_linger(&self, sender: Rc<dyn Lingerer>) -> usize {
-        linger::join(&self.core, sender)
-    }
-
-    pub(crate) fn leave_linger(&self, key: usize) {
-        linger::leave(&self.core, key);
-    }
-
-    /// A sender that has joined has been abandoned.
-    pub(crate) fn start_lingering(&self) {
-        linger::start_ticking(&self.core);
-    }
-
-    /// Makes the loop's close return an error, since bytes for which a call said `Ok` are lost.
-    pub(crate) fn fail_close(&self, loss: &LoopError) {
-        let kind = loss.io_error().map_or(io::ErrorKind::TimedOut, io::Error::kind);
-        self.core.linger.note_loss(io::Error::new(kind, loss.to_string()));
-    }
-
-    /// A stream now holds bytes that a close should wait for.
-    #[inline]
-    pub(crate) fn writer_became_busy(&self) {
-        self.core.services.add_busy_writer();
-    }
-
-    #[inline]
-    pub(crate) fn writer_became_idle(&self) {
-        self.core.services.remove_busy_writer();
-    }
-}
-
-impl HasCore for Handle {
-    #[inline]
-    fn core(&self) -> &Rc<Core> {
-        &self.core
-    }
-}
-
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle").field("id", &self.core.id()).field("phase", &self.core.phase()).finish()
+    }
+}
+
+/// A callback that a loop will run. Dropping this cancels nothing.
+///
+/// ```
+/// # use std::time::Duration;
+/// ringloop::run(async {
+///     let warning = ringloop::Handle::current().call_later(Duration::from_secs(5), || eprintln!("still working"));
+///     ringloop::time::sleep(Duration::from_millis(1)).await;
+///     warning.cancel();
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Scheduled {
+    callback: Rc<Callback>,
+    core: Weak<Core>,
+}
+
+impl Scheduled {
+    fn new(callback: Rc<Callback>, core: &Rc<Core>) -> Scheduled {
+        Scheduled { callback, core: Rc::downgrade(core) }
+    }
+
+    /// Drops the callback without running it. Does nothing if it has already started.
+    ///
+    /// ```
+    /// let io_loop = ringloop::IoLoop::new()?;
+    /// io_loop.handle().call_soon(|| unreachable!()).cancel();
+    /// io_loop.run_until_complete(async {});
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn cancel(&self) {
+        if let (Some(timer), Some(core)) = (self.callback.timer.take(), self.core.upgrade()) {
+            drop(core.timers.remove(timer));
+        }
+        self.callback.closure.take();
+    }
+}
+
+impl fmt::Debug for Scheduled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduled").finish_non_exhaustive()
     }
 }

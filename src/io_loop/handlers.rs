@@ -3,18 +3,16 @@
 //! Each handler has one poll in the ring or one callback in the run queue, never both. The poll is armed again after
 //! every call, which is what makes it level-triggered.
 
-use super::fd_watch::FdWatch;
+use super::core::Handle;
 use super::remote::Closed;
 use super::report::{LoopError, Reporter};
-use super::services::Service;
-use super::state::{Core, Phase};
-use crate::ring::Trigger;
-use std::any::Any;
+use super::sched::debug::SpawnedAt;
+use super::watch::{Watch, WatchOwner};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::{fmt, io, ops};
 
 /// The events to wait for on a descriptor. Combine them with `|`.
@@ -203,82 +201,88 @@ impl Ready {
 
 #[derive(Default)]
 struct Handlers {
-    by_id: RefCell<BTreeMap<HandlerId, Rc<dyn Any>>>,
+    by_id: RefCell<BTreeMap<HandlerId, Rc<dyn WatchOwner>>>,
     last_serial: Cell<u64>,
 }
 
-impl Service for Handlers {}
-
-fn handlers_of(core: &Core) -> Rc<Handlers> {
-    core.services.get(Handlers::default)
-}
-
 struct Handler<T, F> {
-    /// Dropped before `io`, whose descriptor it watches.
-    watch: FdWatch,
+    handle: Handle,
+    watch: Watch,
     io: T,
     /// The number of `io`, read once, because `as_fd` is user code.
     fd: RawFd,
     callback: RefCell<F>,
     id: HandlerId,
+    location: SpawnedAt,
 }
 
-impl<T, F: FnMut(&T, Ready)> Handler<T, F> {
-    fn call(&self, core: &Core) {
+impl<T: 'static, F: FnMut(&T, Ready) + 'static> WatchOwner for Handler<T, F> {
+    fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    fn raw_fd(&self) -> RawFd {
+        self.fd
+    }
+
+    fn watch(&self, _: libc::c_short) -> &Watch {
+        &self.watch
+    }
+
+    fn on_ready(self: Rc<Self>, _: libc::c_short) {
+        // Held weakly, so that a handler which is removed while its call is queued is dropped at once and not called.
+        let handler = Rc::downgrade(&self);
+        let call = move || handler.upgrade().iter().for_each(Handler::call);
+        self.handle.core.schedule(None, Box::new(call), self.location);
+    }
+}
+
+impl<T: 'static, F: FnMut(&T, Ready) + 'static> Handler<T, F> {
+    fn call(self: &Rc<Self>) {
         let Some(events) = self.watch.take_answer() else { return };
         let call = |events| self.callback.borrow_mut()(&self.io, Ready { id: self.id, events });
         let failure = match events.map(|events| catch_unwind(AssertUnwindSafe(|| call(events)))) {
-            Ok(Ok(())) if handlers_of(core).by_id.borrow().contains_key(&self.id) => {
-                return self.watch.arm(Trigger::Level);
+            Ok(Ok(())) if self.handle.local(Handlers::default).by_id.borrow().contains_key(&self.id) => {
+                return self.watch.wait(self);
             }
             Ok(Ok(())) => return,
             // Left in place, it would panic again in every turn.
             Ok(Err(payload)) => LoopError::panic("a handler, which has now been removed,", payload),
             Err(error) => LoopError::io(format!("the handler of descriptor {} was removed", self.fd), error),
         };
-        remove(core, self.id);
-        core.reporter().report(failure);
+        remove(&self.handle, self.id);
+        self.handle.report(failure);
     }
 }
 
 #[track_caller]
 pub(super) fn add<T: AsFd + 'static, F: FnMut(&T, Ready) + 'static>(
-    core: &Rc<Core>,
+    handle: &Handle,
     io: T,
     interest: Interest,
     f: F,
 ) -> io::Result<HandlerId> {
-    if core.phase() != Phase::Open {
+    if handle.is_closed() {
         return Err(Closed(()).into());
     }
-    let (fd, handlers) = (io.as_fd().as_raw_fd(), handlers_of(core));
+    let (fd, handlers) = (io.as_fd().as_raw_fd(), handle.local(Handlers::default));
     handlers.last_serial.update(|serial| serial + 1);
-    let id = HandlerId { loop_id: core.id(), serial: handlers.last_serial.get() };
-    let location = std::panic::Location::caller();
-    // Held weakly, so that a handler which is removed while its call is queued is dropped at once and not called.
-    let handler = Rc::new_cyclic(|handler: &Weak<Handler<T, F>>| {
-        let (handler, owner) = (handler.clone(), core.clone());
-        let schedule_call = move || {
-            let (handler, core) = (handler.clone(), owner.clone());
-            let call = move || handler.upgrade().iter().for_each(|handler| handler.call(&core));
-            owner.schedule(None, Box::new(call), location);
-        };
-        let watch = FdWatch::with_callback(core, fd, interest.0, schedule_call);
-        Handler { watch, io, fd, callback: RefCell::new(f), id }
-    });
-    handler.watch.arm(Trigger::Level);
+    let id = HandlerId { loop_id: handle.core.id(), serial: handlers.last_serial.get() };
+    let (watch, callback, location) = (Watch::new(interest.0), RefCell::new(f), std::panic::Location::caller());
+    let handler = Rc::new(Handler { handle: handle.clone(), watch, io, fd, callback, id, location });
+    handler.watch.wait(&handler);
     handlers.by_id.borrow_mut().insert(id, handler);
     Ok(id)
 }
 
-pub(super) fn remove(core: &Core, id: HandlerId) -> bool {
-    let handler = handlers_of(core).by_id.borrow_mut().remove(&id);
-    handler.is_some()
+pub(super) fn remove(handle: &Handle, id: HandlerId) -> bool {
+    let handler = handle.local(Handlers::default).by_id.borrow_mut().remove(&id);
+    handler.inspect(|handler| handler.watch(0).finish(handle)).is_some()
 }
 
-pub(super) fn remove_all(core: &Core) {
-    let ids: Vec<_> = handlers_of(core).by_id.borrow().keys().copied().collect();
+pub(super) fn remove_all(handle: &Handle) {
+    let ids: Vec<_> = handle.local(Handlers::default).by_id.borrow().keys().copied().collect();
     for id in ids {
-        Reporter::contain("a handler's destructor", || _ = remove(core, id));
+        Reporter::contain("a handler's destructor", || _ = remove(handle, id));
     }
 }

@@ -6,7 +6,8 @@
 //! 3. Time is counted in the ticks of one timer in the ring. So it is real time even on a virtual clock, and time in
 //!    which the loop did not run, and could not send, is not held against the peer.
 
-use super::state::{Core, Phase};
+use super::core::Handle;
+use super::report::LoopError;
 use crate::ring::OpId;
 use crate::ring::ops::Timeout;
 use slab::Slab;
@@ -31,96 +32,100 @@ pub(crate) trait Lingerer {
     fn give_up(self: Rc<Self>);
 }
 
-struct Waiting {
-    sender: Rc<dyn Lingerer>,
-    /// `None` until the first tick that counts for it.
-    patience: Option<Duration>,
-    least_owed: usize,
+/// Counts those who hold bytes that the kernel has yet to take. The loop's close waits until there is none.
+#[inline]
+pub(crate) fn count_busy(handle: &Handle, change: isize) {
+    handle.core.busy_senders.update(|count| count.wrapping_add_signed(change));
+}
+
+/// Tells the error handler that bytes were not sent. With `fails_close`, the loop's close returns that too.
+pub(crate) fn report_loss(handle: &Handle, loss: LoopError, fails_close: bool) {
+    if fails_close {
+        let kind = loss.io_error().map_or(io::ErrorKind::TimedOut, io::Error::kind);
+        Linger::of(handle).loss.borrow_mut().get_or_insert(io::Error::new(kind, loss.to_string()));
+    }
+    handle.report(loss);
+}
+
+/// A busy sender's place among those that wait for room, and that the loop can therefore give up.
+#[derive(Default)]
+pub(crate) struct Place(Cell<Option<usize>>);
+
+impl Place {
+    /// Does nothing the second time.
+    pub(crate) fn join(&self, handle: &Handle, sender: Rc<dyn Lingerer>) {
+        if self.0.get().is_none() {
+            let is_due = sender.is_abandoned() || handle.is_closed();
+            let waiting = Waiting { sender, patience: None, least_owed: 0 };
+            self.0.set(Some(Linger::of(handle).waiting.borrow_mut().insert(waiting)));
+            is_due.then(|| start_ticking(handle));
+        }
+    }
+
+    pub(crate) fn on_abandoned(&self, handle: &Handle) {
+        self.0.get().inspect(|_| start_ticking(handle));
+    }
+
+    #[inline]
+    pub(crate) fn leave(&self, handle: &Handle) {
+        let Some(key) = self.0.take() else { return };
+        let linger = Linger::of(handle);
+        let _sender = linger.waiting.borrow_mut().try_remove(key);
+        if linger.waiting.borrow().is_empty() {
+            linger.waiting.take();
+            linger.tick.take().inspect(|&tick| handle.ring().cancel(tick));
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Linger {
-    /// How many senders have bytes that the kernel has yet to take, whether or not they wait for room.
-    busy: Cell<usize>,
     waiting: RefCell<Slab<Waiting>>,
     tick: Cell<Option<OpId>>,
+    /// Tells a tick from an earlier one, which may run out although it was cancelled.
+    ticks_started: Cell<u64>,
     /// The first loss that the close has to return.
-    loss: RefCell<Option<io::Error>>,
+    pub(super) loss: RefCell<Option<io::Error>>,
 }
 
 impl Linger {
-    #[inline]
-    pub(super) fn count_busy(&self, change: isize) {
-        self.busy.update(|count| count.wrapping_add_signed(change));
+    fn of(handle: &Handle) -> Rc<Linger> {
+        handle.local(Linger::default)
     }
 
-    pub(super) fn is_busy(&self) -> bool {
-        self.busy.get() > 0
-    }
-
-    pub(super) fn note_loss(&self, loss: io::Error) {
-        self.loss.borrow_mut().get_or_insert(loss);
-    }
-
-    pub(super) fn take_loss(&self) -> io::Result<()> {
-        self.loss.take().map_or(Ok(()), Err)
+    /// Gives every sender that waits a fresh `close_timeout`.
+    pub(super) fn begin_close(handle: &Handle) -> Rc<Linger> {
+        let linger = Linger::of(handle);
+        linger.tick.take().inspect(|&tick| handle.ring().cancel(tick));
+        linger.waiting.borrow_mut().iter_mut().for_each(|(_, waiting)| waiting.patience = None);
+        if !linger.waiting.borrow().is_empty() {
+            start_ticking(handle);
+        }
+        linger
     }
 }
 
-/// Returns the key with which to [`leave`].
-pub(super) fn join(core: &Rc<Core>, sender: Rc<dyn Lingerer>) -> usize {
-    if sender.is_abandoned() || core.phase() != Phase::Open {
-        start_ticking(core);
-    }
-    core.linger.waiting.borrow_mut().insert(Waiting { sender, patience: None, least_owed: 0 })
-}
-
-pub(super) fn leave(core: &Core, key: usize) {
-    let _sender = core.linger.waiting.borrow_mut().remove(key);
-    if core.linger.waiting.borrow().is_empty() {
-        core.linger.waiting.take();
-        stop_ticking(core);
-    }
-}
-
-/// Gives every sender that waits a fresh `close_timeout`.
-pub(super) fn begin_close(core: &Rc<Core>) {
-    stop_ticking(core);
-    core.linger.waiting.borrow_mut().iter_mut().for_each(|(_, waiting)| waiting.patience = None);
-    if !core.linger.waiting.borrow().is_empty() {
-        start_ticking(core);
-    }
-}
-
-pub(super) fn start_ticking(core: &Rc<Core>) {
-    if core.linger.tick.get().is_some() || core.ring.is_closed() {
+fn start_ticking(handle: &Handle) {
+    let (linger, settings) = (Linger::of(handle), handle.settings());
+    if linger.tick.get().is_some() || handle.ring().is_closed() {
         return;
     }
-    let (phase, owner) = (core.phase(), core.clone());
-    let timeout = if phase == Phase::Open { core.settings.linger_timeout } else { core.settings.close_timeout };
+    let timeout = if handle.is_closed() { settings.close_timeout } else { settings.linger_timeout };
     let period = (timeout / TICKS_PER_TIMEOUT).max(SHORTEST_TICK);
-    let this_tick = Rc::new(Cell::new(None));
-    let started = this_tick.clone();
-    this_tick.set(Some(core.ring.submit(Timeout::new(period), move |ran_out| {
-        // A tick that was cancelled may have run out all the same.
-        if ran_out && owner.linger.tick.get() == started.get() {
-            owner.linger.tick.set(None);
-            on_tick(&owner, timeout, period);
+    linger.ticks_started.update(|count| count + 1);
+    let (owner, number) = (handle.clone(), linger.ticks_started.get());
+    linger.tick.set(Some(handle.ring().submit(Timeout::new(period), move |ran_out| {
+        let linger = Linger::of(&owner);
+        if linger.ticks_started.get() == number && linger.tick.take().is_some() && ran_out {
+            on_tick(&owner, &linger, timeout, period);
         }
     })));
-    core.linger.tick.set(this_tick.get());
 }
 
-fn stop_ticking(core: &Core) {
-    if let Some(tick) = core.linger.tick.take() {
-        core.ring.cancel(tick);
-    }
-}
-
-fn on_tick(core: &Rc<Core>, timeout: Duration, period: Duration) {
+fn on_tick(handle: &Handle, linger: &Linger, timeout: Duration, period: Duration) {
     let (mut given_up, mut any_left) = (Vec::new(), false);
-    for (_, waiting) in core.linger.waiting.borrow_mut().iter_mut() {
-        if core.phase() == Phase::Open && !waiting.sender.is_abandoned() {
+    for (_, waiting) in linger.waiting.borrow_mut().iter_mut() {
+        if !handle.is_closed() && !waiting.sender.is_abandoned() {
             continue;
         }
         if waiting.spend(timeout, period).is_zero() {
@@ -130,9 +135,16 @@ fn on_tick(core: &Rc<Core>, timeout: Duration, period: Duration) {
         }
     }
     if any_left {
-        start_ticking(core);
+        start_ticking(handle);
     }
     given_up.into_iter().for_each(Lingerer::give_up);
+}
+
+struct Waiting {
+    sender: Rc<dyn Lingerer>,
+    /// `None` until the first tick that counts for it.
+    patience: Option<Duration>,
+    least_owed: usize,
 }
 
 impl Waiting {

@@ -1,74 +1,194 @@
-//! A one-shot ring operation as a future.
+//! The operation future: one result, which a completion of the ring or a blocking thread resolves.
+//!
+//! The operation's memory and descriptors belong to the ring's table, or to the thread, and never to the future. So the
+//! future can be dropped or forgotten at any time. A stream or a listener does without it, since the results of their
+//! operations have to outlive the call that asked.
 
-use super::handle::Handle;
+use super::core::Handle;
+use super::remote::pool::{Job, JobError};
 use super::report::LoopError;
-use super::wait_reason::waiting_for;
-use super::waker::WakerSlot;
+use super::sched::debug::waiting_for;
+use super::sched::waker::WakerSlot;
 use crate::ring::{OpId, Operation};
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-struct Answer<T: Operation> {
-    output: Cell<Option<T::Output>>,
+/// An operation under way. Dropping it cancels the operation, unless it has a [hook](Self::if_abandoned).
+pub(crate) struct Op<T> {
+    slot: Rc<Slot<T>>,
+    runner: Runner,
+    if_abandoned: Option<Hook<T>>,
+}
+
+type Hook<T> = Box<dyn FnOnce(Op<T>)>;
+
+#[derive(Clone, Copy)]
+enum Runner {
+    Ring {
+        id: OpId,
+        waits_on_peer: bool,
+    },
+    Thread(Job),
+    /// Whoever has the [`Resolver`].
+    Other,
+}
+
+struct Slot<T> {
+    state: RefCell<State<T>>,
     waker: WakerSlot,
     handle: Handle,
+    /// Names the operation in the task dump and in reports.
     what: &'static str,
 }
 
-impl<T: Operation> Drop for Answer<T> {
-    fn drop(&mut self) {
-        if let Some(error) = self.output.take().and_then(T::failure)
-            && !matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EINTR))
-        {
-            self.handle.report(LoopError::io(format!("{} failed after its caller had gone", self.what), error));
+enum State<T> {
+    Running,
+    /// Running, and the result goes to this.
+    Detached(Box<dyn FnOnce(T)>),
+    Done(T),
+    Taken,
+}
+
+/// Gives an [`Op`] its result.
+pub(crate) struct Resolver<T>(Rc<Slot<T>>);
+
+impl<T> Resolver<T> {
+    #[inline]
+    pub(crate) fn resolve(self, output: T) {
+        match self.0.state.replace(State::Taken) {
+            State::Running => {
+                self.0.state.replace(State::Done(output));
+                self.0.waker.wake();
+            }
+            State::Detached(done) => done(output),
+            State::Done(_) | State::Taken => {}
         }
     }
 }
 
-/// An operation in flight. Dropping this cancels it; its output is then dropped, or reported if it is a failure.
-pub(crate) struct Op<T: Operation> {
-    answer: Rc<Answer<T>>,
-    id: OpId,
-    waits_on_peer: bool,
-}
-
-impl<T: Operation> Op<T> {
-    /// Starts `operation` on a loop that [`LoopBinding::check`](super::LoopBinding::check) has just returned. `what` names it in
-    /// the task dump and in reports.
-    pub(crate) fn start(handle: &Handle, what: &'static str, operation: T) -> Op<T> {
-        let answer =
-            Rc::new(Answer { output: Cell::new(None), waker: WakerSlot::default(), handle: handle.clone(), what });
-        let (target, waits_on_peer) = (answer.clone(), operation.waits_on_peer());
-        let id = handle.ring().submit(operation, move |output| {
-            target.output.set(Some(output));
-            target.waker.wake();
-        });
-        Op { answer, id, waits_on_peer }
+impl<T: 'static> Op<T> {
+    /// Submits `operation` to a loop that [`LoopBinding::check`](super::LoopBinding::check) has just returned.
+    #[inline]
+    pub(crate) fn submit(handle: &Handle, what: &'static str, operation: impl Operation<Output = T>) -> Op<T> {
+        let ((mut op, resolver), waits_on_peer) = (Op::unresolved(handle, what), operation.waits_on_peer());
+        let id = handle.ring().submit(operation, |output| resolver.resolve(output));
+        op.runner = Runner::Ring { id, waits_on_peer };
+        op
     }
-}
 
-impl<T: Operation> Future for Op<T> {
-    type Output = T::Output;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T::Output> {
-        if let Some(output) = self.answer.output.take() {
-            return Poll::Ready(output);
-        }
-        self.answer.waker.register(cx.waker());
-        waiting_for(self.answer.what)
-    }
-}
-
-impl<T: Operation> Drop for Op<T> {
-    fn drop(&mut self) {
-        let handle = &self.answer.handle;
-        if self.waits_on_peer && !handle.is_current() {
-            // No turn is about to reap it, and its descriptor should close now.
-            handle.ring().finish(self.id);
+    /// Runs `work` on a blocking thread, and gives what `finish` makes of that on the loop. Once the ring has closed,
+    /// there is no loop left to hold up, and both run before this returns.
+    pub(crate) fn on_thread<U: Send + 'static>(
+        handle: &Handle,
+        what: &'static str,
+        work: impl FnOnce() -> U + Send + 'static,
+        finish: impl FnOnce(Result<U, JobError>) -> T + 'static,
+    ) -> Op<T> {
+        let (mut op, resolver) = Op::unresolved(handle, what);
+        let done = |result| resolver.resolve(finish(result));
+        if handle.ring().is_closed() {
+            done(Ok(work()));
         } else {
-            handle.ring().cancel(self.id);
+            op.runner = Runner::Thread(Job::start(&handle.core, work, done));
+        }
+        op
+    }
+
+    /// For a result that takes more than one operation.
+    #[inline]
+    pub(crate) fn unresolved(handle: &Handle, what: &'static str) -> (Op<T>, Resolver<T>) {
+        let (state, waker) = (RefCell::new(State::Running), WakerSlot::default());
+        let slot = Rc::new(Slot { state, waker, handle: handle.clone(), what });
+        (Op { slot: slot.clone(), runner: Runner::Other, if_abandoned: None }, Resolver(slot))
+    }
+
+    /// If the caller leaves without the result, `hook` gets the operation instead, whether or not that has ended.
+    pub(crate) fn if_abandoned(mut self, hook: impl FnOnce(Op<T>) + 'static) -> Op<T> {
+        self.if_abandoned = Some(Box::new(hook));
+        self
+    }
+
+    /// Lets the operation go on with no future, and gives its result to `done`: at once, if it has ended.
+    pub(crate) fn then(self, done: impl FnOnce(T) + 'static) {
+        match self.slot.state.replace(State::Taken) {
+            State::Running => _ = self.slot.state.replace(State::Detached(Box::new(done))),
+            State::Done(output) => done(output),
+            State::Detached(_) | State::Taken => {}
+        }
+    }
+
+    /// The job, if a thread runs it.
+    pub(crate) fn job(&self) -> Option<Job> {
+        if let Runner::Thread(job) = self.runner { Some(job) } else { None }
+    }
+}
+
+impl<T> Op<T> {
+    /// Asks for the operation to end early. It still has a result, which may be a success.
+    pub(crate) fn cancel(&self) {
+        let handle = &self.slot.handle;
+        match self.runner {
+            Runner::Ring { id, waits_on_peer: true } => handle.abandon(id),
+            Runner::Ring { id, waits_on_peer: false } => handle.ring().cancel(id),
+            Runner::Thread(job) => job.cancel(handle),
+            Runner::Other => {}
+        }
+    }
+}
+
+impl<T: Send + 'static> Op<io::Result<T>> {
+    /// Makes a system call that may block, on a thread.
+    pub(crate) fn blocking(
+        handle: &Handle,
+        what: &'static str,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Op<io::Result<T>> {
+        Op::on_thread(handle, what, call, |result| result?)
+    }
+}
+
+impl<T: 'static> Op<io::Result<T>> {
+    /// For an operation that changes something: if its caller leaves, it goes on, and its failure is reported.
+    pub(crate) fn report_if_abandoned(self) -> Op<io::Result<T>> {
+        self.if_abandoned(|op| {
+            let (handle, what) = (op.slot.handle.clone(), op.slot.what);
+            op.then(move |result| match result {
+                Err(error) if !matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EINTR)) => {
+                    handle.report(LoopError::io(format!("{what} failed after its caller had gone"), error));
+                }
+                _ => {}
+            });
+        })
+    }
+}
+
+impl<T> Future for Op<T> {
+    type Output = T;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        if matches!(*self.slot.state.borrow(), State::Running) {
+            self.slot.waker.register(cx.waker());
+            return waiting_for(self.slot.what);
+        }
+        let State::Done(output) = self.slot.state.replace(State::Taken) else { panic!("polled after its result") };
+        Poll::Ready(output)
+    }
+}
+
+impl<T> Drop for Op<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if matches!(*self.slot.state.borrow(), State::Taken | State::Detached(_)) {
+            return;
+        }
+        self.slot.waker.clear();
+        match self.if_abandoned.take() {
+            Some(hook) => hook(Op { slot: self.slot.clone(), runner: self.runner, if_abandoned: None }),
+            None => self.cancel(),
         }
     }
 }

@@ -1,18 +1,24 @@
-//! [`IoLoop`], which owns a loop, and [`run`].
+//! The life of a loop: [`IoLoop`] opens it, runs it and closes it, and [`run`] does all three.
 
 use super::builder::Builder;
-use super::handle::Handle;
-use super::host::Host;
-use super::job::Main;
-use super::report::{self, LoopError};
-use super::state::Core;
-use super::turn::{RingWaits, Run, collect_mail};
-use super::{close, current, guest, open, wait};
-use crate::ring::vec_cache;
+use super::core::{Core, Handle, Phase};
+use super::host::{self, Host};
+use super::linger::Linger;
+use super::remote::pool::Jobs;
+use super::report::{self, LoopError, Reporter};
+use super::timers::deadline_after;
+use super::turn::{Main, RingWaits, Run, begin_turn, collect_mail, fire, run_next_job};
+use super::{current, handlers, wait};
+use crate::ring::{Ring, Trigger, Wait, Watch, Watcher, vec_cache};
+use libc::c_short;
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Poll, ready};
+use std::time::Instant;
 use std::{fmt, io};
 
 /// Runs `main` to its end on a new loop, and closes the loop.
@@ -59,7 +65,7 @@ pub(crate) fn run_with<F: Future>(settings: &Builder, main: F) -> io::Result<F::
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct IoLoop {
-    core: Rc<Core>,
+    handle: Handle,
     host: Option<Box<dyn Host>>,
     _spares: vec_cache::Keeper,
 }
@@ -78,8 +84,8 @@ impl Builder {
     /// `InvalidInput` for a setting out of range, or settings that conflict. If io_uring cannot start, the message
     /// names the likely cause and the remedy.
     pub fn build(&self) -> io::Result<IoLoop> {
-        let mut io_loop = IoLoop { core: open::open(self)?, host: None, _spares: vec_cache::Keeper::new() };
-        io_loop.host = self.start_host.map(|start| start(self, io_loop.core.ring.descriptor())).transpose()?;
+        let mut io_loop = IoLoop { handle: open(self)?, host: None, _spares: vec_cache::Keeper::new() };
+        io_loop.host = self.start_host.map(|start| start(self, io_loop.handle.ring().descriptor())).transpose()?;
         Ok(io_loop)
     }
 }
@@ -140,7 +146,7 @@ impl IoLoop {
     #[track_caller]
     fn run_future<F: Future>(&self, future: F, settles: bool) -> F::Output {
         current::assert_none_running();
-        let _current = current::enter(&self.core);
+        let _current = current::enter(&self.handle.core);
         let (mut future, mut output) = (pin!(Some(future)), None);
         self.run_main(&mut |cx| {
             output = Some(ready!(future.as_mut().as_pin_mut().expect("it has yet to end").poll(cx)));
@@ -149,7 +155,7 @@ impl IoLoop {
             Poll::Ready(())
         });
         if settles {
-            wait::settle(&self.core);
+            self.handle.settle();
         }
         output.expect("the loop ran until the future was ready")
     }
@@ -174,16 +180,16 @@ impl IoLoop {
     #[track_caller]
     pub fn run_forever(&self) {
         current::assert_none_running();
-        let _current = current::enter(&self.core);
-        collect_mail(&self.core, usize::MAX);
+        let _current = current::enter(&self.handle.core);
+        collect_mail(&self.handle.core, usize::MAX);
         self.drive(Run::new(&mut |_| Poll::Pending, true));
-        wait::settle(&self.core);
+        self.handle.settle();
     }
 
     fn run_main<'a>(&self, main: &'a mut Main<'a>) {
         // All that was sent before the run comes before the main future.
-        collect_mail(&self.core, usize::MAX);
-        self.core.scheduler.start_main();
+        collect_mail(&self.handle.core, usize::MAX);
+        self.handle.core.scheduler.start_main();
         if let Err(payload) = catch_unwind(AssertUnwindSafe(|| self.drive(Run::new(main, false)))) {
             report::print_remedy(&payload);
             resume_unwind(payload);
@@ -192,10 +198,10 @@ impl IoLoop {
 
     fn drive(&self, mut run: Run<'_>) {
         // The time since the last run was not spent on the foreground.
-        self.core.share.set_waiting_since(None);
+        self.handle.core.share.set_waiting_since(None);
         match &self.host {
-            Some(host) => guest::run_as_guest(&self.core, run, &**host),
-            None => _ = run.turns(&self.core, &mut RingWaits),
+            Some(host) => host::run_as_guest(&self.handle.core, run, &**host),
+            None => _ = run.turns(&self.handle.core, &mut RingWaits),
         }
     }
 
@@ -208,7 +214,7 @@ impl IoLoop {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn handle(&self) -> Handle {
-        Handle::new(self.core.clone())
+        self.handle.clone()
     }
 
     /// Closes the loop, as dropping it does, and tells whether that worked.
@@ -237,15 +243,29 @@ impl IoLoop {
 
     /// As [`close`](Self::close), but once `is_hurried` says so, it waits only one `close_timeout` more.
     pub(crate) fn close_or_hurry(self, is_hurried: &dyn Fn() -> bool) -> io::Result<()> {
-        close::close(&self.core, self.host.as_deref(), is_hurried).and(self.core.linger.take_loss())
+        self.close_once(is_hurried)?.map_or(Ok(()), Err)
+    }
+
+    /// Gives the loss of bytes that the close is to return, if there was one. Does nothing the second time.
+    fn close_once(&self, is_hurried: &dyn Fn() -> bool) -> io::Result<Option<io::Error>> {
+        if self.handle.is_closed() {
+            return Ok(None);
+        }
+        let (_current, mut result) = (current::enter(&self.handle.core), Ok(None));
+        let mut close = || result = close(&self.handle, self.host.as_deref(), is_hurried);
+        match &self.host {
+            Some(host) => host.enter(&mut close),
+            None => close(),
+        }
+        result
     }
 }
 
 impl Drop for IoLoop {
     fn drop(&mut self) {
-        let reporter = self.core.reporter();
+        let reporter = self.handle.reporter();
         // The error handler has heard of lost bytes already.
-        if let Err(error) = close::close(&self.core, self.host.as_deref(), &|| false) {
+        if let Err(error) = self.close_once(&|| false) {
             reporter.report(LoopError::io("closing the loop failed", error));
         }
     }
@@ -254,5 +274,117 @@ impl Drop for IoLoop {
 impl fmt::Debug for IoLoop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("IoLoop").field(&self.handle()).finish()
+    }
+}
+
+fn open(settings: &Builder) -> io::Result<Handle> {
+    if settings.max_blocking_threads == 0 {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "max_blocking_threads must be at least 1"));
+    }
+    let ring = Ring::new(&settings.ring)?;
+    let eventfd = crate::sys::eventfd().map_err(|error| {
+        let why = format!("cannot create the loop's eventfd: {error}: raise RLIMIT_NOFILE (ulimit -n)");
+        io::Error::new(error.kind(), why)
+    })?;
+    let eventfd = Arc::new(File::from(eventfd));
+    let handle = Handle { core: Rc::new(Core::new(settings.clone(), ring, eventfd.clone())) };
+    handle.core.meter.add_own_operations(1);
+    Rc::new(WakePoll { handle: handle.clone(), eventfd }).start();
+    Ok(handle)
+}
+
+/// The poll through which other threads end the loop's wait; the turn then finds the mail. An edge-triggered poll fires
+/// on every write to an eventfd, so the counter is never read.
+struct WakePoll {
+    handle: Handle,
+    eventfd: Arc<File>,
+}
+
+impl WakePoll {
+    fn start(self: Rc<Self>) {
+        let poll =
+            Watch { fd: self.eventfd.as_raw_fd(), owner: self.clone(), events: libc::POLLIN, trigger: Trigger::Edge };
+        self.handle.ring().watch(poll);
+    }
+}
+
+impl Watcher for WakePoll {
+    fn ready(self: Rc<Self>, _: c_short, events: io::Result<c_short>, last: bool) {
+        match events {
+            // Somebody closed the descriptor behind our back; trying again would spin.
+            Err(error) if error.raw_os_error() == Some(libc::EBADF) => {
+                self.handle.report(LoopError::io("other threads can no longer wake the loop", error));
+            }
+            // The kernel ends the poll if the completion queue overflows.
+            _ if last && !self.handle.ring().is_closed() => self.start(),
+            _ => {}
+        }
+    }
+}
+
+/// Closes the current loop, and gives the first loss of bytes that fails the close.
+fn close(handle: &Handle, host: Option<&dyn Host>, is_hurried: &dyn Fn() -> bool) -> io::Result<Option<io::Error>> {
+    let core = &*handle.core;
+    core.set_phase(Phase::Closing);
+    core.inbox.begin_close();
+    let linger = Linger::begin_close(handle);
+    handlers::remove_all(handle);
+    core.scheduler.cancel_all();
+    drop_jobs(core);
+    // Each runtime's tasks may hold the other's sockets. So ours are dropped while the host still works, and the
+    // host's while the ring can still send what they had queued.
+    if let Some(host) = host {
+        Reporter::contain("a destructor", || host.shut_down(core.settings.close_timeout));
+        drop_jobs(core);
+    }
+    let finished = finish_work(core, is_hurried);
+    let reaped = core.ring.close(|| _ = wait::reap(core));
+    core.inbox.close(core.id());
+    drop_jobs(core);
+    Jobs::close(core);
+    drop_jobs(core);
+
+    core.set_phase(Phase::Closed);
+    for local in core.take_locals() {
+        Reporter::contain("a destructor", || drop(local));
+    }
+    Reporter::contain("a destructor", || drop(core.scheduler.take_all()));
+    // The handler may hold a `Handle`, and so keep the loop's memory alive.
+    report::replace_current(None);
+    Reporter::contain("the error handler's destructor", || drop(core.take_reporter()));
+    finished.and(reaped).map(|()| linger.loss.take())
+}
+
+/// Drops tasks and callbacks until their destructors stop making new ones.
+fn drop_jobs(core: &Core) {
+    collect_mail(core, usize::MAX);
+    loop {
+        while core.scheduler.ready() > 0 {
+            for _ in 0..begin_turn(core) {
+                _ = run_next_job(core, &mut |_| Poll::Pending);
+            }
+        }
+        let Some(action) = core.timers.pop_any() else { return core.run_deferred() };
+        fire(core, action);
+    }
+}
+
+/// Waits for queued bytes for as long as `linger` allows, and for blocking jobs until `close_timeout`.
+fn finish_work(core: &Core, is_hurried: &dyn Fn() -> bool) -> io::Result<()> {
+    let one_timeout = || deadline_after(Instant::now(), core.settings.close_timeout);
+    let (jobs_deadline, mut senders_deadline) = (one_timeout(), None);
+    loop {
+        if senders_deadline.is_none() && is_hurried() {
+            senders_deadline = Some(one_timeout());
+        }
+        let now = Instant::now();
+        let wait = match senders_deadline {
+            None if core.busy_senders.get() > 0 => Wait::Forever,
+            Some(deadline) if core.busy_senders.get() > 0 && now < deadline => Wait::AtMost(deadline - now),
+            _ if Jobs::is_any_running(core) && now < jobs_deadline => Wait::AtMost(jobs_deadline - now),
+            _ => return Ok(()),
+        };
+        wait::sleep(core, wait)?;
+        drop_jobs(core);
     }
 }

@@ -3,13 +3,16 @@
 //! Most timers are timeouts that get cancelled. So a new one only joins an unsorted list, from which it can leave in
 //! constant time, and the list is sorted into a heap when its earliest deadline comes.
 
-use super::callback::Callback;
-use super::ids::{TimerId, WakeKey};
+use super::sched::Callback;
+use super::sched::waker::WakeKey;
 use crate::ring::wake_parked_loop;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
+
+/// A timer's index in its loop's table.
+pub(super) type TimerId = u32;
 
 /// Bounds the time that one sort can take.
 const MAX_UNSORTED: usize = 16 * 1024;

@@ -8,18 +8,22 @@
 //!
 //! When tasks only wake each other, a turn makes no system call and reads no clock.
 
-use super::job::{self, Main};
-use super::report::Reporter;
-use super::state::Core;
+use super::core::{Core, Phase};
+use super::remote::pool::Jobs;
+use super::report::{LoopError, LoopErrorKind, Reporter};
+use super::sched::{Job, MAIN, budget, debug, share};
 use super::timers::Action;
 use super::wait::{CATCH_UP_ENTERS, catch_up, wait_for_events};
-use super::{budget, share};
 use std::io;
-use std::task::{Poll, ready};
+use std::mem::ManuallyDrop;
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 /// How many closures from other threads one turn takes on.
 const REMOTE_CALLS_PER_TURN: usize = 128;
+
+/// Polls the future that `run_until_complete` was given.
+pub(super) type Main<'a> = dyn FnMut(&mut Context<'_>) -> Poll<()> + 'a;
 
 /// Who does the waiting. `Pending` from any method pauses the run.
 pub(super) trait Waiter {
@@ -82,7 +86,7 @@ impl<'a> Run<'a> {
                 return Poll::Ready(());
             }
             core.meter.count_turn();
-            core.deferred.run();
+            core.run_deferred();
             ready!(poll_ring(core, waiter));
             if core.inbox.has_mail() {
                 collect_mail(core, REMOTE_CALLS_PER_TURN);
@@ -114,7 +118,72 @@ pub(super) fn begin_turn(core: &Core) -> usize {
 #[inline(always)]
 pub(super) fn run_next_job(core: &Core, main: &mut Main<'_>) -> Poll<()> {
     budget::refill();
-    job::run(core, core.scheduler.pop().expect("only this loop takes jobs"), main)
+    run_job(core, core.scheduler.pop().expect("only this loop takes jobs"), main)
+}
+
+/// Gives `Ready` if the job was the main future, and that ended.
+#[inline(always)]
+fn run_job(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
+    match job {
+        Job::Task(slot, task) if !core.settings.debug => run_plainly(core, Job::Task(slot, task), main),
+        job => run_out_of_line(core, job, main),
+    }
+}
+
+/// Keeps the loop over tasks small.
+#[inline(never)]
+fn run_out_of_line(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
+    if core.settings.debug { run_watched(core, job, main) } else { run_plainly(core, job, main) }
+}
+
+#[inline(always)]
+fn run_plainly(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
+    match job {
+        Job::Task(slot, task) => {
+            if !task.is_finished() {
+                task.run(&ManuallyDrop::new(task.key().waker()));
+                if !task.is_finished() {
+                    return Poll::Pending;
+                }
+                core.scheduler.count_finished();
+            }
+            core.scheduler.remove(slot, &task);
+        }
+        Job::Main => return main(&mut Context::from_waker(&ManuallyDrop::new(core.key(MAIN).waker()))),
+        Job::Callback(callback) => Reporter::contain("a callback", || {
+            if let Some(closure) = callback.closure.take().filter(|_| core.phase() == Phase::Open) {
+                closure();
+            }
+        }),
+    }
+    Poll::Pending
+}
+
+/// For debug mode: notes what a task waits for, and warns of a job that takes long.
+#[cold]
+fn run_watched(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
+    let (task, callback) = match &job {
+        Job::Task(_, task) => (Some(task.clone()), None),
+        Job::Callback(callback) => (None, Some(callback.location)),
+        Job::Main => (None, None),
+    };
+    _ = debug::waiting_for::<()>("a future from outside ringloop");
+    let start = Instant::now();
+    let main_ended = run_plainly(core, job, main);
+    let took = start.elapsed();
+    if let Some(task) = &task {
+        task.note(|notes| notes.waiting_for = Some(debug::wait_reason()));
+    }
+    if took > core.settings.slow_job_limit {
+        let who = match (task, callback) {
+            (Some(task), _) => debug::describe(task.address()),
+            (_, Some(location)) => format!("a callback, scheduled at {location},"),
+            _ => "the main future".to_owned(),
+        };
+        let message = format!("{who} held the loop for {took:.1?}: move blocking work to `spawn_blocking`");
+        Reporter::current().report(LoopError::new(LoopErrorKind::SlowJob, message, None));
+    }
+    main_ended
 }
 
 #[inline(always)]
@@ -137,6 +206,9 @@ pub(super) fn collect_mail(core: &Core, most_calls: usize) {
         mail.wakes.into_iter().for_each(|slot| core.scheduler.wake(slot));
         for timer in mail.dropped_timers {
             Reporter::contain("a waker", || drop(core.timers.remove(timer)));
+        }
+        if !mail.finished_jobs.is_empty() {
+            Jobs::deliver(core, mail.finished_jobs);
         }
     }
     for (call, location) in core.inbox.take_calls(most_calls) {
@@ -185,7 +257,7 @@ fn run_background(core: &Core, waiter: &mut impl Waiter) {
 
 fn run_next_background_task(core: &Core) {
     match core.scheduler.pop_background() {
-        Some(Ok(task)) => _ = job::run(core, task, &mut |_| Poll::Pending),
+        Some(Ok(task)) => _ = run_job(core, task, &mut |_| Poll::Pending),
         stale => Reporter::contain("a destructor", || drop(stale)),
     }
 }

@@ -1,7 +1,8 @@
 //! Entering the ring: to sleep when nothing is ready, or to catch up without sleeping.
 
+use super::core::{Core, Handle};
+use super::remote::pool::Jobs;
 use super::report::{LoopError, Reporter};
-use super::state::Core;
 use super::timers::deadline_after;
 use crate::ring::{Backend, Wait};
 use std::io;
@@ -34,8 +35,9 @@ pub(super) fn wait_for_events(core: &Core) -> io::Result<()> {
     sleep(core, wait)
 }
 
+/// Submits, and sleeps as `wait` allows unless there is mail.
 #[inline]
-fn sleep(core: &Core, wait: Wait) -> io::Result<()> {
+pub(super) fn sleep(core: &Core, wait: Wait) -> io::Result<()> {
     // Submitting is work, and for sends most of it, so it is kept out of the time that counts as idle.
     if core.meter.tracks_busy_time() && enter_and_reap(core, Wait::No)? {
         return Ok(());
@@ -77,7 +79,7 @@ fn wait_in_virtual_time(core: &Core) -> io::Result<()> {
         }
     }
     core.timers.sort();
-    let must_wait = core.ring.has_brief_operations() || core.services.is_any_busy();
+    let must_wait = core.ring.has_brief_operations() || Jobs::is_any_wanted(core);
     match core.timers.next_deadline() {
         Some(deadline) if deadline <= core.now() || core.inbox.has_mail() => {}
         Some(deadline) if !must_wait => core.jump_to(deadline),
@@ -98,16 +100,18 @@ pub(super) fn catch_up(core: &Core, most_enters: usize) -> io::Result<bool> {
     Ok(any)
 }
 
-/// For a loop that is not running: sends what is queued, and lets dropped sockets close.
-pub(super) fn settle(core: &Core) {
-    core.deferred.run();
-    // A broken ring is reported by the next run, or by the close.
-    _ = catch_up(core, CATCH_UP_ENTERS + core.ring.counts().in_flight / 8);
+impl Handle {
+    /// For a loop that is not running: sends what is queued, and lets dropped sockets close.
+    pub(crate) fn settle(&self) {
+        self.core.run_deferred();
+        // A broken ring is reported by the next run, or by the close.
+        _ = catch_up(&self.core, CATCH_UP_ENTERS + self.ring().counts().in_flight / 8);
+    }
 }
 
 /// Returns whether anything completed.
 #[inline]
-pub(super) fn enter_and_reap(core: &Core, wait: Wait) -> io::Result<bool> {
+fn enter_and_reap(core: &Core, wait: Wait) -> io::Result<bool> {
     core.ring.enter(wait)?;
     Ok(reap(core))
 }

@@ -4,7 +4,7 @@
 //! it keep their sockets bound. So `AddrInUse` is believed only once it has lasted for a while.
 
 use super::lookup::{ToSocketAddrs, no_addresses, resolve};
-use crate::io_loop::Handle;
+use crate::io_loop::{Handle, Stats};
 use crate::sys::socket::{self, RawAddr};
 use crate::time::sleep;
 use std::io;
@@ -37,7 +37,8 @@ impl Patience {
 
     /// For a call that is not async. It waits only if that holds up nothing: no loop runs, or it has no other work.
     pub(crate) fn retry_blocking<T>(&mut self, mut bind: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        let may_block = || Handle::try_current().is_none_or(|handle| handle.has_no_other_work());
+        let other_work = |of: Stats| of.tasks() + of.timers() + of.operations_in_flight() + of.run_queue_len();
+        let may_block = || Handle::try_current().is_none_or(|handle| other_work(handle.stats()) == 0);
         loop {
             let result = bind();
             let Some(pause) = self.pause_after(&result).filter(|_| may_block()) else { return result };

@@ -63,7 +63,7 @@ impl Datagrams {
 
     /// Makes the current loop the socket's, if it has none yet.
     pub(super) fn bind_to_loop(&self) -> io::Result<()> {
-        self.readiness.binding.check().map(drop)
+        self.readiness.binding().check().map(drop)
     }
 
     pub(super) fn connect(&self, peer: SocketAddr) -> io::Result<()> {
@@ -83,7 +83,7 @@ impl Datagrams {
 
     /// The loop that counts a `try_` call, which needs none and binds to none.
     fn counting_loop(&self) -> Option<Handle> {
-        self.readiness.binding.get().cloned().or_else(Handle::try_current)
+        self.readiness.binding().get().cloned().or_else(Handle::try_current)
     }
 
     #[inline]
@@ -136,7 +136,7 @@ impl Datagrams {
     /// Lets what is queued leave before what the caller does next.
     pub(super) async fn send_queued_first(&self) -> io::Result<()> {
         if let Some(queue) = self.busy_queue() {
-            poll_fn(|cx| self.readiness.binding.poll_check(cx)).await?;
+            poll_fn(|cx| self.readiness.binding().poll_check(cx)).await?;
             queue.send_early();
             queue.wait_until_at_most(0).await;
         }
@@ -145,7 +145,7 @@ impl Datagrams {
 
     #[inline]
     pub(super) fn queue(&self, bytes: &[u8], to: Option<SocketAddr>) -> io::Result<()> {
-        let handle = self.readiness.binding.check()?;
+        let handle = self.readiness.binding().check()?;
         let queue = self.send_queue.get_or_init(|| SendQueue::new(&self.fd, handle, self.read_ahead(handle).clone()));
         if queue.weight() > self.queue_limit.get() {
             let why = "the socket's queue of datagrams is over its limit: call `drain` between them";
@@ -162,7 +162,7 @@ impl Datagrams {
     #[inline]
     async fn wait_for_queue(&self, weight: usize) -> io::Result<()> {
         poll_fn(|cx| budget::poll_spend(cx)).await;
-        self.readiness.binding.check()?;
+        self.readiness.binding().check()?;
         if let Some(queue) = self.send_queue.get().filter(|queue| queue.weight() > weight) {
             queue.wait_until_at_most(weight).await;
         }

@@ -3,7 +3,7 @@
 //! One thread serves the whole process, for as long as there are any. It sleeps in `waitid`, so an orphan costs no
 //! descriptor and no signal handler, and may outlive its loop. It never takes the status of any other child.
 
-use crate::io_loop::{Handle, LoopError, Reporter, Service};
+use crate::io_loop::{Handle, LoopError, Reporter};
 use crate::sys::process::wait_for_any_exit;
 use std::collections::BTreeMap;
 use std::process::Child;
@@ -91,7 +91,7 @@ pub(super) fn adopt(mut process: Child, killed: bool) {
     drop(orphans);
     if killed {
         match Handle::try_current().filter(|handle| !handle.ring().is_closed()) {
-            Some(handle) => drop(handle.service(|| WaitsForKilled)),
+            Some(handle) => drop(handle.local(|| WaitsForKilled)),
             None => wait_for_killed(),
         }
     }
@@ -134,8 +134,8 @@ fn wait_for_killed() {
 /// Kept by a loop on which a child was killed by its drop.
 struct WaitsForKilled;
 
-impl Service for WaitsForKilled {
-    fn close(&self, _: Instant) {
+impl Drop for WaitsForKilled {
+    fn drop(&mut self) {
         wait_for_killed();
     }
 }

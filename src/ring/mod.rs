@@ -197,7 +197,7 @@ impl Ring {
         self.start(Work::Send(Send { owner, buf }))
     }
 
-    /// Starts a poll. Upper layers use `FdWatch`.
+    /// Starts a poll. Upper layers use `io_loop::Watch`.
     #[inline]
     pub(crate) fn watch(&self, watch: Watch) -> OpId {
         self.start(Work::Watch(watch))

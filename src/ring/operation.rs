@@ -75,11 +75,6 @@ pub(crate) unsafe trait Operation: 'static {
     /// Lets a test make it move fewer bytes.
     fn shorten(&mut self, _to: impl FnOnce(usize) -> usize) {}
 
-    /// The error to report if nobody takes `output`. An operation that changes nothing has none.
-    fn failure(_output: Self::Output) -> Option<io::Error> {
-        None
-    }
-
     /// The descriptor and `poll(2)` events to wait for before a retry, should the kernel answer EAGAIN or EINTR.
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
         None

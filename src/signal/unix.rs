@@ -1,8 +1,7 @@
 //! A listener for any signal that can be caught.
 
-use crate::io_loop::{FdWatch, LoopBinding, budget, waiting_for};
-use crate::ring::Trigger;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use crate::io::{Caller, Readiness};
+use crate::io_loop::budget;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
@@ -99,7 +98,7 @@ impl From<SignalKind> for i32 {
 /// and SIGFPE.
 pub fn signal(kind: SignalKind) -> io::Result<Signal> {
     let (count, bell) = crate::sys::signal::catch(kind.0)?;
-    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell, binding: LoopBinding::default(), watch: None })
+    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell: Readiness::new(bell) })
 }
 
 /// A listener made by [`signal`].
@@ -121,9 +120,8 @@ pub struct Signal {
     kind: SignalKind,
     count: &'static AtomicU64,
     seen: u64,
-    bell: BorrowedFd<'static>,
-    binding: LoopBinding,
-    watch: Option<FdWatch>,
+    /// The handler's eventfd is never read, so it soon wakes the watch in vain, which then waits for the next write.
+    bell: Readiness,
 }
 
 impl Signal {
@@ -164,26 +162,19 @@ impl Signal {
     }
 
     pub(super) fn poll_arrival(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        let handle = ready!(self.binding.poll_check(cx))?;
-        let count = self.count.load(Ordering::SeqCst);
-        if count != self.seen {
-            // Whatever the budget: a busy neighbour in the same task must not keep a server from exiting.
-            budget::charge(1);
-            self.seen = count;
-            return Poll::Ready(Ok(()));
-        }
-        let watch = self.watch.get_or_insert_with(|| FdWatch::new(handle, self.bell.as_raw_fd(), libc::POLLIN));
-        watch.take_answer().transpose()?;
-        // A signal that comes before the kernel has this poll leaves the eventfd readable, so it is not missed.
-        watch.arm(Trigger::Edge);
-        watch.register(cx.waker());
-        waiting_for("a signal")
-    }
-}
-
-impl Drop for Signal {
-    fn drop(&mut self) {
-        self.watch = None;
+        ready!(self.bell.binding().poll_check(cx))?;
+        let (counter, seen) = (self.count, self.seen);
+        let news = || Some(counter.load(Ordering::SeqCst)).filter(|&count| count != seen);
+        // Whatever the budget: a busy neighbour in the same task must not keep a server from exiting.
+        self.seen = match news() {
+            Some(count) => count,
+            None => {
+                let look = || news().ok_or(io::ErrorKind::WouldBlock.into());
+                ready!(self.bell.reading("a signal").poll_call(cx, Caller::Poller, look))?
+            }
+        };
+        budget::charge(1);
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -35,7 +35,7 @@ use crate::io_loop::{Handle, budget};
 /// If no loop is running on this thread.
 #[track_caller]
 pub fn spawn_background<F: Future + 'static>(future: F) -> Task<F::Output> {
-    Task { cell: Handle::current().start_in_background(Outcome::new(), future) }
+    Task { cell: Handle::current().start(std::panic::Location::caller(), true, Outcome::new(), future) }
 }
 
 /// Yields if the task has had its time, and otherwise costs a few nanoseconds, so it can go in an inner loop.

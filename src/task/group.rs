@@ -90,7 +90,10 @@ impl<T: 'static, E: Debug + 'static> State<T, E> {
         let handle = Handle::current();
         let key = self.running.borrow_mut().insert(None);
         let number = self.spawned.replace(self.spawned.get() + 1);
-        let task = handle.start(Child { group: self.clone(), key, number }, future).runnable().clone();
+        let task = handle
+            .start(std::panic::Location::caller(), false, Child { group: self.clone(), key, number }, future)
+            .runnable()
+            .clone();
         if let Some(entry) = self.running.borrow_mut().get_mut(key).filter(|_| !task.is_finished()) {
             *entry = Some(task.clone());
         }

@@ -1,7 +1,7 @@
 //! Spawning, and the handles through which a task is awaited and cancelled.
 
 use crate::future::{JoinError, Outcome};
-use crate::io_loop::{Exit, Finish, Handle, Runnable, Shared, TaskInfo};
+use crate::io_loop::{Exit, Finish, Handle, Runnable, TaskInfo, TaskRef};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
@@ -44,7 +44,7 @@ impl Handle {
     #[inline]
     #[track_caller]
     pub fn spawn<F: Future + 'static>(&self, future: F) -> Task<F::Output> {
-        Task { cell: self.start(Outcome::new(), future) }
+        Task { cell: self.start(std::panic::Location::caller(), false, Outcome::new(), future) }
     }
 }
 
@@ -85,7 +85,7 @@ impl<T: 'static> Finish<T> for Outcome<T> {
 ///
 /// Await it through `&mut` to be able to try again.
 pub struct Task<T> {
-    pub(super) cell: Shared<Outcome<T>>,
+    pub(super) cell: TaskRef<Outcome<T>>,
 }
 
 impl<T> Task<T> {

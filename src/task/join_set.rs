@@ -1,9 +1,8 @@
 //! A set of tasks that succeed and fail independently.
 
-use super::blocking::Job;
 use super::{CancelHandle, Task, spawn};
 use crate::future::{JoinError, discard};
-use crate::io_loop::{Handle, Reporter, WakerSlot, budget, waiting_for};
+use crate::io_loop::{Handle, Job, Reporter, WakerSlot, budget, waiting_for};
 use crate::sys::surplus::Surplus;
 use slab::Slab;
 use std::cell::RefCell;
@@ -12,7 +11,6 @@ use std::fmt;
 use std::future::poll_fn;
 use std::panic::resume_unwind;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 /// Tasks whose results are taken in the order in which they finish. Dropping it cancels them.
@@ -43,7 +41,7 @@ pub struct JoinSet<T> {
 
 struct Member<T> {
     task: Task<T>,
-    job: Option<Arc<Job<T>>>,
+    job: Option<(Handle, Job)>,
 }
 
 /// The keys of the tasks that have ended, which their done callbacks add.
@@ -118,20 +116,22 @@ impl<T> JoinSet<T> {
     where
         T: Send + 'static,
     {
-        let (handle, finished, key) = (Handle::current(), self.finished.clone(), self.tasks.vacant_key());
-        let (task, job) = handle.spawn_job(f);
-        let running = job.clone();
-        task.add_done_callback(move |result| {
-            if result.as_ref().is_err_and(JoinError::is_cancelled) && !running.withdraw() {
-                handle.spawn(async move { running.ended().await }).add_done_callback(move |_| finished.add(key));
-            } else {
-                finished.add(key);
+        /// Finishes the member when both the task and the job have let go of it.
+        struct Unfinished(Rc<Finished>, usize);
+
+        impl Drop for Unfinished {
+            fn drop(&mut self) {
+                self.0.add(self.1);
             }
-        });
-        self.insert(task, Some(job))
+        }
+
+        let (handle, member) = (Handle::current(), Rc::new(Unfinished(self.finished.clone(), self.tasks.vacant_key())));
+        let (task, job) = handle.spawn_job(f, member.clone());
+        task.add_done_callback(move |_| drop(member));
+        self.insert(task, job.map(|job| (handle, job)))
     }
 
-    fn insert(&mut self, task: Task<T>, job: Option<Arc<Job<T>>>) -> CancelHandle {
+    fn insert(&mut self, task: Task<T>, job: Option<(Handle, Job)>) -> CancelHandle {
         let handle = task.cancel_handle();
         self.tasks.insert(Member { task, job });
         handle
@@ -244,7 +244,7 @@ impl<T> JoinSet<T> {
     #[doc(alias = "cancel_all")]
     pub fn abort_all(&mut self) {
         for (_, Member { task, job }) in &self.tasks {
-            if job.as_ref().is_none_or(|job| job.withdraw()) {
+            if job.as_ref().is_none_or(|(handle, job)| job.withdraw(handle)) {
                 task.cancel();
             }
         }

@@ -25,5 +25,3 @@ pub use remote::RemoteTask;
 pub use shield::shield;
 pub use wait::{ReturnWhen, wait};
 pub use yield_now::yield_now;
-
-pub(crate) use blocking::no_thread;

@@ -95,7 +95,7 @@ impl Remote {
             })
             .await
         };
-        _ = self.call_soon(move || drop(Handle::current().start_from(location, reply, task())));
+        _ = self.call_soon(move || drop(Handle::current().start(location, false, reply, task())));
         RemoteTask { link, remote: self.clone(), taken: false }
     }
 }

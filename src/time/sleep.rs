@@ -150,7 +150,7 @@ impl Sleep {
     #[inline(never)]
     fn start(&mut self, cx: &Context<'_>) -> Poll<()> {
         let handle = Handle::current();
-        if let (Origin::NoLoop(delay), true) = (self.origin, handle.has_virtual_time()) {
+        if let (Origin::NoLoop(delay), true) = (self.origin, handle.settings().virtual_time) {
             self.deadline = deadline_after(handle.now(), delay);
         }
         self.origin = Origin::Other;

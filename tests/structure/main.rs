@@ -18,12 +18,12 @@ const LAYERS: [&[&str]; 9] = [
 /// Where `unsafe` may appear: the ring, system calls, the task cell, wakers, pin projection and the adapters.
 const MAY_BE_UNSAFE: [&str; 10] = [
     "ring/",
-    "io_loop/blocks.rs",
+    "io_loop/sched/blocks.rs",
     "sys/",
     "compat/",
     "custom.rs",
-    "io_loop/cell.rs",
-    "io_loop/waker.rs",
+    "io_loop/sched/cell.rs",
+    "io_loop/sched/waker.rs",
     "future/wake_set.rs",
     "future/children.rs",
     "time/timeout.rs",

@@ -12,15 +12,15 @@ pub(crate) use passed_fds::fds_lost;
 pub(crate) use recv::More;
 
 use super::policy::{Inherited, Kind, Load};
-use crate::io_loop::{Handle, LoopBinding, WatchOwner};
-use crate::ring::{Buf, OpKind, Transfers, Watcher};
+use crate::io_loop::{Handle, LoopBinding, Watch, WatchOwner, linger};
+use crate::ring::{Buf, OpKind, Transfers};
 use crate::sys::message::Passed;
 use crate::sys::{fd, mitigations};
 use libc::c_short;
 use passed_fds::HeldFds;
 use std::cell::{Cell, OnceCell};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
 pub(super) struct Stream {
@@ -65,7 +65,7 @@ struct Extras {
     limits: Cell<Limits>,
     fds: HeldFds,
     /// Its place among the loop's senders that wait for room.
-    linger_key: Cell<Option<usize>>,
+    place: linger::Place,
 }
 
 /// In bytes.
@@ -149,7 +149,7 @@ impl Stream {
     fn load(&self) -> Load {
         let (handle, ring) = (self.handle(), self.handle().ring());
         Load {
-            jobs: handle.jobs_in_turn(),
+            jobs: handle.meter().jobs_in_turn(),
             buffer_size: ring.buffer_size(),
             is_slowed: ring.is_slowed(OpKind::Send) || ring.is_slowed(OpKind::Recv),
             are_calls_dear: mitigations::slow_down_system_calls,
@@ -183,16 +183,22 @@ impl Transfers for Stream {
     }
 }
 
-impl Watcher for Stream {
-    fn ready(self: Rc<Self>, interest: c_short, events: io::Result<c_short>, last: bool) {
-        if interest == libc::POLLIN { self.on_readable(events, last) } else { self.on_writable(events, last) }
-    }
-}
-
 impl WatchOwner for Stream {
     #[inline]
     fn handle(&self) -> &Handle {
         self.binding().get().expect("a stream with an operation has a loop")
+    }
+
+    fn raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+
+    fn watch(&self, interest: c_short) -> &Watch {
+        if interest == libc::POLLIN { &self.inbound.watch } else { &self.outbound.watch }
+    }
+
+    fn on_ready(self: Rc<Self>, interest: c_short) {
+        if interest == libc::POLLIN { self.on_readable() } else { self.on_writable() }
     }
 }
 

@@ -55,7 +55,7 @@ pub(super) struct Inbound {
     arrived: RefCell<Buf>,
     waker: WakerSlot,
     state: Cell<Receiving>,
-    watch: Watch,
+    pub(super) watch: Watch,
     history: Cell<ReadHistory>,
     /// The error that broke the connection.
     broken_by: Cell<Option<NonZeroU16>>,
@@ -255,8 +255,7 @@ impl Stream {
 
 // By direct calls.
 impl Stream {
-    pub(super) fn on_readable(&self, events: io::Result<libc::c_short>, last: bool) {
-        self.inbound.watch.record(events, last);
+    pub(super) fn on_readable(&self) {
         self.inbound.waker.wake();
     }
 

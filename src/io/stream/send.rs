@@ -17,9 +17,8 @@
 use super::send_queue::SendQueue;
 use super::{Fd, Stream, errno};
 use crate::io::policy::{self, Inherited, Kind, Occasion, SendRoute};
-use crate::io_loop::{
-    BeforeWait, Lingerer, LoopError, LoopErrorKind, WakerSlot, Watch, WatchOwner, budget, waiting_for,
-};
+use crate::io_loop::linger::{self, Lingerer};
+use crate::io_loop::{BeforeWait, LoopError, LoopErrorKind, Op, WakerSlot, Watch, WatchOwner, budget, waiting_for};
 use crate::ring::ops::{self, Access};
 use crate::ring::{Buf, OpId, OpKind, Transfers};
 use crate::sys::message::{self, Control};
@@ -61,7 +60,7 @@ pub(super) struct Outbound {
     queue: RefCell<SendQueue>,
     waker: WakerSlot,
     state: Cell<Sending>,
-    watch: Watch,
+    pub(super) watch: Watch,
     /// The bytes that are queued or in flight.
     unsent: Cell<usize>,
     /// How many of them, from the front, end with a byte for which a call has said `Ok`.
@@ -262,7 +261,7 @@ impl Stream {
 impl Stream {
     #[inline]
     fn route(&self, occasion: Occasion, len: usize) -> SendRoute {
-        policy::send_route(self.kind, occasion, len, self.load(), || self.handle().count_send() == 0)
+        policy::send_route(self.kind, occasion, len, self.load(), || self.handle().meter().count_send() == 0)
     }
 
     /// Sends a new message directly, if nothing is before it and the policy says so. Returns how much of it has left.
@@ -304,16 +303,7 @@ impl Stream {
     #[inline]
     fn add_unsent(&self, count: usize) {
         if self.outbound.unsent.replace(self.unsent() + count) == 0 {
-            self.count_busy(1);
-        }
-    }
-
-    /// The loop's close waits for every stream that has bytes to send.
-    #[inline]
-    fn count_busy(&self, change: isize) {
-        // The blocking threads see a file's writes through by themselves.
-        if self.kind != Kind::Standard(Inherited::File) {
-            self.handle().count_busy_senders(change);
+            linger::count_busy(self.handle(), 1);
         }
     }
 
@@ -337,7 +327,8 @@ impl Stream {
                 state.set(Sending::OnThread);
                 // A test's faults strike here, since they cannot reach the thread.
                 let bytes = ring.direct(OpKind::Write, || Ok(bytes[..ring.direct_len(bytes.len())].to_vec()));
-                handle.run_job(move || transfer::write_file(file, &bytes?), move |result| stream.sent(buf, result));
+                let write = Op::blocking(handle, "a write to a file", move || transfer::write_file(file, &bytes?));
+                write.then(move |result| stream.sent(buf, result));
             }
             _ if ring.is_closed() => self.fail(libc::ECANCELED, None, false),
             _ if watch.is_waiting() => self.await_room(),
@@ -380,13 +371,12 @@ impl Stream {
         self.outbound.state.set(Sending::AwaitingRoom);
         self.outbound.watch.wait(self);
         // Whoever reads standard output may take as long as they like.
-        if !matches!(self.kind, Kind::Standard(_)) && self.extras().linger_key.get().is_none() {
-            self.extras().linger_key.set(Some(self.handle().join_linger(self.clone())));
+        if !matches!(self.kind, Kind::Standard(_)) {
+            self.extras().place.join(self.handle(), self.clone());
         }
     }
 
-    pub(super) fn on_writable(self: &Rc<Self>, events: io::Result<libc::c_short>, last: bool) {
-        self.outbound.watch.record(events, last);
+    pub(super) fn on_writable(self: &Rc<Self>) {
         if self.outbound.state.get() == Sending::AwaitingRoom {
             self.send_queued(Occasion::Room);
         } else {
@@ -444,10 +434,8 @@ impl Stream {
     /// What was unsent has left, or has been discarded.
     #[inline]
     fn on_queue_ended(&self) {
-        self.count_busy(-1);
-        if let Some(key) = self.extras.get().and_then(|extras| extras.linger_key.take()) {
-            self.handle().leave_linger(key);
-        }
+        linger::count_busy(self.handle(), -1);
+        self.extras.get().inspect(|extras| extras.place.leave(self.handle()));
     }
 }
 
@@ -487,9 +475,7 @@ impl Stream {
     /// Lets the loop give up on the queue if the peer does not take it.
     pub(in crate::io) fn linger(&self) {
         self.outbound.waiter.set(Waiter::ClosingWriter);
-        if self.extras.get().is_some_and(|extras| extras.linger_key.get().is_some()) {
-            self.handle().start_lingering();
-        }
+        self.extras.get().zip(self.binding().get()).inspect(|(extras, handle)| extras.place.on_abandoned(handle));
     }
 
     /// Undoes the drop of the writer, if the stream is still sending on the current loop.
@@ -568,10 +554,8 @@ impl Stream {
         let error = LoopError::new(LoopErrorKind::Unsent, format!("{what} were not sent{why}"), cause);
         // A program whose output was cut short has failed, however early that happened.
         let is_at_end = handle.is_closed() || matches!(self.kind, Kind::Standard(_));
-        if is_at_end && self.outbound.promised.get() > 0 && self.origin.clients.is_none() {
-            handle.fail_close(&error);
-        }
-        handle.report(error);
+        let fails_close = is_at_end && self.outbound.promised.get() > 0 && self.origin.clients.is_none();
+        linger::report_loss(handle, error, fails_close);
     }
 }
 

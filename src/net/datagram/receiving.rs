@@ -147,13 +147,11 @@ impl Datagrams {
         caller: Caller,
         call: &mut impl FnMut(Next<'_>) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
-        let handle = ready!(self.readiness.binding.poll_check(cx))?;
+        let handle = ready!(self.readiness.binding().poll_check(cx))?;
         match self.route(handle) {
             Route::Held(ahead) => Poll::Ready(call(Next(Location::Held(self, ahead)))),
             Route::Ring => self.reading().park(cx, caller),
-            Route::Socket => {
-                self.reading().poll_call(cx, handle, caller, || call(Next(Location::Socket(self, Some(handle)))))
-            }
+            Route::Socket => self.reading().poll_call(cx, caller, || call(Next(Location::Socket(self, Some(handle))))),
         }
     }
 
@@ -191,11 +189,11 @@ impl Datagrams {
     pub(in crate::net) async fn readable(&self) -> io::Result<()> {
         let _lock = self.reading().lock().await;
         poll_fn(|cx| {
-            let handle = ready!(self.readiness.binding.poll_check(cx))?;
+            let handle = ready!(self.readiness.binding().poll_check(cx))?;
             match self.route(handle) {
                 Route::Held(_) => Poll::Ready(Ok(())),
                 Route::Ring => self.reading().park(cx, Caller::LockHolder),
-                Route::Socket => self.reading().poll_ready(cx, handle),
+                Route::Socket => self.reading().poll_ready(cx),
             }
         })
         .await

@@ -12,14 +12,15 @@ use super::failures::Failures;
 use super::read_ahead::ReadAhead;
 use super::unsent::Unsent;
 use crate::io::policy::datagrams::SENT_PER_TURN;
-use crate::io_loop::{BeforeWait, FdWatch, Handle, Lingerer, LoopError, LoopErrorKind};
-use crate::ring::{OpKind, Trigger};
+use crate::io_loop::linger::{self, Lingerer};
+use crate::io_loop::{BeforeWait, Handle, LoopError, LoopErrorKind, Watch, WatchOwner};
+use crate::ring::OpKind;
 use crate::sync::Event;
 use crate::sys::batch::{MAX_MESSAGES, most_charged_for, send_many, send_room};
 use crate::sys::socket::{option, untaken_len};
 use std::cell::{Cell, LazyCell, RefCell};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::{Rc, Weak};
 use std::{io, mem};
 
@@ -44,13 +45,13 @@ pub(super) struct SendQueue {
     /// Keeps a dropped socket open until the queue has left.
     dropped_socket: RefCell<Option<Rc<OwnedFd>>>,
     /// From the first wait for room until the queue is empty.
-    linger_key: Cell<Option<usize>>,
+    place: linger::Place,
     handle: Handle,
     /// It may have the error that a send has to meet.
     read_ahead: Rc<ReadAhead>,
     unsent: RefCell<Unsent>,
     state: Cell<Sending>,
-    room: FdWatch,
+    room: Watch,
     failures: Rc<Failures>,
     /// Raised for a moment whenever datagrams have left.
     progress: Event,
@@ -60,14 +61,11 @@ pub(super) struct SendQueue {
 
 impl SendQueue {
     pub(super) fn new(socket: &Rc<OwnedFd>, handle: &Handle, read_ahead: Rc<ReadAhead>) -> Rc<SendQueue> {
-        Rc::new_cyclic(|queue: &Weak<SendQueue>| SendQueue {
-            room: FdWatch::with_callback(handle, socket.as_raw_fd(), libc::POLLOUT, {
-                let queue = queue.clone();
-                move || queue.upgrade().iter().for_each(SendQueue::on_room)
-            }),
+        Rc::new(SendQueue {
+            room: Watch::new(libc::POLLOUT),
             socket: Rc::downgrade(socket),
             dropped_socket: None.into(),
-            linger_key: None.into(),
+            place: linger::Place::default(),
             handle: handle.clone(),
             read_ahead,
             unsent: RefCell::default(),
@@ -97,7 +95,7 @@ impl SendQueue {
     pub(super) fn push(self: &Rc<Self>, bytes: &[u8], to: Option<SocketAddr>) {
         self.unsent.borrow_mut().push(bytes, to);
         if let Sending::Idle = self.state.get() {
-            self.handle.count_busy_senders(1);
+            linger::count_busy(&self.handle, 1);
             self.send_at_end_of_turn();
         }
     }
@@ -132,8 +130,8 @@ impl SendQueue {
         self.dropped_socket.replace(self.socket.upgrade());
         if self.is_empty() || self.handle.ring().is_closed() {
             self.stop();
-        } else if self.linger_key.get().is_some() {
-            self.handle.start_lingering();
+        } else {
+            self.place.on_abandoned(&self.handle);
         }
     }
 
@@ -143,28 +141,20 @@ impl SendQueue {
         if lost > 0 {
             self.unsent.borrow_mut().remove(lost);
             let what = format!("a socket had no room to send its queue in the time allowed: {lost} datagrams are lost");
-            let loss = LoopError::new(LoopErrorKind::Unsent, what, None);
-            if self.handle.is_closed() {
-                self.handle.fail_close(&loss);
-            }
-            self.handle.report(loss);
+            linger::report_loss(
+                &self.handle,
+                LoopError::new(LoopErrorKind::Unsent, what, None),
+                self.handle.is_closed(),
+            );
         }
-        self.room.stop();
+        self.room.finish(&self.handle);
         if self.state.replace(Sending::Idle) != Sending::Idle {
-            self.handle.count_busy_senders(-1);
+            linger::count_busy(&self.handle, -1);
         }
-        if let Some(key) = self.linger_key.take() {
-            self.handle.leave_linger(key);
-        }
+        self.place.leave(&self.handle);
         // No flush is coming.
         if self.dropped_socket.take().is_some() || self.handle.is_closed() {
             self.failures.report(&self.handle);
-        }
-    }
-
-    fn on_room(self: &Rc<Self>) {
-        if self.state.get() == Sending::WhenWritable {
-            self.send_at_end_of_turn();
         }
     }
 
@@ -249,16 +239,35 @@ impl SendQueue {
 
 impl BeforeWait for SendQueue {
     fn before_wait(self: Rc<Self>) {
-        let was_full = self.send(SENT_PER_TURN);
+        self.room.take_answer();
+        let is_full = self.send(SENT_PER_TURN);
+        self.room.note(&self.handle, &if is_full { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) });
         if self.is_empty() || self.handle.ring().is_closed() {
             return self.stop();
         }
         self.state.set(Sending::WhenWritable);
-        if self.linger_key.get().is_none() {
-            self.linger_key.set(Some(self.handle.join_linger(self.clone())));
+        self.place.join(&self.handle, self.clone());
+        self.room.wait(&self);
+    }
+}
+
+impl WatchOwner for SendQueue {
+    fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    fn raw_fd(&self) -> RawFd {
+        self.socket.upgrade().expect("a socket stays open while it has a queue").as_raw_fd()
+    }
+
+    fn watch(&self, _: libc::c_short) -> &Watch {
+        &self.room
+    }
+
+    fn on_ready(self: Rc<Self>, _: libc::c_short) {
+        if self.state.get() == Sending::WhenWritable {
+            self.send_at_end_of_turn();
         }
-        // A full socket may poll as ready all the while, for an unread error queue.
-        self.room.arm(if was_full { Trigger::Edge } else { Trigger::Level });
     }
 }
 

@@ -62,7 +62,7 @@ impl TcpSocket {
     /// Dropping the call closes the socket, whether or not it has connected by then.
     pub async fn connect(self, addr: SocketAddr) -> io::Result<TcpStream> {
         let binding = LoopBinding::default();
-        let fd = Op::start(binding.check()?, "a connection to be made", Connect { socket: self.fd, to: addr.into() })
+        let fd = Op::submit(binding.check()?, "a connection to be made", Connect { socket: self.fd, to: addr.into() })
             .await?;
         Ok(TcpStream::new(fd, Origin { binding, clients: None }))
     }

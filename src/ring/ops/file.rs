@@ -68,10 +68,6 @@ unsafe impl<D: AsFd + 'static> Operation for FileChange<D> {
         true
     }
 
-    fn failure(result: Self::Output) -> Option<io::Error> {
-        result.err()
-    }
-
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
         result.map(drop)
     }
@@ -140,10 +136,6 @@ unsafe impl Operation for PathChange {
             PathChange::RemoveFile(path) => opcode::UnlinkAt::new(here, path.as_ptr()).build(),
             PathChange::RemoveDir(path) => opcode::UnlinkAt::new(here, path.as_ptr()).flags(libc::AT_REMOVEDIR).build(),
         }
-    }
-
-    fn failure(result: Self::Output) -> Option<io::Error> {
-        result.err()
     }
 
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {

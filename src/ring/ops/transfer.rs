@@ -142,10 +142,6 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
         self.range.end = self.range.start + self.access.shorten(self.range.len(), to);
     }
 
-    fn failure((result, _): Self::Output) -> Option<io::Error> {
-        result.err()
-    }
-
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
         (result, self.from)
     }

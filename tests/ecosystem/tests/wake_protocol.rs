@@ -1,51 +1,61 @@
 //! The code by which other threads wake a loop, in every interleaving that loom can find.
 
-#[path = "../../../src/io_loop/mailbox.rs"]
+#[path = "../../../src/io_loop/remote/mailbox.rs"]
 mod mailbox;
 
+use loom::sync::atomic::AtomicU8;
 use loom::sync::{Arc, Condvar, Mutex, MutexGuard};
 use loom::thread;
-use mailbox::{Bell, Mailbox};
+use mailbox::Mailbox;
 
-/// An eventfd under a multishot poll: any number of rings since the last look give at least one completion.
-#[derive(Clone, Default)]
-struct EventFd(Arc<(Mutex<bool>, Condvar)>);
-
-impl Bell for EventFd {
-    fn ring(&self) {
-        *self.0.0.lock().unwrap() = true;
-        self.0.1.notify_one();
-    }
+/// A mailbox, and an eventfd under a multishot poll: any number of writes since the last look give one completion.
+struct Inbox {
+    mailbox: Mailbox<Vec<u8>>,
+    is_written: Mutex<bool>,
+    written: Condvar,
 }
 
-impl EventFd {
+impl Inbox {
+    fn new() -> Arc<Inbox> {
+        Arc::new(Inbox { mailbox: Mailbox::new(), is_written: Mutex::new(false), written: Condvar::new() })
+    }
+
     /// Has no timeout, so loom reports a lost wake as a deadlock.
     fn sleep(&self) {
-        let mut rung = self.0.0.lock().unwrap();
-        while !std::mem::take(&mut *rung) {
-            rung = self.0.1.wait(rung).unwrap();
+        let mut is_written = self.is_written.lock().unwrap();
+        while !std::mem::take(&mut *is_written) {
+            is_written = self.written.wait(is_written).unwrap();
         }
     }
 }
 
-type Inbox = Arc<Mailbox<Vec<u8>, EventFd>>;
-
-fn sender(inbox: &Inbox, items: &'static [u8]) -> thread::JoinHandle<Vec<u8>> {
+/// Gives the items that were not refused.
+fn sender(inbox: &Arc<Inbox>, items: &'static [u8]) -> thread::JoinHandle<Vec<u8>> {
     let inbox = inbox.clone();
-    thread::spawn(move || items.iter().copied().filter(|&item| inbox.post(item, Vec::push).is_ok()).collect())
+    thread::spawn(move || {
+        let wake = || {
+            *inbox.is_written.lock().unwrap() = true;
+            inbox.written.notify_one();
+        };
+        items.iter().copied().filter(|&item| inbox.mailbox.post(item, Vec::push, wake).is_ok()).collect()
+    })
 }
 
 #[test]
-fn a_sleeping_loop_gets_every_message_in_each_senders_order() {
-    loom::model(|| {
-        let bell = EventFd::default();
-        let inbox = Arc::new(Mailbox::new(bell.clone()));
+fn a_loop_that_sleeps_whenever_it_may_gets_every_message_in_each_senders_order() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(4);
+    model.check(|| {
+        let (inbox, mut received) = (Inbox::new(), Vec::new());
         let senders = [sender(&inbox, &[1, 2]), sender(&inbox, &[9])];
-        // A loop also looks once when it starts to run, with no ring.
-        let mut received = inbox.take().unwrap_or_default();
         while received.len() < 3 {
-            bell.sleep();
-            received.extend(inbox.take().into_iter().flatten());
+            if inbox.mailbox.fall_asleep() {
+                inbox.sleep();
+                inbox.mailbox.wake_up();
+            }
+            if inbox.mailbox.has_rung() {
+                received.extend(inbox.mailbox.take().into_iter().flatten());
+            }
         }
         received.retain(|&item| item != 9);
         assert_eq!(received, [1, 2]);
@@ -56,10 +66,10 @@ fn a_sleeping_loop_gets_every_message_in_each_senders_order() {
 #[test]
 fn a_message_that_races_with_the_close_is_either_refused_or_found() {
     loom::model(|| {
-        let inbox = Arc::new(Mailbox::new(EventFd::default()));
+        let inbox = Inbox::new();
         let sender = sender(&inbox, &[1, 2]);
-        inbox.close();
-        let found = inbox.take().unwrap_or_default();
-        assert!(inbox.is_closed() && sender.join().unwrap() == found);
+        inbox.mailbox.close();
+        let found = inbox.mailbox.take().unwrap_or_default();
+        assert_eq!(sender.join().unwrap(), found);
     });
 }

@@ -49,10 +49,6 @@ unsafe impl<T: 'static> Operation for Job<T> {
         sqe.into_entry()
     }
 
-    fn failure(result: Self::Output) -> Option<io::Error> {
-        result.err()
-    }
-
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
         self.output.take().unwrap_or_else(|| Err(result.expect_err("a job that did not run has failed")))
     }

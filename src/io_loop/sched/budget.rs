@@ -3,7 +3,7 @@
 //! Spend only on the way to `Ready`, and before taking anything, so that a yield loses nothing. A call looks only at a
 //! counter. What happens when that reaches zero depends on who is running, and is the [`Rule`].
 
-use super::wait_reason::waiting_for;
+use super::debug::waiting_for;
 use std::cell::Cell;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ const MAX_STRIDE: u16 = 16;
 
 /// What happens when the counter reaches zero.
 #[derive(Clone, Copy)]
-pub(super) enum Rule {
+pub(in crate::io_loop) enum Rule {
     /// No loop is running, so there is nobody to yield to.
     Unlimited,
     /// The task yields.
@@ -100,7 +100,7 @@ impl Budget {
 }
 
 /// The rule and the counter as they were. Dropping this puts them back.
-pub(super) struct Saved(Rule, u32);
+pub(in crate::io_loop) struct Saved(Rule, u32);
 
 impl Drop for Saved {
     fn drop(&mut self) {
@@ -112,7 +112,7 @@ impl Drop for Saved {
 }
 
 /// Applies `rule`, starting with `units`, until the result is dropped.
-pub(super) fn apply(rule: Rule, units: u32) -> Saved {
+pub(in crate::io_loop) fn apply(rule: Rule, units: u32) -> Saved {
     BUDGET.with(|budget| {
         let saved = Saved(budget.rule.replace(rule), budget.left.get());
         budget.reset(units);
@@ -121,12 +121,12 @@ pub(super) fn apply(rule: Rule, units: u32) -> Saved {
 }
 
 /// Applies the rule for a loop's foreground tasks.
-pub(super) fn apply_counted(virtual_time: bool) -> Saved {
+pub(in crate::io_loop) fn apply_counted(virtual_time: bool) -> Saved {
     apply(if virtual_time { Rule::CountedOnly } else { Rule::Counted }, PER_POLL)
 }
 
 /// Applies the rule for one poll of a background task: it has `units` whatever the time, and more until `end`.
-pub(super) fn apply_timed(units: u32, end: Instant) -> Saved {
+pub(in crate::io_loop) fn apply_timed(units: u32, end: Instant) -> Saved {
     let saved = apply(Rule::Timed, units);
     BUDGET.with(|budget| {
         budget.stride.set(1);
@@ -139,12 +139,12 @@ pub(super) fn apply_timed(units: u32, end: Instant) -> Saved {
 
 /// Starts the next poll of a foreground task.
 #[inline]
-pub(super) fn refill() {
+pub(in crate::io_loop) fn refill() {
     BUDGET.with(|budget| budget.reset(PER_POLL));
 }
 
 /// Makes the running task yield at its next call that could wait.
-pub(super) fn exhaust() {
+pub(in crate::io_loop) fn exhaust() {
     BUDGET.with(|budget| {
         budget.reset(0);
         budget.slice_end.set(None);

@@ -52,7 +52,7 @@ fn pop(kept: &Kept, class: usize) -> Link {
 
 /// Room for a `T`, which must not be zero-sized.
 #[inline]
-pub(super) fn allocate<T>() -> NonNull<T> {
+pub(in crate::io_loop) fn allocate<T>() -> NonNull<T> {
     const { assert!(size_of::<T>() > 0) };
     let layout = Layout::new::<T>();
     let kept = class_of(layout).and_then(|class| KEPT.with(|kept| pop(kept, class)));
@@ -66,7 +66,7 @@ pub(super) fn allocate<T>() -> NonNull<T> {
 ///
 /// `block` must come from [`allocate`] for the same `T`, and must not be used again.
 #[inline]
-pub(super) unsafe fn free<T>(block: NonNull<T>) {
+pub(in crate::io_loop) unsafe fn free<T>(block: NonNull<T>) {
     let (layout, block) = (Layout::new::<T>(), block.cast::<u8>());
     KEPT.with(|kept| match class_of(layout).filter(|_| kept.bytes.get() < kept.max_bytes.get()) {
         // SAFETY: the block is ours, and is at least a word long and aligned to one.
@@ -82,12 +82,12 @@ pub(super) unsafe fn free<T>(block: NonNull<T>) {
     });
 }
 
-pub(super) fn start_keeping() {
+pub(in crate::io_loop) fn start_keeping() {
     KEPT.with(|kept| kept.max_bytes.set(MAX_KEPT_BYTES));
 }
 
 /// Frees the blocks that this thread has kept.
-pub(super) fn stop_keeping() {
+pub(in crate::io_loop) fn stop_keeping() {
     KEPT.with(|kept| {
         kept.max_bytes.set(0);
         for class in (1..CLASSES).take_while(|_| kept.bytes.get() > 0) {

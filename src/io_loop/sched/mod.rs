@@ -1,9 +1,16 @@
 //! The live tasks, and the two first-in, first-out queues that they run from: one for ordinary tasks and callbacks,
 //! and one for background tasks. No method runs user code.
 
-use super::callback::Callback;
-use super::cell::{Queued, Runnable};
+pub(super) mod blocks;
+pub(crate) mod budget;
+pub(super) mod cell;
+pub(super) mod debug;
+pub(super) mod share;
+pub(super) mod waker;
+
 use crate::ring::wake_parked_loop;
+use cell::{Queued, Runnable};
+use debug::SpawnedAt;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem;
@@ -13,6 +20,15 @@ use std::rc::Rc;
 pub(super) const MAIN: u32 = u32::MAX;
 /// In the queue, stands for the oldest entry of `callbacks`.
 const CALLBACK: u32 = u32::MAX - 1;
+
+/// A plain closure that waits in the run queue, or among the timers.
+pub(super) struct Callback {
+    /// Taken by whichever comes first: the run or a cancel.
+    pub(super) closure: Cell<Option<Box<dyn FnOnce()>>>,
+    /// Set while the timers hold this callback.
+    pub(super) timer: Cell<Option<u32>>,
+    pub(super) location: SpawnedAt,
+}
 
 pub(super) enum Job {
     Main,

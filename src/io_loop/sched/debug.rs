@@ -1,8 +1,12 @@
-//! What the dump of a loop's tasks says about each.
+//! What the dump of a loop's tasks says about each: its name, where it was spawned, and what it waits for.
+//!
+//! These notes are kept in a table by the address of the task's cell, so that a task with none pays nothing.
 
-use super::notes::Notes;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::Location;
+use std::task::Poll;
 
 /// Where a task is in its life.
 ///
@@ -46,7 +50,7 @@ pub struct TaskInfo {
 }
 
 impl TaskInfo {
-    pub(super) fn new(notes: Notes, state: TaskState) -> TaskInfo {
+    pub(in crate::io_loop) fn new(notes: Notes, state: TaskState) -> TaskInfo {
         TaskInfo { notes, state }
     }
 
@@ -126,4 +130,67 @@ impl fmt::Display for TaskInfo {
         self.waiting_for().iter().try_for_each(|what| write!(f, " for {what}"))?;
         self.location().iter().try_for_each(|location| write!(f, " (spawned at {location})"))
     }
+}
+
+/// Where user code asked for a task or a callback.
+pub(crate) type SpawnedAt = &'static Location<'static>;
+
+#[derive(Clone, Default)]
+pub(in crate::io_loop) struct Notes {
+    pub(in crate::io_loop) name: Option<String>,
+    pub(in crate::io_loop) location: Option<SpawnedAt>,
+    pub(in crate::io_loop) waiting_for: Option<&'static str>,
+}
+
+thread_local! {
+    static NOTES: RefCell<BTreeMap<usize, Notes>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+pub(in crate::io_loop) fn notes_of(address: usize) -> Notes {
+    NOTES.try_with(|notes| notes.borrow().get(&address).cloned()).ok().flatten().unwrap_or_default()
+}
+
+pub(in crate::io_loop) fn edit_notes(address: usize, change: impl FnOnce(&mut Notes)) {
+    _ = NOTES.try_with(|notes| change(notes.borrow_mut().entry(address).or_default()));
+}
+
+/// Called when the cell at `address`, which has notes, is freed.
+#[cold]
+pub(in crate::io_loop) fn forget_notes(address: usize) {
+    _ = NOTES.try_with(|notes| notes.borrow_mut().remove(&address));
+}
+
+/// The subject of a sentence about the task at `address`.
+#[cold]
+pub(in crate::io_loop) fn describe(address: usize) -> String {
+    let Notes { name, location, .. } = notes_of(address);
+    let who = name.map_or_else(|| "a task".to_owned(), |name| format!("task {name:?}"));
+    location.map_or_else(|| who.clone(), |location| format!("{who}, spawned at {location},"))
+}
+
+thread_local! {
+    static REASON: Cell<&'static str> = const { Cell::new("") };
+}
+
+/// Returns `Pending`, and notes why for the task dump: `what` completes the phrase "waiting for".
+#[inline]
+pub(crate) fn waiting_for<T>(what: &'static str) -> Poll<T> {
+    REASON.set(what);
+    Poll::Pending
+}
+
+/// What [`waiting_for`] last noted.
+#[inline]
+pub(in crate::io_loop) fn wait_reason() -> &'static str {
+    REASON.get()
+}
+
+/// Runs `poll` without letting it change the noted reason. It is for a secondary wait, such as a timeout's timer,
+/// which would otherwise hide what the task really waits for.
+#[inline]
+pub(crate) fn keep_wait_reason<R>(poll: impl FnOnce() -> R) -> R {
+    let reason = REASON.get();
+    let result = poll();
+    REASON.set(reason);
+    result
 }

@@ -4,11 +4,10 @@
 //! 2. The future is touched only by `run`, which the stage keeps from nesting, and by the last reference's drop.
 //! 3. The future never moves, and is dropped exactly once: by `run` as it sets `Finished`, or else with the cell.
 
-use super::blocks;
-use super::ids::WakeKey;
-use super::notes::{self, Notes};
-use super::report::{LoopError, Panic, Reporter};
-use super::task_info::{TaskInfo, TaskState};
+use super::debug::{self, Notes, TaskInfo, TaskState};
+use super::waker::WakeKey;
+use super::{blocks, budget};
+use crate::io_loop::report::{LoopError, Panic, Reporter};
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -50,7 +49,7 @@ struct Header {
 /// Which run queue has an entry for a task. One value says this and where a wake puts it, so that waking an ordinary
 /// task takes one comparison.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Queued {
+pub(in crate::io_loop) enum Queued {
     No,
     InForeground,
     /// None has, and it is a background task.
@@ -88,7 +87,7 @@ impl<S: Finish<F::Output>, F: Future + 'static> Block<S, F> {
         // SAFETY: the caller's promise.
         let block = unsafe { header.cast::<Self>().as_ref() };
         let Head { header, shared } = &block.head;
-        let panicked = |payload| Exit::Panicked(Panic::new(notes::describe(ptr::from_ref(header).addr()), payload));
+        let panicked = |payload| Exit::Panicked(Panic::new(debug::describe(ptr::from_ref(header).addr()), payload));
         let mut exit = Exit::Cancelled;
         if !header.cancelled.get() {
             // SAFETY: rules 2 and 3: this is the only reference, and the future is alive and never moves.
@@ -141,7 +140,7 @@ impl Runnable {
 
     /// Polls the future, or drops it if the task was cancelled.
     #[inline]
-    pub(super) fn run(&self, waker: &Waker) {
+    pub(in crate::io_loop) fn run(&self, waker: &Waker) {
         let header = self.header();
         if header.stage.get() == Stage::Suspended {
             header.stage.set(Stage::Running);
@@ -151,21 +150,21 @@ impl Runnable {
     }
 
     #[inline]
-    pub(super) fn key(&self) -> WakeKey {
+    pub(in crate::io_loop) fn key(&self) -> WakeKey {
         self.header().key
     }
 
     #[inline]
-    pub(super) fn queued(&self) -> &Cell<Queued> {
+    pub(in crate::io_loop) fn queued(&self) -> &Cell<Queued> {
         &self.header().queued
     }
 
     #[inline]
-    pub(super) fn is_queued(&self) -> bool {
+    pub(in crate::io_loop) fn is_queued(&self) -> bool {
         matches!(self.queued().get(), Queued::InForeground | Queued::InBackground)
     }
 
-    pub(super) fn is_running(&self) -> bool {
+    pub(in crate::io_loop) fn is_running(&self) -> bool {
         self.header().stage.get() == Stage::Running
     }
 
@@ -186,14 +185,14 @@ impl Runnable {
     }
 
     /// Names the cell for as long as it lives.
-    pub(super) fn address(&self) -> usize {
+    pub(in crate::io_loop) fn address(&self) -> usize {
         self.0.addr().get()
     }
 
     #[cold]
-    pub(super) fn note(&self, change: impl FnOnce(&mut Notes)) {
+    pub(in crate::io_loop) fn note(&self, change: impl FnOnce(&mut Notes)) {
         self.header().noted.set(true);
-        notes::edit(self.address(), change);
+        debug::edit_notes(self.address(), change);
     }
 
     pub(crate) fn set_name(&self, name: String) {
@@ -201,12 +200,24 @@ impl Runnable {
     }
 
     pub(crate) fn info(&self) -> TaskInfo {
-        TaskInfo::new(notes::get(self.address()), self.state())
+        TaskInfo::new(debug::notes_of(self.address()), self.state())
+    }
+
+    /// Marks and wakes the task. Returns false if it has finished.
+    pub(crate) fn cancel(&self) -> bool {
+        if !self.is_finished() && self.mark_cancelled() {
+            if self.is_running() {
+                // A task that cancels itself stops at its next await, even one that is ready.
+                budget::exhaust();
+            }
+            self.key().wake();
+        }
+        !self.is_finished()
     }
 
     /// Makes the next run drop the future instead of polling it, and returns whether that is news. A background task
     /// becomes an ordinary one, so that a wake has it dropped in the next turn.
-    pub(super) fn mark_cancelled(&self) -> bool {
+    pub(in crate::io_loop) fn mark_cancelled(&self) -> bool {
         self.queued().update(|queued| if queued == Queued::InForeground { queued } else { Queued::No });
         !self.header().cancelled.replace(true)
     }
@@ -228,7 +239,7 @@ impl Drop for Runnable {
         self.header().references.set(left);
         if left == 0 {
             if self.header().noted.get() {
-                notes::forget(self.address());
+                debug::forget_notes(self.address());
             }
             // SAFETY: ours was the last reference, and the table was made for this cell's types.
             unsafe { free(self.0) };
@@ -237,15 +248,15 @@ impl Drop for Runnable {
 }
 
 /// A [`Runnable`] that knows the type of the shared state, and derefs to it.
-pub(crate) struct Shared<S> {
+pub(crate) struct TaskRef<S> {
     runnable: Runnable,
     /// Invariant, as the cell's table fixes `S`.
     state: PhantomData<*mut S>,
 }
 
-impl<S> Shared<S> {
+impl<S> TaskRef<S> {
     #[inline]
-    pub(super) fn new<F: Future + 'static>(key: WakeKey, shared: S, future: F) -> Shared<S>
+    pub(in crate::io_loop) fn new<F: Future + 'static>(key: WakeKey, shared: S, future: F) -> TaskRef<S>
     where
         S: Finish<F::Output>,
     {
@@ -261,7 +272,7 @@ impl<S> Shared<S> {
         let block = blocks::allocate();
         // SAFETY: the memory is new, and has room for this type.
         unsafe { block.write(Block { head: Head { header, shared }, future: ManuallyDrop::new(future).into() }) };
-        Shared { runnable: Runnable(block.cast()), state: PhantomData }
+        TaskRef { runnable: Runnable(block.cast()), state: PhantomData }
     }
 
     #[inline]
@@ -270,7 +281,7 @@ impl<S> Shared<S> {
     }
 }
 
-impl<S> Deref for Shared<S> {
+impl<S> Deref for TaskRef<S> {
     type Target = S;
 
     #[inline]

@@ -3,13 +3,20 @@
 //! They own nothing, so cloning and dropping are free, and one that outlives its task or loop is harmless: at worst it
 //! wakes the slot's next task for nothing. On the loop's own thread a wake touches no atomic.
 
-use super::cell::Runnable;
-use super::ids::WakeKey;
-use super::{budget, current, inbox};
+use crate::io_loop::current;
+use crate::io_loop::remote::inbox;
 use std::cell::Cell;
 use std::num::NonZeroU32;
 use std::ptr;
 use std::task::{RawWaker, RawWakerVTable, Waker};
+
+/// Names a task of some loop.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct WakeKey {
+    pub(in crate::io_loop) loop_id: NonZeroU32,
+    /// The task's index in that loop's scheduler.
+    pub(in crate::io_loop) slot: u32,
+}
 
 static VTABLE: RawWakerVTable = RawWakerVTable::new(|data| RawWaker::new(data, &VTABLE), wake, wake, |_| {});
 
@@ -44,20 +51,6 @@ impl WakeKey {
             Some(core) if core.id() == self.loop_id => core.scheduler.wake(self.slot),
             _ => inbox::wake(self.loop_id, self.slot),
         });
-    }
-}
-
-impl Runnable {
-    /// Marks and wakes the task. Returns false if it has finished.
-    pub(crate) fn cancel(&self) -> bool {
-        if !self.is_finished() && self.mark_cancelled() {
-            if self.is_running() {
-                // A task that cancels itself stops at its next await, even one that is ready.
-                budget::exhaust();
-            }
-            self.key().wake();
-        }
-        !self.is_finished()
     }
 }
 

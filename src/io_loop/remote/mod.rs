@@ -1,7 +1,14 @@
-//! [`Remote`], a loop's handle for other threads.
+//! Other threads: [`Remote`], the mailbox through which they reach a loop, and the loop's own blocking threads.
+
+pub(super) mod inbox;
+mod mailbox;
+pub(super) mod pool;
 
 use super::current;
-use super::inbox::{self, Address, ThreadNumber};
+use inbox::Address;
+use std::sync::Arc;
+// For `mailbox.rs`, which a test gives loom's instead.
+use std::sync::{Mutex, MutexGuard, atomic::AtomicU8};
 use std::{error, fmt, io};
 
 /// A handle to a loop that any thread may use. It does not keep the loop open.
@@ -18,17 +25,12 @@ use std::{error, fmt, io};
 /// ```
 #[derive(Clone)]
 pub struct Remote {
-    address: Address,
+    address: Arc<Address>,
 }
 
 impl Remote {
-    pub(super) fn new(address: Address) -> Remote {
+    pub(super) fn new(address: Arc<Address>) -> Remote {
         Remote { address }
-    }
-
-    /// One for each loop that is open on `thread`.
-    pub(crate) fn all_on(thread: ThreadNumber) -> Vec<Remote> {
-        inbox::addresses_on(thread).into_iter().map(Remote::new).collect()
     }
 
     /// Runs `f` on the loop's thread, with the loop current. Closures run in the order in which they were sent.
@@ -50,6 +52,9 @@ impl Remote {
     /// If the loop is closed. A loop that closes before it gets to `f` drops it.
     #[track_caller]
     pub fn call_soon(&self, f: impl FnOnce() + Send + 'static) -> Result<(), Closed> {
+        if self.is_closed() {
+            return Err(Closed(()));
+        }
         self.address.call((Box::new(f), std::panic::Location::caller())).map_err(|_| Closed(()))
     }
 
@@ -76,7 +81,7 @@ impl Remote {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn is_closed(&self) -> bool {
-        self.address.is_closed()
+        self.address.is_closing()
     }
 }
 
