@@ -62,9 +62,6 @@ const WORTH_SHARING: usize = 1024;
 const LARGE_TRANSFER_COST: u32 = 32;
 /// What a splice takes, beyond the cost of its read.
 pub(super) const SPLICE_COST: u32 = 8;
-/// What a direct accept takes. One accept in the ring for each turn would be too slow for a burst of connections, so
-/// they are accepted directly for as long as the kernel says that more are waiting.
-pub(crate) const DIRECT_ACCEPT_COST: u32 = 4;
 
 /// The most that one direct read takes for the stream's own buffer. With its padding, a block is a power of two.
 const LARGE_READ: usize = 128 * 1024 - 64;
@@ -245,34 +242,6 @@ pub(super) fn copies_into_queue(len: usize, is_shared: bool) -> bool {
 #[inline]
 pub(super) fn leaves_block(len: usize, block: usize) -> bool {
     block > 4096 && len < block / 8
-}
-
-/// Datagram sockets. A plain receive or send is a direct call, which leaves an unwanted datagram in the kernel and
-/// gives each send its own result. The send queue uses `sendmmsg`, as the ring cannot keep sends in order without
-/// letting one failure cancel the rest. Reading ahead uses the ring, by the rule here.
-pub(crate) mod datagrams {
-    /// From this size, the second copy that reading ahead makes costs more than the system call that it saves.
-    const LARGE: usize = 16 * 1024;
-    /// A socket stops reading ahead once it holds this much.
-    const MOST_HELD: usize = 256 * 1024;
-    /// A long queue is sent in steps of about this many datagrams, with a turn of the loop in between.
-    pub(crate) const SENT_PER_TURN: u64 = 1024;
-
-    /// What a socket that reads ahead last got.
-    #[derive(Clone, Copy, PartialEq, Debug)]
-    pub(crate) enum Seen {
-        Nothing,
-        /// A datagram of this size.
-        Datagram(usize),
-        /// A receive in the ring ended with nothing, as when other sockets had taken every buffer.
-        Setback,
-    }
-
-    /// Whether a socket that reads ahead, and holds `held` bytes, should have the ring receive its next datagram.
-    #[inline]
-    pub(crate) fn receives_in_ring(seen: Seen, held: usize) -> bool {
-        held < MOST_HELD && matches!(seen, Seen::Nothing | Seen::Datagram(..LARGE))
-    }
 }
 
 /// Local files. A read of what the page cache holds is a direct call with `RWF_NOWAIT`, which saves the turn and the

@@ -4,7 +4,6 @@
 //! 2. An accept starts only while a caller waits. The rest stay in the kernel's backlog, where limits work.
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
 
-use crate::io::policy::DIRECT_ACCEPT_COST;
 use crate::io::{Clients, Origin};
 use crate::io_loop::{Handle, LoopBinding, Scheduled, WakerSlot, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
@@ -20,6 +19,9 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(25);
+/// What a direct accept takes from the task's budget. One accept in the ring for each turn would be too slow for a burst
+/// of connections, so they are accepted directly for as long as the kernel says that more are waiting.
+const DIRECT_ACCEPT_COST: u32 = 4;
 
 pub(super) type Connection = (OwnedFd, RawAddr);
 

@@ -131,21 +131,6 @@ fn what_is_worth_a_copy_and_what_it_costs() {
 }
 
 #[test]
-fn small_datagrams_are_read_ahead_until_enough_is_held() {
-    use datagrams::{Seen, receives_in_ring};
-    for (seen, held, in_ring) in [
-        (Seen::Nothing, 0, true),
-        (Seen::Datagram(0), 0, true),
-        (Seen::Datagram(16 * KIB - 1), 256 * KIB - 1, true),
-        (Seen::Datagram(16 * KIB), 0, false),
-        (Seen::Datagram(64), 256 * KIB, false),
-        (Seen::Setback, 0, false),
-    ] {
-        assert_eq!(receives_in_ring(seen, held), in_ring, "{seen:?} with {held} bytes held");
-    }
-}
-
-#[test]
 fn small_cached_reads_are_batched_in_a_busy_turn_where_calls_are_dear() {
     for (len, jobs, batches) in [(4 * KIB, 1, false), (4 * KIB, 64, true), (64 * KIB, 64, false)] {
         assert_eq!(files::batches_read(len, jobs, || true), batches, "{len} B, {jobs} jobs");

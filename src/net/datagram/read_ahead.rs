@@ -12,7 +12,6 @@
 
 use super::held::Held;
 use crate::io::Waiters;
-use crate::io::policy::datagrams::{Seen, receives_in_ring};
 use crate::io_loop::{Handle, LoopError};
 use crate::ring::{DatagramSink, OpId};
 use crate::sys::message::Datagram;
@@ -21,6 +20,27 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
+
+/// From this size, the second copy that reading ahead makes costs more than the system call that it saves.
+const LARGE: usize = 16 * 1024;
+/// A socket stops reading ahead once it holds this much.
+const MOST_HELD: usize = 256 * 1024;
+
+/// What a socket that reads ahead last got.
+#[derive(Clone, Copy, PartialEq, Debug)]
+enum Seen {
+    Nothing,
+    /// A datagram of this size.
+    Datagram(usize),
+    /// A receive in the ring ended with nothing, as when other sockets had taken every buffer.
+    Setback,
+}
+
+/// Whether a socket that reads ahead, and holds `held` bytes, should have the ring receive its next datagram.
+#[inline]
+fn receives_in_ring(seen: Seen, held: usize) -> bool {
+    held < MOST_HELD && matches!(seen, Seen::Nothing | Seen::Datagram(..LARGE))
+}
 
 #[derive(Clone, Copy)]
 enum Receiving {
@@ -198,5 +218,26 @@ impl DatagramSink for ReadAhead {
             _ => {}
         }
         self.waiters.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KIB: usize = 1024;
+
+    #[test]
+    fn small_datagrams_are_read_ahead_until_enough_is_held() {
+        for (seen, held, in_ring) in [
+            (Seen::Nothing, 0, true),
+            (Seen::Datagram(0), 0, true),
+            (Seen::Datagram(16 * KIB - 1), 256 * KIB - 1, true),
+            (Seen::Datagram(16 * KIB), 0, false),
+            (Seen::Datagram(64), 256 * KIB, false),
+            (Seen::Setback, 0, false),
+        ] {
+            assert_eq!(receives_in_ring(seen, held), in_ring, "{seen:?} with {held} bytes held");
+        }
     }
 }

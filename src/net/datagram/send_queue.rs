@@ -1,5 +1,7 @@
 //! A UDP socket's queue of datagrams to send: all that a turn queues leaves at its end, in order.
 //!
+//! It uses `sendmmsg`, as the ring cannot keep sends in order without letting one failure cancel the rest.
+//!
 //! | From | On | To |
 //! | --- | --- | --- |
 //! | `Idle` | A datagram is queued | `AtEndOfTurn` |
@@ -11,7 +13,6 @@
 use super::failures::Failures;
 use super::read_ahead::ReadAhead;
 use super::unsent::Unsent;
-use crate::io::policy::datagrams::SENT_PER_TURN;
 use crate::io_loop::linger::{self, Lingerer};
 use crate::io_loop::{BeforeWait, Handle, LoopError, LoopErrorKind, Watch, WatchOwner};
 use crate::ring::OpKind;
@@ -23,6 +24,9 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::{Rc, Weak};
 use std::{io, mem};
+
+/// A long queue is sent in steps of about this many datagrams, with a turn of the loop in between.
+const SENT_PER_TURN: u64 = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sending {
