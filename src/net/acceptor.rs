@@ -5,17 +5,18 @@
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
 
 use crate::io::{Clients, Origin};
-use crate::io_loop::{Handle, LoopBinding, Scheduled, WakerSlot, budget, waiting_for};
+use crate::io_loop::{Handle, LoopBinding, Scheduled, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
 use crate::ring::{OpId, OpKind};
-use crate::sync::{Handoff, Ticket};
+use crate::sync::Queue;
 use crate::sys::{self, socket, socket::RawAddr};
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::pin::pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(25);
@@ -34,16 +35,14 @@ struct State {
     clients: Rc<RefCell<Clients>>,
     /// How many more connections may have been made before the listener had `TCP_NODELAY`.
     with_nagle: Cell<usize>,
-    results: Handoff<io::Result<Connection>>,
+    /// Never closed. Callers wait in line here.
+    results: Queue<io::Result<Connection>>,
     accept: Cell<Option<OpId>>,
     /// The kernel has said that more connections are waiting.
     backlog: Cell<bool>,
     not_before: Cell<Option<Instant>>,
     pause: Cell<Option<Scheduled>>,
     dropped: Cell<bool>,
-    /// Waits without a place in line, as nothing tells when a `Stream` has stopped polling.
-    stream: WakerSlot,
-    stream_waits: Cell<bool>,
 }
 
 impl Acceptor {
@@ -53,14 +52,12 @@ impl Acceptor {
             binding: LoopBinding::default(),
             clients: Rc::default(),
             with_nagle: Cell::new(0),
-            results: Handoff::default(),
+            results: Queue::unbounded(),
             accept: Cell::new(None),
             backlog: Cell::new(false),
             not_before: Cell::new(None),
             pause: Cell::new(None),
             dropped: Cell::new(false),
-            stream: WakerSlot::default(),
-            stream_waits: Cell::new(false),
         }))
     }
 
@@ -82,15 +79,15 @@ impl Acceptor {
     pub(super) fn turn_nagle_off(&self) -> io::Result<()> {
         if socket::option(self.as_fd(), libc::IPPROTO_TCP, libc::TCP_NODELAY)? == 0 {
             set_nodelay(self.as_fd())?;
-            let taken = self.0.results.supply() + usize::from(self.0.accept.get().is_some());
+            let taken = self.0.results.len() + usize::from(self.0.accept.get().is_some());
             self.0.with_nagle.set(taken + socket::backlog_len(self.as_fd())?);
         }
         Ok(())
     }
 
     pub(super) async fn accept(&self) -> io::Result<Connection> {
-        let mut ticket = self.0.results.ticket();
-        let (fd, peer) = poll_fn(|cx| self.0.poll_accept(cx, &mut ticket, Ticket::wait)).await?;
+        let mut next = pin!(self.0.results.get());
+        let (fd, peer) = poll_fn(|cx| self.0.poll_accept(cx, |cx| next.as_mut().poll(cx))).await?;
         if self.0.with_nagle.replace(self.0.with_nagle.get().saturating_sub(1)) > 0 {
             // This fails only on a connection that has, which its first read will tell.
             _ = set_nodelay(fd.as_fd());
@@ -100,17 +97,14 @@ impl Acceptor {
 
     /// For the one owner of the listener, who may stop polling at any time.
     #[cfg(feature = "futures-io")]
-    pub(super) fn poll_next(&mut self, cx: &Context<'_>) -> Poll<io::Result<Connection>> {
-        self.0.poll_accept(cx, &mut self.0.results.ticket(), |_, waker| {
-            self.0.stream_waits.set(true);
-            self.0.stream.register(waker);
-        })
+    pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Connection>> {
+        self.0.poll_accept(cx, |cx| self.0.results.poll_next(cx))
     }
 
     /// Returns the socket, and the connections that were accepted but never returned.
     pub(super) fn into_fd(self) -> io::Result<(OwnedFd, Vec<Connection>)> {
         self.0.stop();
-        let connections = self.0.results.take_unclaimed().into_iter().flatten().collect();
+        let connections = std::iter::from_fn(|| self.0.results.try_get().ok()).flatten().collect();
         let fd = self.0.fd.clone();
         drop(self);
         Ok((Rc::try_unwrap(fd).or_else(|shared| shared.try_clone())?, connections))
@@ -130,18 +124,14 @@ impl AsFd for Acceptor {
 }
 
 impl State {
-    fn poll_accept<'a>(
+    fn poll_accept(
         self: &Rc<Self>,
-        cx: &Context<'_>,
-        ticket: &mut Ticket<'a, io::Result<Connection>>,
-        wait: impl FnOnce(&mut Ticket<'a, io::Result<Connection>>, &Waker),
+        cx: &mut Context<'_>,
+        poll_results: impl FnOnce(&mut Context<'_>) -> Poll<Option<io::Result<Connection>>>,
     ) -> Poll<io::Result<Connection>> {
         let handle = ready!(self.binding.poll_check(cx))?;
-        if ticket.is_served() {
-            ready!(budget::poll_spend(cx));
-            return Poll::Ready(ticket.take().expect("the ticket is served"));
-        }
-        if self.backlog.get() && self.accept.get().is_none() && !self.results.has_waiters() && !budget::is_spent() {
+        let is_first = self.results.is_empty() && !self.results.is_awaited();
+        if self.backlog.get() && self.accept.get().is_none() && is_first && !budget::is_spent() {
             // One accept for each turn would be too slow for a burst. An error comes up again in the ring.
             match handle.ring().direct(OpKind::Accept, || socket::accept(self.fd.as_fd())) {
                 Ok(connection) => {
@@ -151,15 +141,16 @@ impl State {
                 Err(_) => self.backlog.set(false),
             }
         }
-        wait(ticket, cx.waker());
+        if let Poll::Ready(Some(result)) = poll_results(cx) {
+            return Poll::Ready(result);
+        }
         self.start(handle);
         waiting_for("a connection")
     }
 
     /// Starts an accept, now or after the pause, if anyone waits and none is under way.
     fn start(self: &Rc<Self>, handle: &Handle) {
-        let anyone_waits = self.results.has_waiters() || self.stream_waits.get();
-        if self.accept.get().is_some() || !anyone_waits || self.dropped.get() || handle.is_closed() {
+        if self.accept.get().is_some() || !self.results.is_awaited() || self.dropped.get() || handle.is_closed() {
             return;
         }
         let state = self.clone();
@@ -183,21 +174,15 @@ impl State {
         // A direct accept on a blocking listener could block.
         let more = matches!(result, Ok(Accepted { more: true, .. }));
         self.backlog.set(more && !handle.ring().is_slowed(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd()));
-        let served = match result {
-            Ok(Accepted { fd, peer, .. }) => self.results.put(Ok((fd, peer))),
-            Err(error) if is_passing(&error) && !handle.is_closed() => None,
+        match result {
+            Ok(Accepted { fd, peer, .. }) => _ = self.results.try_put(Ok((fd, peer))),
+            Err(error) if is_passing(&error) && !handle.is_closed() => {}
             Err(error) => {
                 self.not_before.set(Some(handle.now() + PAUSE_AFTER_ERROR));
-                self.results.put(Err(error))
+                _ = self.results.try_put(Err(error));
             }
-        };
-        // After a passing error too: the stream polls again, and so starts the next accept.
-        self.stream_waits.set(false);
-        self.start(handle);
-        if let Some(waker) = served {
-            waker.wake();
         }
-        self.stream.wake();
+        self.start(handle);
     }
 
     /// Ends the accept before returning, so that the port is free as soon as the descriptor closes.

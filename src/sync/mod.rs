@@ -22,9 +22,7 @@ mod condvar;
 mod cross_thread;
 mod endpoints;
 mod event;
-mod fifo;
 mod guard;
-mod handoff;
 pub mod mpsc;
 mod mutex;
 pub mod oneshot;
@@ -46,4 +44,4 @@ pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, TryAcquireError};
 pub use token::CancellationToken;
 
-pub(crate) use handoff::{Handoff, Ticket};
+pub(crate) use wait_queue::WaitQueue;

@@ -54,7 +54,7 @@ impl WaitSlot {
 }
 
 #[derive(Default)]
-pub(super) struct WaitQueue {
+pub(crate) struct WaitQueue {
     links: RefCell<Links>,
     waiting: Cell<usize>,
     set_aside: Cell<usize>,
@@ -148,7 +148,7 @@ impl WaitQueue {
 
     /// Wakes everyone who waits now, with nothing set aside for them.
     #[inline]
-    pub(super) fn release_all(&self) {
+    pub(crate) fn release_all(&self) {
         if self.waiting.replace(0) > 0 {
             self.release_linked();
         }
@@ -178,7 +178,7 @@ impl WaitQueue {
     }
 
     /// Waits until `is_ready`, which is asked again after each [`release_all`](Self::release_all).
-    pub(super) async fn until(&self, what: &'static str, is_ready: impl Fn() -> bool) {
+    pub(crate) async fn until(&self, what: &'static str, is_ready: impl Fn() -> bool) {
         let mut wait = WaitGuard::new(self, |_| {});
         poll_fn(|cx| self.poll_until(&mut wait.slot, cx, what, is_ready())).await;
     }

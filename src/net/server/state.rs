@@ -7,7 +7,7 @@
 use crate::io::Clients;
 use crate::io_loop::{Handle, LoopError, WakerSlot, waiting_for};
 use crate::net::Acceptor;
-use crate::sync::Handoff;
+use crate::sync::WaitQueue;
 use crate::task::CancelHandle;
 use slab::Slab;
 use std::cell::{Cell, RefCell};
@@ -45,7 +45,7 @@ pub(super) struct State {
     limit: Cell<usize>,
     clients: RefCell<Slab<Option<CancelHandle>>>,
     accepted: Rc<RefCell<Clients>>,
-    end_waiters: Handoff<()>,
+    end_waiters: WaitQueue,
 }
 
 /// Closes the server when its task is dropped with the loop.
@@ -91,7 +91,7 @@ impl State {
             limit: Cell::new(usize::MAX),
             clients: RefCell::default(),
             accepted: listener.acceptor().clients(),
-            end_waiters: Handoff::default(),
+            end_waiters: WaitQueue::default(),
         });
         let (server, handler) = (state.clone(), Rc::new(handler));
         state.accept_loop.set(Some(Box::pin(async move {
@@ -169,24 +169,13 @@ impl State {
     }
 
     fn announce_end(&self) {
-        while self.has_ended()
-            && self.end_waiters.has_waiters()
-            && let Some(waker) = self.end_waiters.put(())
-        {
-            waker.wake();
+        if self.has_ended() {
+            self.end_waiters.release_all();
         }
     }
 
     pub(super) async fn wait_closed(&self) {
-        let mut ticket = self.end_waiters.ticket();
-        poll_fn(|cx| {
-            if self.has_ended() {
-                return Poll::Ready(());
-            }
-            ticket.wait(cx.waker());
-            waiting_for("a server to close")
-        })
-        .await;
+        self.end_waiters.until("a server to close", || self.has_ended()).await;
     }
 
     pub(super) fn cancel_clients(&self) {

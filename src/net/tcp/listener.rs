@@ -61,7 +61,7 @@ impl TcpListener {
     }
 
     #[cfg(feature = "futures-io")]
-    pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<TcpStream>> {
+    pub(crate) fn poll_next(&mut self, cx: &mut std::task::Context<'_>) -> std::task::Poll<io::Result<TcpStream>> {
         self.acceptor.poll_next(cx).map_ok(|(fd, _)| TcpStream::new(fd, self.acceptor.origin()))
     }
 

@@ -67,7 +67,7 @@ impl UnixListener {
     }
 
     #[cfg(feature = "futures-io")]
-    pub(crate) fn poll_next(&mut self, cx: &std::task::Context<'_>) -> std::task::Poll<io::Result<UnixStream>> {
+    pub(crate) fn poll_next(&mut self, cx: &mut std::task::Context<'_>) -> std::task::Poll<io::Result<UnixStream>> {
         self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(self.kind, fd, self.acceptor.origin()))
     }
 
