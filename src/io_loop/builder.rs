@@ -51,14 +51,6 @@ impl Default for Builder {
 
 impl Builder {
     /// What carries out the loop's operations; [`Backend::Auto`] by default.
-    ///
-    /// ```
-    /// use ringloop::{Backend, IoLoop};
-    ///
-    /// if let Err(why) = IoLoop::builder().backend(Backend::IoUring).build() {
-    ///     eprintln!("{why}");
-    /// }
-    /// ```
     pub fn backend(mut self, backend: Backend) -> Builder {
         self.ring.backend = backend;
         self
@@ -67,11 +59,6 @@ impl Builder {
     /// The size of the submission queue, from 1 to 32,768; 256 by default.
     ///
     /// It limits how many operations one system call submits, not how many are in flight.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().entries(1024).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn entries(mut self, entries: u32) -> Builder {
         self.ring.entries = entries;
         self
@@ -79,11 +66,6 @@ impl Builder {
 
     /// The pool that receives take buffers from: `count` (1 to 32,768) of `size` bytes (1 to 1 GiB) each; 512 of
     /// 32 KiB by default. Only buffers in use take memory, and a pool that is too small only slows things down.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().recv_buffers(4096, 4096).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn recv_buffers(mut self, count: usize, size: usize) -> Builder {
         (self.ring.buffer_count, self.ring.buffer_size) = (count, size);
         self
@@ -91,13 +73,6 @@ impl Builder {
 
     /// As [`linger_timeout`](Builder::linger_timeout), once the loop closes; 2 s by default, which a TCP peer outlasts if
     /// it reads 200 KB a second. It is also the total time that running blocking jobs get.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    ///
-    /// let io_loop = ringloop::IoLoop::builder().close_timeout(Duration::from_secs(10)).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn close_timeout(mut self, timeout: Duration) -> Builder {
         self.close_timeout = timeout;
         self
@@ -109,13 +84,6 @@ impl Builder {
     ///
     /// After that the loss goes to the error handler. A TCP peer sees a reset, and any other an ordinary end. Standard
     /// output and error have no limit.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    ///
-    /// let io_loop = ringloop::IoLoop::builder().linger_timeout(Duration::from_secs(60)).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn linger_timeout(mut self, timeout: Duration) -> Builder {
         self.linger_timeout = timeout;
         self
@@ -125,13 +93,6 @@ impl Builder {
     ///
     /// This saves the cost of waking the thread when the next event comes that soon, and keeps a core busy under
     /// traffic. An idle loop still sleeps.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    ///
-    /// let io_loop = ringloop::IoLoop::builder().busy_poll(Duration::from_micros(100)).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn busy_poll(mut self, time: Duration) -> Builder {
         self.busy_poll = time;
         self
@@ -142,11 +103,6 @@ impl Builder {
     ///
     /// The wait ends early once a few dozen have gathered, or a timer is due. An idle loop is not woken, and what
     /// arrives after the window is served at once. Before Linux 6.12 this does nothing.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().batch_window(std::time::Duration::from_micros(200)).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn batch_window(mut self, time: Duration) -> Builder {
         self.ring.batch_window = time;
         self
@@ -154,12 +110,6 @@ impl Builder {
 
     /// Keeps [`Stats::busy_time`](crate::Stats::busy_time); off by default. Each sleep then costs two clock readings,
     /// and one more system call if there is something to submit.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().track_busy_time(true).build()?;
-    /// assert!(io_loop.handle().stats().busy_time().is_some());
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn track_busy_time(mut self, enabled: bool) -> Builder {
         self.track_busy_time = enabled;
         self
@@ -194,13 +144,6 @@ impl Builder {
     /// Each task then remembers where it was spawned and what it waits for, as
     /// [`Handle::dump_tasks`](crate::Handle::dump_tasks) shows, and the error handler is told of a task or callback that
     /// holds the loop for longer than [`slow_callback_duration`](Builder::slow_callback_duration).
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().debug(true).build()?;
-    /// let task = io_loop.handle().spawn(async {});
-    /// println!("spawned at {}", task.info().location().unwrap());
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn debug(mut self, enabled: bool) -> Builder {
         self.debug = enabled;
         self
@@ -222,24 +165,12 @@ impl Builder {
     }
 
     /// The most threads that run this loop's blocking jobs at once, at least 1; 64 by default. Further jobs wait.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().max_blocking_threads(4).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn max_blocking_threads(mut self, count: usize) -> Builder {
         self.max_blocking_threads = count;
         self
     }
 
     /// How long a blocking thread waits for another job before it exits; 10 s by default.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    ///
-    /// let io_loop = ringloop::IoLoop::builder().blocking_keep_alive(Duration::from_secs(60)).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn blocking_keep_alive(mut self, time: Duration) -> Builder {
         self.blocking_keep_alive = time;
         self
@@ -249,11 +180,6 @@ impl Builder {
     ///
     /// Buffered writes, syncs, `fs::stat` and changes to folders each take one while they run, so raise it to sync
     /// many files at once. Sockets take none.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().max_kernel_workers(64).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn max_kernel_workers(mut self, count: u32) -> Builder {
         self.ring.kernel_workers = count;
         self

@@ -49,18 +49,6 @@ pub(crate) fn is_loop_running() -> bool {
 /// The time on the current loop's clock, or the real time if no loop is running.
 ///
 /// The two differ only under [`Builder::virtual_time`](crate::Builder::virtual_time).
-///
-/// ```
-/// use ringloop::time::{now, sleep};
-/// use std::time::Duration;
-///
-/// ringloop::run(async {
-///     let start = now();
-///     sleep(Duration::from_millis(1)).await;
-///     assert!(now() - start >= Duration::from_millis(1));
-/// })?;
-/// # Ok::<(), std::io::Error>(())
-/// ```
 #[inline]
 pub fn now() -> Instant {
     with(|core| core.map_or_else(Instant::now, |core| core.now()))

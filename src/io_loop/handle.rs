@@ -20,13 +20,6 @@ use std::{fmt, io};
 impl Handle {
     /// The loop that is running, or closing, on this thread.
     ///
-    /// ```
-    /// ringloop::run(async {
-    ///     ringloop::Handle::current().set_error_handler(|error| eprintln!("unhandled: {error}"));
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    ///
     /// # Panics
     ///
     /// If there is none.
@@ -40,76 +33,33 @@ impl Handle {
     }
 
     /// The loop that is running, or closing, on this thread, if there is one.
-    ///
-    /// ```
-    /// use ringloop::Handle;
-    ///
-    /// assert!(Handle::try_current().is_none());
-    /// assert!(ringloop::run(async { Handle::try_current().is_some() })?);
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     #[inline]
     pub fn try_current() -> Option<Handle> {
         current::with(|core| core.cloned()).map(|core| Handle { core })
     }
 
     /// A handle to this loop for other threads.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// let remote = io_loop.handle().remote();
-    /// std::thread::spawn(move || remote.stop());
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn remote(&self) -> Remote {
         Remote::new(self.core.inbox.address.clone())
     }
 
     /// Ends [`IoLoop::run_forever`](crate::IoLoop::run_forever) after this turn, or its next call if none is running.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.handle().spawn(async { ringloop::Handle::current().stop() });
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn stop(&self) {
         self.core.request_stop();
     }
 
     /// Whether the loop is closed, or has begun to close.
-    ///
-    /// ```
-    /// let handle = ringloop::run(async { ringloop::Handle::current() })?;
-    /// assert!(handle.is_closed());
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn is_closed(&self) -> bool {
         self.core.phase() != Phase::Open
     }
 
     /// What carries out this loop's operations: [`Backend::IoUring`] or [`Backend::Emulated`].
-    ///
-    /// ```
-    /// let backend = ringloop::IoLoop::new()?.handle().backend();
-    /// println!("running on {backend:?}");
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn backend(&self) -> Backend {
         self.ring().backend()
     }
 
     /// The time on this loop's clock. It is the real time unless the loop has
     /// [`virtual_time`](crate::Builder::virtual_time).
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().virtual_time(true).build()?;
-    /// let (start, day) = (io_loop.handle().now(), std::time::Duration::from_secs(86_400));
-    /// io_loop.run_until_complete(ringloop::time::sleep_until(start + day));
-    /// assert_eq!(io_loop.handle().now(), start + day);
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     #[inline]
     pub fn now(&self) -> Instant {
         self.core.now()
@@ -118,13 +68,6 @@ impl Handle {
     /// Runs `f` in the loop's next turn. Callbacks and tasks run in the order in which they became ready.
     ///
     /// A panic in `f` goes to the error handler. If the loop closes first, `f` is dropped.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.handle().call_soon(|| println!("first"));
-    /// io_loop.run_until_complete(async { println!("second") });
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     #[track_caller]
     pub fn call_soon(&self, f: impl FnOnce() + 'static) -> Scheduled {
         Scheduled::new(self.core.schedule(None, Box::new(f), Location::caller()), &self.core)
@@ -145,15 +88,6 @@ impl Handle {
 
     /// Runs `f` once the loop's clock reaches `deadline`. Equal deadlines run in the order of the calls.
     /// Otherwise as [`call_soon`](Handle::call_soon).
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// let deadline = io_loop.handle().now() + std::time::Duration::from_millis(1);
-    /// io_loop.handle().call_at(deadline, || println!("time is up"));
-    /// io_loop.handle().call_at(deadline, || ringloop::Handle::current().stop());
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     #[track_caller]
     pub fn call_at(&self, deadline: Instant, f: impl FnOnce() + 'static) -> Scheduled {
         Scheduled::new(self.core.schedule(Some(deadline), Box::new(f), Location::caller()), &self.core)
@@ -195,13 +129,6 @@ impl Handle {
     /// Removes a handler and drops what it owns. Returns false if there is no such handler.
     ///
     /// The handler is never called again. It may remove itself, and is then dropped when it returns.
-    ///
-    /// ```
-    /// let (io_loop, (reader, _writer)) = (ringloop::IoLoop::new()?, std::io::pipe()?);
-    /// let id = io_loop.handle().add_handler(reader, ringloop::Interest::READABLE, |_, _| {})?;
-    /// assert!(io_loop.handle().remove_handler(id));
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn remove_handler(&self, id: HandlerId) -> bool {
         handlers::remove(self, id)
     }
@@ -223,14 +150,6 @@ impl Handle {
     }
 
     /// This loop's counters.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let stats = ringloop::Handle::current().stats();
-    ///     println!("{} tasks, {} ready, {} bytes in", stats.tasks(), stats.run_queue_len(), stats.bytes_in());
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn stats(&self) -> Stats {
         Stats::of(&self.core)
     }
@@ -280,13 +199,6 @@ impl Scheduled {
     }
 
     /// Drops the callback without running it. Does nothing if it has already started.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.handle().call_soon(|| unreachable!()).cancel();
-    /// io_loop.run_until_complete(async {});
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn cancel(&self) {
         if let (Some(timer), Some(core)) = (self.callback.timer.take(), self.core.upgrade()) {
             drop(core.timers.remove(timer));

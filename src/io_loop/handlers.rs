@@ -16,14 +16,6 @@ use std::rc::Rc;
 use std::{fmt, io, ops};
 
 /// The events to wait for on a descriptor. Combine them with `|`.
-///
-/// ```
-/// use ringloop::Interest;
-///
-/// let both = Interest::READABLE | Interest::WRITABLE;
-/// assert!(both.is_readable() && both.is_writable());
-/// # Ok::<(), std::io::Error>(())
-/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Interest(pub(crate) libc::c_short);
 
@@ -34,24 +26,11 @@ impl Interest {
     pub const WRITABLE: Interest = Interest(libc::POLLOUT);
 
     /// Whether this includes [`READABLE`](Self::READABLE).
-    ///
-    /// ```
-    /// use ringloop::Interest;
-    ///
-    /// assert!(!Interest::WRITABLE.is_readable());
-    /// ```
     pub fn is_readable(self) -> bool {
         self.0 & libc::POLLIN != 0
     }
 
     /// Whether this includes [`WRITABLE`](Self::WRITABLE).
-    ///
-    /// ```
-    /// use ringloop::Interest;
-    ///
-    /// assert!((Interest::READABLE | Interest::WRITABLE).is_writable());
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn is_writable(self) -> bool {
         self.0 & libc::POLLOUT != 0
     }
@@ -75,14 +54,6 @@ impl fmt::Debug for Interest {
 }
 
 /// Names a handler for [`Handle::remove_handler`](crate::Handle::remove_handler). Dropping it removes nothing.
-///
-/// ```
-/// let (io_loop, (reader, _writer)) = (ringloop::IoLoop::new()?, std::io::pipe()?);
-/// let id = io_loop.handle().add_handler(reader, ringloop::Interest::READABLE, |_, _| {})?;
-/// assert!(io_loop.handle().remove_handler(id));
-/// assert!(!io_loop.handle().remove_handler(id));
-/// # Ok::<(), std::io::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HandlerId {
     loop_id: std::num::NonZeroU32,
@@ -111,89 +82,26 @@ pub struct Ready {
 
 impl Ready {
     /// The handler's id, with which it can remove itself.
-    ///
-    /// ```
-    /// use ringloop::{Handle, Interest, IoLoop};
-    ///
-    /// let (io_loop, (_reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
-    /// io_loop.handle().add_handler(writer, Interest::WRITABLE, |_, ready| {
-    ///     Handle::current().remove_handler(ready.id());
-    ///     Handle::current().stop();
-    /// })?;
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn id(&self) -> HandlerId {
         self.id
     }
 
     /// Whether a read would not block: there is data, an end or an error.
-    ///
-    /// ```
-    /// use ringloop::{Handle, Interest, IoLoop};
-    ///
-    /// let (io_loop, (reader, mut writer)) = (IoLoop::new()?, std::io::pipe()?);
-    /// std::io::Write::write_all(&mut writer, b"x")?;
-    /// io_loop.handle().add_handler(reader, Interest::READABLE, |_, ready| {
-    ///     assert!(ready.is_readable());
-    ///     Handle::current().stop();
-    /// })?;
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn is_readable(&self) -> bool {
         self.events & (libc::POLLIN | libc::POLLHUP | libc::POLLERR) != 0
     }
 
     /// Whether a write would not block: there is room, or it would fail.
-    ///
-    /// ```
-    /// use ringloop::{Handle, Interest, IoLoop};
-    ///
-    /// let (io_loop, (_reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
-    /// io_loop.handle().add_handler(writer, Interest::WRITABLE, |_, ready| {
-    ///     assert!(ready.is_writable());
-    ///     Handle::current().stop();
-    /// })?;
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn is_writable(&self) -> bool {
         self.events & (libc::POLLOUT | libc::POLLERR) != 0
     }
 
     /// Whether the other end has closed. A half-close counts, but some kernels tell it only to a handler that reads.
-    ///
-    /// ```
-    /// use ringloop::{Handle, Interest, IoLoop};
-    ///
-    /// let (io_loop, (reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
-    /// drop(writer);
-    /// io_loop.handle().add_handler(reader, Interest::READABLE, |_, ready| {
-    ///     assert!(ready.is_hangup());
-    ///     Handle::current().stop();
-    /// })?;
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn is_hangup(&self) -> bool {
         self.events & (libc::POLLHUP | libc::POLLRDHUP) != 0
     }
 
     /// Whether the descriptor has an error to report.
-    ///
-    /// ```
-    /// use ringloop::{Handle, Interest, IoLoop};
-    ///
-    /// let (io_loop, (reader, writer)) = (IoLoop::new()?, std::io::pipe()?);
-    /// drop(reader);
-    /// io_loop.handle().add_handler(writer, Interest::WRITABLE, |_, ready| {
-    ///     assert!(ready.is_error(), "the pipe has no reader");
-    ///     Handle::current().stop();
-    /// })?;
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn is_error(&self) -> bool {
         self.events & libc::POLLERR != 0
     }

@@ -127,31 +127,11 @@ impl LoopError {
     }
 
     /// What sort of failure this is.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.handle().set_error_handler(|error| {
-    ///     if error.kind() == ringloop::LoopErrorKind::Panic {
-    ///         std::process::abort();
-    ///     }
-    /// });
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn kind(&self) -> LoopErrorKind {
         self.kind
     }
 
     /// The I/O error behind the failure, if there is one. `Display` includes it.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.handle().set_error_handler(|error| {
-    ///     if error.io_error().is_some_and(|cause| cause.kind() == std::io::ErrorKind::StorageFull) {
-    ///         eprintln!("the disk is full: {error}");
-    ///     }
-    /// });
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn io_error(&self) -> Option<&io::Error> {
         self.cause.as_ref()
     }

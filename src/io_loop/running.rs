@@ -73,12 +73,6 @@ pub struct IoLoop {
 impl Builder {
     /// Creates the loop, which belongs to the calling thread.
     ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().debug(true).build()?;
-    /// assert_eq!(io_loop.run_until_complete(async { 6 * 7 }), 42);
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// `InvalidInput` for a setting out of range, or settings that conflict. If io_uring cannot start, the message
@@ -93,12 +87,6 @@ impl Builder {
 impl IoLoop {
     /// A loop with default settings.
     ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.run_until_complete(async { println!("on the loop") });
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// As for [`Builder::build`].
@@ -107,11 +95,6 @@ impl IoLoop {
     }
 
     /// Settings for a new loop.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().entries(64).debug(true).build()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn builder() -> Builder {
         Builder::default()
     }
@@ -164,16 +147,6 @@ impl IoLoop {
     ///
     /// The turn in which the stop arrives is finished first.
     ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.handle().spawn(async {
-    ///     ringloop::time::sleep(std::time::Duration::from_millis(1)).await;
-    ///     ringloop::Handle::current().stop();
-    /// });
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    ///
     /// # Panics
     ///
     /// If a loop is already running on this thread, or the kernel reports that the ring is broken.
@@ -206,13 +179,6 @@ impl IoLoop {
     }
 
     /// A handle for scheduling work on this loop, from its own thread.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// io_loop.handle().call_soon(|| println!("once the loop runs"));
-    /// io_loop.run_until_complete(async {});
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }

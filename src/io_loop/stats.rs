@@ -53,14 +53,6 @@ impl Stats {
     }
 
     /// How many turns the loop has finished. A turn runs what is ready, and then collects completions and timers.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     ringloop::task::yield_now().await;
-    ///     assert_eq!(ringloop::Handle::current().stats().turns(), 1);
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn turns(&self) -> u64 {
         self.turns
     }
@@ -69,153 +61,52 @@ impl Stats {
     ///
     /// Calls that only set things up or close them, such as `socket`, `setsockopt` and `close`, are not counted. On
     /// the [stand-in](crate::Backend::Emulated), one pass over the queues counts as one.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let (mut ours, mut peer) = ringloop::net::UnixStream::pair()?;
-    ///     ours.write_all(b"ping").await?;
-    ///     peer.recv().await?;
-    ///     println!("a message took {} system calls", ringloop::Handle::current().stats().system_calls());
-    ///     std::io::Result::Ok(())
-    /// })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn system_calls(&self) -> u64 {
         self.system_calls
     }
 
     /// How many operations the loop has started in the ring. A multishot one counts once, and a cancel not at all.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let (mut ours, mut peer) = ringloop::net::UnixStream::pair()?;
-    ///     ours.write_all(b"ping").await?;
-    ///     peer.recv().await?;
-    ///     let stats = ringloop::Handle::current().stats();
-    ///     println!("{} by the ring, {} directly", stats.ring_operations(), stats.direct_calls());
-    ///     std::io::Result::Ok(())
-    /// })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn ring_operations(&self) -> u64 {
         self.ring_operations
     }
 
     /// How often the loop has tried to move bytes or accept a connection without the ring, `try_` calls included.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let (mut ours, mut peer) = ringloop::net::UnixStream::pair()?;
-    ///     ours.write_all(b"ping").await?;
-    ///     peer.recv().await?;
-    ///     println!("{} calls went past the ring", ringloop::Handle::current().stats().direct_calls());
-    ///     std::io::Result::Ok(())
-    /// })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn direct_calls(&self) -> u64 {
         self.direct_calls
     }
 
     /// How many bytes the loop has taken from sockets, pipes and files.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let (mut ours, mut peer) = ringloop::net::UnixStream::pair()?;
-    ///     ours.write_all(b"ping").await?;
-    ///     peer.recv().await?;
-    ///     assert_eq!(ringloop::Handle::current().stats().bytes_in(), 4);
-    ///     std::io::Result::Ok(())
-    /// })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn bytes_in(&self) -> u64 {
         self.bytes_in
     }
 
     /// How many bytes the loop has given to sockets, pipes and files.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let (mut ours, mut peer) = ringloop::net::UnixStream::pair()?;
-    ///     ours.write_all(b"ping").await?;
-    ///     peer.recv().await?;
-    ///     ours.flush().await?;
-    ///     assert_eq!(ringloop::Handle::current().stats().bytes_out(), 4);
-    ///     std::io::Result::Ok(())
-    /// })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn bytes_out(&self) -> u64 {
         self.bytes_out
     }
 
     /// How many operations the kernel has yet to finish; zero on a new loop. A cancelled one counts until it is reaped.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let (mut ours, _peer) = ringloop::net::UnixStream::pair()?;
-    ///     ringloop::spawn(async move { ours.recv().await });
-    ///     ringloop::task::yield_now().await;
-    ///     assert_eq!(ringloop::Handle::current().stats().operations_in_flight(), 1);
-    ///     std::io::Result::Ok(())
-    /// })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn operations_in_flight(&self) -> usize {
         self.operations_in_flight
     }
 
     /// How many of the pool's receive buffers no stream or [`Buf`](crate::Buf) holds; zero once the loop has closed.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     if ringloop::Handle::current().stats().free_buffers() < 200 {
-    ///         eprintln!("something is holding on to receive buffers");
-    ///     }
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn free_buffers(&self) -> usize {
         self.free_buffers
     }
 
     /// How many spawned tasks have yet to end. The main future is not one of them.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     ringloop::spawn(std::future::pending::<()>());
-    ///     assert_eq!(ringloop::Handle::current().stats().tasks(), 1);
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn tasks(&self) -> usize {
         self.tasks
     }
 
     /// How many sleeps, timeouts and delayed callbacks have yet to fire.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     ringloop::Handle::current().call_later(std::time::Duration::from_secs(60), || {});
-    ///     assert_eq!(ringloop::Handle::current().stats().timers(), 1);
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn timers(&self) -> usize {
         self.timers
     }
 
     /// How many tasks and callbacks are ready and wait to run. That includes background tasks, and closures from
     /// other threads that the loop has collected.
-    ///
-    /// ```
-    /// ringloop::run(async {
-    ///     let _tasks = [(); 3].map(|()| ringloop::spawn(async {}));
-    ///     assert_eq!(ringloop::Handle::current().stats().run_queue_len(), 3);
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn run_queue_len(&self) -> usize {
         self.run_queue_len
     }

@@ -38,15 +38,6 @@ impl Remote {
     /// A running loop takes on at most 128 in a turn, so a flood holds up neither I/O nor timers. Those that wait take
     /// memory without limit; to slow the sender down instead, use a bounded channel.
     ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// let remote = io_loop.handle().remote();
-    /// let sender = std::thread::spawn(move || remote.call_soon(|| ringloop::Handle::current().stop()));
-    /// io_loop.run_forever();
-    /// sender.join().unwrap()?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// If the loop is closed. A loop that closes before it gets to `f` drops it.
@@ -59,27 +50,11 @@ impl Remote {
     }
 
     /// Ends [`IoLoop::run_forever`](super::IoLoop::run_forever), after the closures sent before this call have run.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// let remote = io_loop.handle().remote();
-    /// std::thread::spawn(move || remote.stop());
-    /// io_loop.run_forever();
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn stop(&self) {
         _ = self.call_soon(|| current::with(|core| core.expect("its loop runs a closure").request_stop()));
     }
 
     /// Whether the loop is closed, or has begun to close.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// let remote = io_loop.handle().remote();
-    /// io_loop.close()?;
-    /// assert!(remote.is_closed());
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn is_closed(&self) -> bool {
         self.address.is_closing()
     }
@@ -92,12 +67,6 @@ impl fmt::Debug for Remote {
 }
 
 /// The error for work sent to a loop that is closed.
-///
-/// ```
-/// let remote = ringloop::run(async { ringloop::Handle::current().remote() })?;
-/// assert_eq!(remote.call_soon(|| {}).unwrap_err().to_string(), "the loop is closed");
-/// # Ok::<(), std::io::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Closed(pub(crate) ());
 

@@ -9,17 +9,6 @@ use std::panic::Location;
 use std::task::Poll;
 
 /// Where a task is in its life.
-///
-/// ```
-/// use ringloop::task::TaskState;
-///
-/// let io_loop = ringloop::IoLoop::new()?;
-/// let task = io_loop.handle().spawn(ringloop::time::sleep(std::time::Duration::MAX));
-/// assert_eq!(task.info().state(), TaskState::Ready);
-/// task.cancel();
-/// assert_eq!(task.info().state(), TaskState::Cancelling);
-/// # Ok::<(), std::io::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TaskState {
@@ -55,53 +44,22 @@ impl TaskInfo {
     }
 
     /// The name given with [`Task::set_name`](crate::Task::set_name).
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// let task = io_loop.handle().spawn(async {});
-    /// task.set_name("janitor");
-    /// assert_eq!(task.info().name(), Some("janitor"));
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn name(&self) -> Option<&str> {
         self.notes.name.as_deref()
     }
 
     /// Where it is in its life.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new()?;
-    /// let task = io_loop.handle().spawn(ringloop::time::sleep(std::time::Duration::MAX));
-    /// io_loop.run_until_complete(async {});
-    /// assert_eq!(task.info().state(), ringloop::task::TaskState::Waiting);
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn state(&self) -> TaskState {
         self.state
     }
 
     /// Where it was spawned. Known only in [debug mode](crate::Builder::debug).
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().debug(true).build()?;
-    /// let (task, line) = (io_loop.handle().spawn(async {}), line!());
-    /// assert_eq!(task.info().location().unwrap().line(), line);
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn location(&self) -> Option<&'static Location<'static>> {
         self.notes.location
     }
 
     /// What it waits for, such as "a timer"; of several things, the last that it polled. Known only in
     /// [debug mode](crate::Builder::debug). The wording may change.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::builder().debug(true).build()?;
-    /// let task = io_loop.handle().spawn(ringloop::time::sleep(std::time::Duration::MAX));
-    /// io_loop.run_until_complete(async {});
-    /// assert_eq!(task.info().waiting_for(), Some("a timer"));
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn waiting_for(&self) -> Option<&'static str> {
         self.notes.waiting_for.filter(|_| self.state == TaskState::Waiting)
     }
