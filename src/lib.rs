@@ -56,6 +56,9 @@ compile_error!(
 
 // From the bottom layer up. The conditions keep that error the only one on other systems.
 #[cfg(target_os = "linux")]
+mod buf;
+
+#[cfg(target_os = "linux")]
 mod sys;
 
 #[cfg(target_os = "linux")]
@@ -107,12 +110,13 @@ pub mod custom;
 
 #[cfg(target_os = "linux")]
 pub use {
+    buf::Buf,
     future::JoinError,
     io_loop::{
         Builder, Closed, Handle, HandlerId, Interest, IoLoop, LoopError, LoopErrorKind, Ready, Remote, Scheduled,
         Stats, run,
     },
-    ring::{Backend, Buf},
+    ring::Backend,
     task::{RemoteTask, Task, spawn},
 };
 

@@ -4,9 +4,8 @@ use super::File;
 use super::open_file::OpenFile;
 use super::run::copy_of;
 use super::steps::{self, CHUNK};
+use crate::buf::{Buf, PAGE, vec_cache};
 use crate::io_loop::budget;
-use crate::ring::{Buf, vec_cache};
-use crate::sys::memory::PAGE;
 use crate::task::yield_now;
 use std::future::poll_fn;
 use std::{fmt, io, mem};
@@ -32,9 +31,8 @@ impl Batch {
     }
 
     fn aligned(offset_in_page: usize, capacity: usize) -> Batch {
-        let mut vec = vec_cache::take(capacity.saturating_add(PAGE));
-        let start = offset_in_page.wrapping_sub(vec.as_ptr().addr()) % PAGE;
-        vec.resize(start, 0);
+        let vec = vec_cache::take_aligned(capacity, PAGE, offset_in_page);
+        let start = vec.len();
         Batch { vec, start, limit: start + capacity }
     }
 

@@ -17,7 +17,6 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-mod aligned;
 mod buf_writer;
 mod cursor;
 mod descriptor;
@@ -40,7 +39,7 @@ mod steps;
 mod transfer;
 mod write_queue;
 
-pub use aligned::{AlignedBuf, FileBuf};
+pub use crate::buf::{AlignedBuf, FileBuf};
 pub use buf_writer::BufWriter;
 pub use file::File;
 pub use options::OpenOptions;

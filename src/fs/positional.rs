@@ -4,10 +4,9 @@ use super::run::{Answer, Pending};
 use super::steps::CHUNK;
 use super::transfer::{WriteAt, progress, unexpected_end};
 use super::{File, FileBuf};
+use crate::buf::{AlignedBuf, Buf, PAGE, Room, vec_cache};
 use crate::io_loop::{Handle, budget};
 use crate::ring::ops::Access;
-use crate::ring::{Buf, vec_cache};
-use crate::sys::memory::{PAGE, Pages, Room};
 use crate::sys::transfer::Target;
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -68,8 +67,8 @@ impl File {
         {
             return result;
         } else if self.open.traits().is_direct {
-            let (result, bytes) = self.open.start_read(Some(offset), Pages::with_capacity(len), len).await;
-            result.map(|_| Buf::from_pages(bytes))?
+            let (result, bytes) = self.open.start_read(Some(offset), AlignedBuf::with_capacity(len), len).await;
+            result.map(|_| Buf::from(bytes))?
         } else {
             let (result, bytes) = self.open.start_read(Some(offset), vec_cache::take(len), len).await;
             result.map(|_| Buf::from(bytes))?
@@ -181,10 +180,10 @@ impl File {
         }
         let skip = (offset % PAGE as u64) as usize;
         let room = len.checked_add(skip).and_then(|len| len.checked_next_multiple_of(PAGE));
-        let pages = room.and_then(Pages::try_with_capacity).ok_or(io::ErrorKind::OutOfMemory)?;
+        let pages = room.and_then(AlignedBuf::try_with_capacity).ok_or(io::ErrorKind::OutOfMemory)?;
         let capacity = pages.capacity();
         let (result, pages) = self.fill_room(pages, capacity, offset - skip as u64).await;
-        let mut bytes = result.map(|()| Buf::from_pages(pages))?;
+        let mut bytes = result.map(|()| Buf::from(pages))?;
         bytes.advance(skip.min(bytes.len()));
         bytes.truncate(len);
         Ok(bytes)

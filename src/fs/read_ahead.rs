@@ -3,9 +3,8 @@
 use super::open_file::OpenFile;
 use super::run::Pending;
 use super::steps::CHUNK;
+use crate::buf::{AlignedBuf, Buf, PAGE};
 use crate::io::policy::files::DIRECT_READ_AHEAD;
-use crate::ring::Buf;
-use crate::sys::memory::{PAGE, Pages};
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
@@ -18,7 +17,7 @@ const LAST_START: u64 = i64::MAX as u64 - CHUNK as u64;
 #[derive(Default)]
 pub(super) struct ReadAhead {
     /// In the order of their offsets, with no gaps. The first holds the next byte.
-    reads: VecDeque<(Range<u64>, Pending<usize, Pages>)>,
+    reads: VecDeque<(Range<u64>, Pending<usize, AlignedBuf>)>,
     /// A read has come back full, so the caller may well want more.
     has_begun: bool,
 }
@@ -46,7 +45,7 @@ impl ReadAhead {
         } else if std::mem::replace(&mut self.has_begun, true) {
             self.start_reads(file, &(range.end..wanted.end), len, depth);
         }
-        let mut bytes = result.map(|_| Buf::from_pages(pages))?;
+        let mut bytes = result.map(|_| Buf::from(pages))?;
         bytes.truncate(usize::try_from(wanted.end - range.start).unwrap_or(usize::MAX));
         bytes.advance(bytes.len().min((wanted.start - range.start) as usize));
         Poll::Ready(Ok(bytes))
@@ -58,7 +57,7 @@ impl ReadAhead {
             let start = next - next % PAGE as u64;
             let len = ((wanted.end.min(next + len as u64) - start) as usize).next_multiple_of(PAGE).min(CHUNK);
             next = start + len as u64;
-            self.reads.push_back((start..next, file.start_read(Some(start), Pages::with_capacity(len), len)));
+            self.reads.push_back((start..next, file.start_read(Some(start), AlignedBuf::with_capacity(len), len)));
         }
     }
 }

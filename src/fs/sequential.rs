@@ -6,9 +6,9 @@ use super::open_file::OpenFile;
 use super::steps::{self, CHUNK};
 use super::transfer::{progress, unexpected_end};
 use super::{File, FileBuf};
+use crate::buf::Buf;
 use crate::io::policy::files::BUFFER_SIZE;
 use crate::io::{ReadBuffer, Search, push_utf8};
-use crate::ring::Buf;
 use crate::sync::MutexGuard;
 use std::future::poll_fn;
 use std::io::{self, IoSlice, SeekFrom};
@@ -87,7 +87,7 @@ impl File {
             return self.write_buf_in_turn(copy).await;
         }
         let result = self.write_buf_in_turn(copy.clone()).await;
-        let block = copy.into_original_pages().map_err(Buf::into_original_vec);
+        let block = copy.into_original_aligned().map_err(Buf::into_original_vec);
         drop_on_thread(self.open.handle(), block);
         result
     }

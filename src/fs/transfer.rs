@@ -4,11 +4,11 @@ use super::descriptor::Kind;
 use super::open_file::OpenFile;
 use super::run::{Answer, IfUnseen, Pending, on_thread};
 use super::steps::CHUNK;
+use crate::buf::{AlignedBuf, Buf, Room, vec_cache};
 use crate::io::policy::files as policy;
 use crate::io_loop::{Handle, budget};
 use crate::ring::ops::{Access, Effect, Read, Write, WriteVectored};
-use crate::ring::{Buf, OpId, OpKind, vec_cache};
-use crate::sys::memory::{Pages, Room};
+use crate::ring::{OpId, OpKind};
 use crate::sys::transfer::{self, Target};
 use crate::sys::{fd, file, mitigations};
 use crate::task::yield_now;
@@ -107,7 +107,7 @@ impl OpenFile {
     fn read_on_thread<R: Room>(self: &Rc<Self>, offset: Option<u64>, mut into: R, len: usize) -> Pending<usize, R> {
         let (this, file, len) = (self.clone(), self.file.clone(), self.len_for_thread(len.min(CHUNK)));
         let job = move || {
-            let mut bytes = Pages::with_capacity(len);
+            let mut bytes = AlignedBuf::with_capacity(len);
             file::read(file.as_fd(), &mut bytes, offset).map(|_| bytes)
         };
         Pending::start(self.handle(), "a file read", IfUnseen::Ignore, |answer| {
@@ -217,8 +217,8 @@ impl OpenFile {
     pub(super) async fn copy_for_write(&self, slices: &[IoSlice<'_>], most: usize) -> io::Result<Buf> {
         let len = len_up_to(slices, most);
         if self.traits().is_direct {
-            let pages = Pages::try_with_capacity(len).ok_or(io::ErrorKind::OutOfMemory)?;
-            return Ok(Buf::from_pages(gather(slices, len, pages).await));
+            let pages = AlignedBuf::try_with_capacity(len).ok_or(io::ErrorKind::OutOfMemory)?;
+            return Ok(Buf::from(gather(slices, len, pages).await));
         }
         Ok(gather(slices, len, vec_cache::take(len)).await.into())
     }

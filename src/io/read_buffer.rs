@@ -1,7 +1,7 @@
 //! Unread bytes, and the reads over them that consume all or nothing. Streams and files share this.
 
+use crate::buf::Buf;
 use crate::io_loop::budget;
-use crate::ring::Buf;
 use crate::sys::find_bytes;
 use std::task::{Context, Poll, ready};
 use std::{io, mem};

@@ -3,8 +3,8 @@
 use super::policy;
 use super::read_buffer::{ReadBuffer, Search, Source, push_utf8};
 use super::stream::{Limits, More, Stream};
+use crate::buf::Buf;
 use crate::io_loop::{LoopError, WatchOwner, budget};
-use crate::ring::Buf;
 use crate::sys::transfer::Target;
 use std::future::poll_fn;
 use std::io::{self, Write};

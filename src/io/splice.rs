@@ -5,8 +5,9 @@
 
 use super::policy::{self, Kind, SPLICE_CHUNK};
 use super::{Reader, Writer};
+use crate::buf::Buf;
 use crate::io_loop::{Handle, budget};
-use crate::ring::{Buf, OpKind};
+use crate::ring::OpKind;
 use crate::sys::fd;
 use crate::sys::transfer::{self, Target};
 use std::cell::OnceCell;

@@ -146,7 +146,7 @@ macro_rules! reader_methods {
     ($vis:vis, $wrap:path) => {
         /// Returns the next bytes without a copy; cancel safe.
         /// See [`Reader::recv`](crate::io::Reader::recv).
-        $vis async fn recv(&mut self) -> std::io::Result<Option<$crate::ring::Buf>> {
+        $vis async fn recv(&mut self) -> std::io::Result<Option<$crate::buf::Buf>> {
             $wrap($crate::io::HasReader::reader(self).recv()).await
         }
 
@@ -218,7 +218,7 @@ macro_rules! reader_methods {
 
         /// Puts `bytes` back for the next read.
         /// See [`Reader::unread`](crate::io::Reader::unread).
-        $vis fn unread(&mut self, bytes: impl Into<$crate::ring::Buf>) {
+        $vis fn unread(&mut self, bytes: impl Into<$crate::buf::Buf>) {
             $crate::io::HasReader::reader(self).unread(bytes)
         }
 
@@ -241,7 +241,7 @@ macro_rules! writer_methods {
     ($vis:vis, $wrap:path) => {
         /// Sends all of `buf` without a copy; a dropped call still sends everything.
         /// See [`Writer::send`](crate::io::Writer::send).
-        $vis async fn send(&mut self, buf: impl Into<$crate::ring::Buf>) -> std::io::Result<()> {
+        $vis async fn send(&mut self, buf: impl Into<$crate::buf::Buf>) -> std::io::Result<()> {
             $wrap($crate::io::HasWriter::writer(self).send(buf)).await
         }
 

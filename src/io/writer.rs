@@ -2,8 +2,8 @@
 
 use super::policy::Kind;
 use super::stream::{Limits, Stream};
+use crate::buf::Buf;
 use crate::io_loop::budget;
-use crate::ring::Buf;
 use crate::sys::message::Control;
 use std::fmt;
 use std::future::poll_fn;

@@ -6,9 +6,9 @@
 //! 3. The kernel gets buffers back only once a turn, along with any cancels. That bounds what a socket reads ahead.
 
 use super::operation::Work;
-use super::pool::Mapping;
 use super::queues::{Cqe, Queues};
 use super::{OpId, Open, Ring};
+use crate::buf::Mapping;
 use crate::sys::message::Datagram;
 use io_uring::types::{BufRingEntry, Fd};
 use io_uring::{cqueue, opcode, squeue};
@@ -63,14 +63,13 @@ impl DatagramBuffers {
         let mut buffers = DatagramBuffers { entries, memory: Mapping::new(count * BUFFER_LEN).ok()?, tail: 0 };
         (0..BUFFERS).for_each(|id| buffers.offer(id));
         // SAFETY: the entries are page-aligned and that many, and are unmapped only when no receive is in flight.
-        unsafe { queues.register_buffers(buffers.entries.start.cast(), BUFFERS, GROUP) }.ok()?;
+        unsafe { queues.register_buffers(buffers.entries.at(0).cast(), BUFFERS, GROUP) }.ok()?;
         Some(buffers)
     }
 
     #[inline]
     fn start_of(&self, id: u16) -> *mut u8 {
-        assert!(id < BUFFERS);
-        self.memory.start.as_ptr().wrapping_add(usize::from(id) * BUFFER_LEN)
+        self.memory.at(usize::from(id) * BUFFER_LEN).as_ptr()
     }
 
     /// The kernel must not have the buffer.
@@ -78,7 +77,7 @@ impl DatagramBuffers {
     fn offer(&mut self, id: u16) {
         // SAFETY: the index is within the ring. It has an entry for each buffer, so while one buffer is not on offer,
         // the kernel is done with the entry at the tail.
-        let entry = unsafe { self.entries.start.cast::<BufRingEntry>().add(usize::from(self.tail % BUFFERS)).as_mut() };
+        let entry = unsafe { self.entries.at(0).cast::<BufRingEntry>().add(usize::from(self.tail % BUFFERS)).as_mut() };
         entry.set_addr(self.start_of(id) as u64);
         entry.set_len(BUFFER_LEN as u32);
         entry.set_bid(id);
@@ -88,7 +87,7 @@ impl DatagramBuffers {
     #[inline]
     pub(super) fn publish(&self) {
         // SAFETY: the ring is registered, and every entry before the tail has been written.
-        unsafe { BufRingEntry::publish_tail(self.entries.start.cast().as_ptr(), self.tail) };
+        unsafe { BufRingEntry::publish_tail(self.entries.at(0).cast().as_ptr(), self.tail) };
     }
 }
 

@@ -6,7 +6,6 @@
 //! 4. If the kernel cannot be shown to have let go, memory is leaked rather than freed.
 
 mod backend;
-mod buf;
 mod cancel;
 mod complete;
 mod counters;
@@ -30,11 +29,9 @@ mod setup;
 mod stream;
 mod table;
 mod uring;
-pub(crate) mod vec_cache;
 mod watch;
 
 pub use backend::Backend;
-pub use buf::Buf;
 pub(crate) use datagrams::DatagramSink;
 #[cfg(feature = "testing")]
 pub use faults::Faults;
@@ -46,6 +43,7 @@ pub(crate) use stream::Transfers;
 pub(crate) use table::OpId;
 pub(crate) use watch::{Trigger, Watch, Watcher};
 
+use crate::buf::Buf;
 use crate::sys::message::Envelope;
 use counters::Counters;
 use datagrams::DatagramBuffers;

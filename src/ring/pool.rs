@@ -5,12 +5,11 @@
 //! 3. At most three quarters are lent. Past that, bytes are copied out, so no holder can starve other sockets.
 //! 4. After a burst, the memory of free buffers that go unused for a while returns to the system.
 
-use super::Buf;
 use super::queues::Queues;
+use crate::buf::{Buf, Lease, Mapping, PoolMemory};
 use io_uring::{cqueue, types::BufRingEntry, types::Timespec};
-use std::cell::{Cell, RefCell};
 use std::io;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::rc::Rc;
 
 pub(super) const GROUP: u16 = 0;
@@ -26,58 +25,10 @@ const RESIDENT_BYTES: usize = 3 << 20;
 /// A free buffer that goes unused for one whole period is trimmed.
 pub(super) static TRIM_PERIOD: Timespec = Timespec::new().nsec(250_000_000);
 
-/// Zeroed, page-aligned memory that takes no room until it is touched.
-pub(super) struct Mapping {
-    pub(super) start: NonNull<u8>,
-    len: usize,
-}
-
-impl Mapping {
-    pub(super) fn new(len: usize) -> io::Result<Mapping> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: the kernel chooses an unused range.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the range is ours, and the advice, which keeps untouched buffers free of cost, changes no byte.
-        unsafe { libc::madvise(start, len, libc::MADV_NOHUGEPAGE) };
-        Ok(Mapping { start: NonNull::new(start.cast()).expect("mmap does not choose address zero"), len })
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the range came from `mmap`, and whoever points into it keeps this value alive.
-        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
-    }
-}
-
-/// The buffers' memory. Leases share it, so it outlives the loop if they do.
-struct Pool {
-    memory: Mapping,
-    free: RefCell<Vec<u16>>,
-    lent: Cell<usize>,
-}
-
-/// Keeps one buffer from being offered to the kernel.
-pub(super) struct Lease {
-    pool: Rc<Pool>,
-    id: u16,
-}
-
-impl Drop for Lease {
-    #[inline]
-    fn drop(&mut self) {
-        self.pool.lent.set(self.pool.lent.get() - 1);
-        self.pool.free.borrow_mut().push(self.id);
-    }
-}
-
 /// The kernel's side of the pool.
 pub(super) struct BufRing {
     entries: Mapping,
-    pool: Rc<Pool>,
+    pool: Rc<PoolMemory>,
     count: usize,
     size: usize,
     stride: usize,
@@ -102,8 +53,8 @@ impl BufRing {
         let slots = count.next_power_of_two();
         let (entries, memory) = (Mapping::new(slots * size_of::<BufRingEntry>())?, Mapping::new(count * stride)?);
         // SAFETY: the entries are page-aligned and that many, and are unmapped only when no receive is in flight.
-        unsafe { queues.register_buffers(entries.start.cast(), slots as u16, GROUP) }?;
-        let pool = Rc::new(Pool { memory, free: RefCell::new((0..count as u16).rev().collect()), lent: Cell::new(0) });
+        unsafe { queues.register_buffers(entries.at(0).cast(), slots as u16, GROUP) }?;
+        let pool = PoolMemory::new(memory, count as u16);
         let depth = FIRST_DEPTH.min(count);
         Ok(BufRing {
             entries,
@@ -125,14 +76,12 @@ impl BufRing {
 
     /// How many buffers no `Buf` holds.
     pub(super) fn free(&self) -> usize {
-        self.count - self.pool.lent.get()
+        self.count - self.pool.lent()
     }
 
     #[inline]
     fn start_of(&self, id: u16) -> NonNull<u8> {
-        assert!(usize::from(id) < self.count);
-        // SAFETY: the mapping is `count` strides long.
-        unsafe { self.pool.memory.start.add(usize::from(id) * self.stride) }
+        self.pool.mapping.at(usize::from(id) * self.stride)
     }
 
     /// Offers free buffers to the kernel, up to the current depth.
@@ -142,7 +91,7 @@ impl BufRing {
             return;
         }
         self.adapt_depth();
-        let (entries, mask) = (self.entries.start.cast::<BufRingEntry>(), self.count.next_power_of_two() - 1);
+        let (entries, mask) = (self.entries.at(0).cast::<BufRingEntry>(), self.count.next_power_of_two() - 1);
         let mut free = self.pool.free.borrow_mut();
         while self.offered < self.depth
             && (self.touched_on_offer < MOST_OFFERED_BYTES || self.offered < FIRST_DEPTH)
@@ -184,7 +133,7 @@ impl BufRing {
         }
         // Without touched buffers on the free stack, the timer would wake an idle loop for nothing.
         let free = self.pool.free.borrow();
-        let lent_at_most = self.pool.lent.get() * self.size;
+        let lent_at_most = self.pool.lent() * self.size;
         let is_worthwhile = self.touched_total > self.touched_on_offer + lent_at_most + MOST_OFFERED_BYTES / 2;
         self.unused = is_worthwhile.then_some(free.len());
         is_worthwhile
@@ -196,14 +145,8 @@ impl BufRing {
         for &id in &self.pool.free.borrow()[..unused] {
             let touched = std::mem::take(&mut self.touched[usize::from(id)]) as usize;
             self.touched_total -= touched;
-            let (start, page) = (self.start_of(id).as_ptr(), crate::sys::page_size());
-            // The pages at either end are shared with the neighbours.
-            let skipped = start.align_offset(page);
-            let len = self.size.saturating_sub(skipped) / page * page;
-            if touched > skipped && len > 0 {
-                // SAFETY: the pages lie inside a free buffer, which neither the kernel nor any `Buf` can see.
-                unsafe { libc::madvise(start.add(skipped).cast(), len, libc::MADV_DONTNEED) };
-            }
+            // SAFETY: the bytes are those of a free buffer, which neither the kernel nor any `Buf` can see.
+            unsafe { self.pool.mapping.discard(usize::from(id) * self.stride, self.size, touched) };
         }
     }
 
@@ -241,11 +184,9 @@ impl BufRing {
         };
         assert!(len <= self.size);
         self.withdraw(id, len);
-        let lent = self.pool.lent.get() + 1;
-        self.pool.lent.set(lent);
         // SAFETY: the kernel wrote `len` bytes there and has let go; the lease keeps them mapped and unchanged.
-        let mut buf = unsafe { Buf::leased(self.start_of(id), len, Lease { pool: self.pool.clone(), id }) };
-        if lent * 4 > self.count * 3 {
+        let mut buf = unsafe { Buf::leased(self.start_of(id), len, Lease::new(&self.pool, id)) };
+        if self.pool.lent() * 4 > self.count * 3 {
             buf.leave_pool();
         }
         Ok(buf)

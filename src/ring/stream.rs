@@ -1,8 +1,8 @@
 //! Receives and sends on stream sockets. They repeat so often that they go without an allocation.
 
-use super::Buf;
 use super::operation::clamp_len;
 use super::pool::GROUP;
+use crate::buf::Buf;
 use crate::sys::message::{Envelope, Passed};
 use io_uring::{opcode, squeue, types::Fd};
 use std::os::fd::{AsFd, AsRawFd};

@@ -1,8 +1,8 @@
 //! System calls on files: the few that never wait, for the loop's thread, and those that may, for other threads.
 
-use super::memory::Room;
 use super::transfer::Target;
 use super::{check, check_len};
+use crate::buf::Room;
 use libc::c_int;
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};

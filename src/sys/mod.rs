@@ -3,7 +3,6 @@
 pub(crate) mod batch;
 pub(crate) mod fd;
 pub(crate) mod file;
-pub(crate) mod memory;
 pub(crate) mod message;
 pub(crate) mod mitigations;
 pub(crate) mod owned_borrow;
@@ -33,11 +32,6 @@ pub(crate) fn check_len(count: isize) -> io::Result<usize> {
 pub(crate) fn eventfd() -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and the descriptor it returns is new.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?)) }
-}
-
-pub(crate) fn page_size() -> usize {
-    // SAFETY: the call takes no pointers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// The position of the first `needle`, found with the C library's vector code.

@@ -1,7 +1,7 @@
 //! Moving bytes with calls that cannot block.
 
-use super::memory::Room;
 use super::{check, check_len};
+use crate::buf::Room;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

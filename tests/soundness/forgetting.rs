@@ -93,6 +93,16 @@ fn abandon_everything(fate: Fate, turns_first: usize, closes: bool) {
 }
 
 #[test]
+fn a_write_to_a_freed_aligned_page_would_be_noticed() {
+    let spoiled = poisoned(|| {
+        let page = AlignedBuf::zeroed(4096).as_ptr();
+        // SAFETY: as the kernel would, into a block that the allocator keeps mapped and unused until the test ends.
+        unsafe { page.cast_mut().write_volatile(1) };
+    });
+    assert_eq!(spoiled, 1);
+}
+
+#[test]
 fn the_kernel_touches_no_freed_memory_whatever_becomes_of_a_future() {
     for fate in [Fate::Dropped, Fate::Forgotten] {
         for (turns_first, closes) in [(0, true), (2, true), (0, false), (2, false)] {

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 /// From the bottom up. Modules in one row do not import from each other.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 10] = [
+    &["buf"],
     &["sys"],
     &["ring"],
     &["io_loop"],
@@ -16,7 +17,8 @@ const LAYERS: [&[&str]; 9] = [
 ];
 
 /// Where `unsafe` may appear: the ring, system calls, the task cell, wakers, pin projection and the adapters.
-const MAY_BE_UNSAFE: [&str; 10] = [
+const MAY_BE_UNSAFE: [&str; 11] = [
+    "buf/",
     "ring/",
     "io_loop/sched/blocks.rs",
     "sys/",

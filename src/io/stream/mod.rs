@@ -12,8 +12,9 @@ pub(crate) use passed_fds::fds_lost;
 pub(crate) use recv::More;
 
 use super::policy::{Inherited, Kind, Load};
+use crate::buf::Buf;
 use crate::io_loop::{Handle, LoopBinding, Watch, WatchOwner, linger};
-use crate::ring::{Buf, OpKind, Transfers};
+use crate::ring::{OpKind, Transfers};
 use crate::sys::message::Passed;
 use crate::sys::{fd, mitigations};
 use libc::c_short;

@@ -19,10 +19,11 @@
 //! | Any | The reader is dropped | `Closed` |
 
 use super::{Stream, errno};
+use crate::buf::{Buf, vec_cache};
 use crate::io::policy::{self, Inherited, Kind, ReadHistory, ReadRoute};
 use crate::io_loop::{WakerSlot, Watch, WatchOwner, budget, waiting_for};
 use crate::ring::ops::{Access, Read};
-use crate::ring::{Buf, OpId, OpKind, vec_cache};
+use crate::ring::{OpId, OpKind};
 use crate::sys::fd;
 use crate::sys::message::{self, Passed};
 use crate::sys::transfer::{self, Target};

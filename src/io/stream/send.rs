@@ -16,11 +16,12 @@
 
 use super::send_queue::SendQueue;
 use super::{Fd, Stream, errno};
+use crate::buf::Buf;
 use crate::io::policy::{self, Inherited, Kind, Occasion, SendRoute};
 use crate::io_loop::linger::{self, Lingerer};
 use crate::io_loop::{BeforeWait, LoopError, LoopErrorKind, Op, WakerSlot, Watch, WatchOwner, budget, waiting_for};
 use crate::ring::ops::{self, Access};
-use crate::ring::{Buf, OpId, OpKind, Transfers};
+use crate::ring::{OpId, OpKind, Transfers};
 use crate::sys::message::{self, Control};
 use crate::sys::{fd, socket, transfer};
 use std::cell::{Cell, RefCell};

@@ -1,7 +1,7 @@
 //! The bytes that a stream has accepted and not yet handed to a send, in order.
 
+use crate::buf::Buf;
 use crate::io::policy;
-use crate::ring::Buf;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::mem;

@@ -1,6 +1,6 @@
 //! Bytes in one block, first in and first out. An empty queue holds no memory.
 
-use crate::ring::vec_cache;
+use crate::buf::vec_cache;
 use std::mem;
 
 /// An empty queue's first block is as large as the last burst was, up to this.

@@ -1,8 +1,8 @@
 //! Reading and writing anything that is not a socket.
 
+use crate::buf::{Buf, Room};
 use crate::ring::operation::clamp_len;
-use crate::ring::{Buf, OpKind, Operation};
-use crate::sys::memory::Room;
+use crate::ring::{OpKind, Operation};
 use io_uring::{opcode, squeue, types::Fd};
 use std::io;
 use std::ops::Range;

@@ -36,6 +36,15 @@ pub(crate) fn take(len: usize) -> Vec<u8> {
     kept.ok().flatten().unwrap_or_else(|| Vec::with_capacity(capacity))
 }
 
+/// A vector with room for `len` more bytes, padded so that the first will lie `offset` past a multiple of `alignment`,
+/// which is a power of two.
+#[inline]
+pub(crate) fn take_aligned(len: usize, alignment: usize, offset: usize) -> Vec<u8> {
+    let mut vec = take(len.saturating_add(alignment));
+    vec.resize(offset.wrapping_sub(vec.as_ptr().addr()) % alignment, 0);
+    vec
+}
+
 /// Keeps `vec` for a later [`take`], or frees it.
 #[inline]
 pub(crate) fn give(mut vec: Vec<u8>) {

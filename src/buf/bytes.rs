@@ -1,13 +1,16 @@
 //! [`Buf`]: owned bytes that stay put while the kernel reads them.
 
-use super::pool::Lease;
+use super::aligned::AlignedBuf;
+use super::mapping::Lease;
 use super::vec_cache;
-use crate::sys::memory::Pages;
 use std::cell::{Cell, OnceCell};
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::{borrow::Borrow, fmt, mem, ops::Deref, slice};
+
+/// On AMD processors the kernel copies several times slower to an address just past the start of one.
+const CACHE_LINE: usize = 64;
 
 /// Owned bytes that pass between a stream and the kernel without a copy. Derefs to `[u8]`.
 ///
@@ -39,12 +42,12 @@ enum Owner {
     Static,
     Heap(Vec<u8>),
     Pool(#[expect(dead_code, reason = "held for its destructor")] Lease),
-    Aligned(Box<Pages>),
-    Shared(Rc<Shared>),
+    Aligned(Box<AlignedBuf>),
+    Shared(Rc<Common>),
 }
 
 /// What the clones of a buffer have in common.
-struct Shared {
+struct Common {
     /// The buffer as it was when first cloned. It is not itself shared.
     whole: Buf,
     /// If `whole` occupies a receive buffer: the one copy that serves every clone which has to leave the pool.
@@ -52,25 +55,13 @@ struct Shared {
 }
 
 impl Buf {
-    /// A cache line. On AMD processors the kernel copies several times slower to an address just past one.
-    pub(crate) const ALIGNMENT: usize = 64;
-
     /// An empty buffer. Allocates nothing.
-    ///
-    /// ```
-    /// assert!(ringloop::Buf::new().is_empty());
-    /// ```
     #[inline]
     pub const fn new() -> Buf {
         Buf { start: NonNull::dangling(), len: 0, owner: Cell::new(Owner::Static) }
     }
 
     /// A buffer holding a copy of `bytes`.
-    ///
-    /// ```
-    /// let length = 513_u16.to_be_bytes();
-    /// assert_eq!(ringloop::Buf::copy_from_slice(&length), [2, 1]);
-    /// ```
     #[inline]
     pub fn copy_from_slice(bytes: &[u8]) -> Buf {
         let mut vec = vec_cache::take(bytes.len());
@@ -81,9 +72,8 @@ impl Buf {
     /// An empty buffer for the kernel to fill, which can grow by `room` bytes without moving.
     #[inline]
     pub(crate) fn aligned_with_room(room: usize) -> Buf {
-        let mut vec = vec_cache::take(room + Buf::ALIGNMENT);
-        let padding = vec.as_ptr().addr().wrapping_neg() % Buf::ALIGNMENT;
-        vec.resize(padding, 0);
+        let vec = vec_cache::take_aligned(room, CACHE_LINE, 0);
+        let padding = vec.len();
         let mut buf = Buf::from(vec);
         buf.advance(padding);
         buf
@@ -93,13 +83,8 @@ impl Buf {
     ///
     /// `start` and `len` must describe initialised bytes inside the buffer that `lease` holds.
     #[inline]
-    pub(super) unsafe fn leased(start: NonNull<u8>, len: usize, lease: Lease) -> Buf {
+    pub(crate) unsafe fn leased(start: NonNull<u8>, len: usize, lease: Lease) -> Buf {
         Buf { start, len, owner: Owner::Pool(lease).into() }
-    }
-
-    #[inline]
-    pub(crate) fn from_pages(pages: Pages) -> Buf {
-        Buf { start: NonNull::from(&*pages).cast(), len: pages.len(), owner: Owner::Aligned(pages.into()).into() }
     }
 
     /// The reference must not be held across a clone of `self`.
@@ -120,12 +105,6 @@ impl Buf {
 
     /// Drops the first `count` bytes, without moving the rest.
     ///
-    /// ```
-    /// let mut request = ringloop::Buf::from("GET /index");
-    /// request.advance(4);
-    /// assert_eq!(request, "/index");
-    /// ```
-    ///
     /// # Panics
     ///
     /// If `count` is more than the length.
@@ -136,12 +115,6 @@ impl Buf {
     }
 
     /// Keeps only the first `len` bytes. Does nothing if there are no more than that.
-    ///
-    /// ```
-    /// let mut line = ringloop::Buf::from("hello\r\n");
-    /// line.truncate(line.len() - 2);
-    /// assert_eq!(line, "hello");
-    /// ```
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
@@ -188,7 +161,7 @@ impl Buf {
     pub(crate) fn heap_capacity(&self) -> usize {
         match self.memory() {
             Owner::Heap(vec) => vec.capacity(),
-            Owner::Aligned(pages) => pages.capacity(),
+            Owner::Aligned(aligned) => aligned.capacity(),
             _ => 0,
         }
     }
@@ -229,11 +202,11 @@ impl Buf {
         }
     }
 
-    /// Undoes [`from_pages`](Self::from_pages), for a buffer that has not been cut. Fails while it has a clone.
-    pub(crate) fn into_original_pages(mut self) -> Result<Pages, Buf> {
+    /// Undoes `From<AlignedBuf>`, for a buffer that has not been cut. Fails while it has a clone.
+    pub(crate) fn into_original_aligned(mut self) -> Result<AlignedBuf, Buf> {
         self.unshare();
         match self.owner.get_mut() {
-            Owner::Aligned(pages) => Ok(mem::replace(pages, Pages::with_capacity(0))),
+            Owner::Aligned(aligned) => Ok(mem::replace(aligned, AlignedBuf::with_capacity(0))),
             _ => Err(self),
         }
     }
@@ -269,7 +242,7 @@ impl Buf {
             let skip = self.start.addr().get() - vec.as_ptr().addr();
             let fits = vec.capacity() - (skip + self.len) >= room;
             // Large blocks grow in place where the allocator can do that.
-            if fits || (skip < Buf::ALIGNMENT && self.len >= 1 << 20) {
+            if fits || (skip < CACHE_LINE && self.len >= 1 << 20) {
                 let mut vec = mem::take(vec);
                 vec.truncate(skip + self.len);
                 vec.reserve(room);
@@ -349,7 +322,7 @@ impl Clone for Buf {
             Owner::Shared(shared) => shared.clone(),
             _ => {
                 // The memory stays where it is; only who frees it changes.
-                let shared = Rc::new(Shared {
+                let shared = Rc::new(Common {
                     whole: Buf { start, len, owner: Owner::Static.into() },
                     heap_copy: OnceCell::new(),
                 });
@@ -365,6 +338,14 @@ impl From<Vec<u8>> for Buf {
     #[inline]
     fn from(vec: Vec<u8>) -> Buf {
         Buf { start: NonNull::from(vec.as_slice()).cast(), len: vec.len(), owner: Owner::Heap(vec).into() }
+    }
+}
+
+/// Copies nothing. The bytes stay aligned, so an `O_DIRECT` file takes the `Buf` too.
+impl From<AlignedBuf> for Buf {
+    #[inline]
+    fn from(buf: AlignedBuf) -> Buf {
+        Buf { start: NonNull::from(&*buf).cast(), len: buf.len(), owner: Owner::Aligned(buf.into()).into() }
     }
 }
 
