@@ -14,7 +14,7 @@ use crate::buf::{Buf, PAGE, vec_cache};
 use crate::io::policy::files::{BUFFER_SIZE, DIRECT_READS_IN_FLIGHT, transfer_cost};
 use crate::io::{ReadBuffer, Source};
 use crate::io_loop::{Handle, budget};
-use crate::ring::ops::Effect;
+use crate::ring::Effect;
 use crate::sys::transfer::Target;
 use std::io::{self, Seek, SeekFrom};
 use std::os::fd::AsRawFd;

@@ -1,8 +1,6 @@
 //! A file's descriptor: what kind of thing it is open on, and how to close it without holding up the loop.
 
-use super::run::on_thread;
-use crate::io_loop::Handle;
-use crate::ring::ops::Effect;
+use crate::io_loop::{Handle, Op};
 use crate::sys::file::{Statx, cached_stat};
 use std::fs;
 use std::io::{IsTerminal, Seek};
@@ -93,13 +91,11 @@ impl Drop for Descriptor {
     }
 }
 
-/// For a value whose destructor may take long. A loop that is closing, or simulated, has nothing to be late for.
+/// For a value whose destructor may take long.
 pub(super) fn drop_on_thread(handle: &Handle, value: impl Send + 'static) {
-    if !handle.is_closed() && !handle.ring().is_simulated() {
-        let job = move || {
-            drop(value);
-            Ok(())
-        };
-        on_thread(handle, Some(Effect::Close), job, drop);
-    }
+    let job = move || {
+        drop(value);
+        Ok(())
+    };
+    Op::clean_up(handle, "a blocking job", job).then(drop);
 }

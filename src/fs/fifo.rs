@@ -4,7 +4,7 @@ use super::descriptor::Kind;
 use super::run::{c_path, change};
 use super::{File, OpenOptions};
 use crate::io::{Reader, Writer};
-use crate::ring::ops::Effect;
+use crate::ring::Effect;
 use std::io;
 use std::path::Path;
 

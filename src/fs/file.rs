@@ -6,7 +6,8 @@ use super::descriptor::{Descriptor, Kind, closes_at_once};
 use super::open_file::OpenFile;
 use super::run::{Answer, IfUnseen, Pending, on_ring, on_thread, start_job, uninterrupted};
 use crate::io_loop::{Handle, LoopBinding};
-use crate::ring::ops::{Change, Effect, FileChange};
+use crate::ring::Effect;
+use crate::ring::ops::{Change, FileChange};
 use crate::sync::Mutex;
 use crate::sys::file::close;
 use std::cell::Cell;
@@ -276,7 +277,8 @@ impl File {
                     drop(open);
                     answer.give(result, ());
                 },
-            )
+            );
+            None
         };
         Pending::start(handle, "a file's metadata", IfUnseen::Ignore, start).result().await
     }

@@ -5,6 +5,7 @@ use super::descriptor::{Descriptor, is_local_file};
 use super::run::{Answer, IfUnseen, Pending, c_path, uninterrupted};
 use crate::io::retry_while;
 use crate::io_loop::{Handle, LoopBinding};
+use crate::ring::OpKind;
 use crate::ring::ops::Open;
 use crate::sys::file::{cached_lookup, cached_stat, set_flags};
 use libc::c_int;
@@ -135,8 +136,9 @@ fn is_known_local(path: &CStr) -> bool {
 
 fn start_open(handle: &Handle, path: &CStr, flags: c_int, mode: u32) -> Pending<Descriptor> {
     // The kernel gives an open that creates or truncates to a worker in any case.
-    let is_known_local =
-        flags & (libc::O_CREAT | libc::O_TRUNC) == 0 && !handle.ring().is_simulated() && is_known_local(path);
+    let is_known_local = flags & (libc::O_CREAT | libc::O_TRUNC) == 0
+        && handle.ring().allows_direct(OpKind::Open)
+        && is_known_local(path);
     // Without this flag, the open of a FIFO would hold a worker until the other end came.
     let added = if is_known_local || flags & libc::O_PATH != 0 { 0 } else { libc::O_NONBLOCK & !flags };
     let open = Open { path: path.into(), flags: flags | added, mode, is_known_local };

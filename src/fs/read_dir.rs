@@ -2,7 +2,7 @@
 
 use super::run::{IfUnseen, Pending, look, start_job};
 use crate::io_loop::{LoopBinding, budget};
-use crate::ring::ops::Effect;
+use crate::ring::Effect;
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::{self, FileType, Metadata};

@@ -2,8 +2,7 @@
 
 use super::ledger::{Ledger, Ticket};
 use crate::io_loop::{Handle, LoopBinding, LoopError, Op, WakerSlot, no_thread, waiting_for};
-use crate::ring::ops::Effect;
-use crate::ring::{OpId, Operation};
+use crate::ring::{Backend, Effect, OpId, Operation};
 use std::cell::Cell;
 use std::ffi::CString;
 use std::future::poll_fn;
@@ -32,7 +31,8 @@ pub(super) fn copy_of(error: &io::Error) -> io::Error {
 /// Names the cause if the kernel has cancelled an operation of its own accord, which it does when it has no worker.
 pub(super) fn explain(handle: &Handle, error: io::Error) -> io::Error {
     let ring = handle.ring();
-    let is_refusal = error.raw_os_error() == Some(libc::ECANCELED) && !ring.is_closed() && !ring.is_simulated();
+    let is_refusal =
+        error.raw_os_error() == Some(libc::ECANCELED) && !ring.is_closed() && ring.backend() == Backend::IoUring;
     if is_refusal { no_thread("a kernel worker for a file operation", error) } else { error }
 }
 
@@ -60,10 +60,6 @@ pub(super) struct Answer<T, B = ()> {
 }
 
 impl<T, B> Answer<T, B> {
-    pub(super) fn handle(&self) -> &Handle {
-        &self.handle
-    }
-
     /// We are about to cancel the call, so `ECANCELED` will be no failure.
     pub(super) fn expect_cancellation(&self) {
         self.was_cancelled.set(true);
@@ -195,24 +191,16 @@ pub(super) fn on_ring<T: 'static>(
 }
 
 /// The one way by which `fs` gives a job to a thread. `done` runs on the loop afterwards, whoever has left by then.
-///
-/// A simulation makes the call itself, as the operation whose id is returned, unless it has no `effect` to tell,
-/// as a call that may wait on a peer has not.
+/// A call that may wait on a peer has no `effect`.
 pub(super) fn on_thread<T: Send + 'static>(
     handle: &Handle,
     effect: Option<Effect>,
     job: impl FnOnce() -> io::Result<T> + Send + 'static,
     done: impl FnOnce(io::Result<T>) + 'static,
-) -> Option<OpId> {
+) {
     match effect {
-        #[cfg(feature = "testing")]
-        Some(effect) if handle.ring().is_simulated() && !handle.ring().is_closed() => {
-            Some(handle.ring().submit(crate::ring::ops::Job::new(effect, job), done))
-        }
-        _ => {
-            Op::blocking(handle, "a blocking job", job).then(done);
-            None
-        }
+        Some(effect) => Op::file_call(handle, "a blocking job", effect, job).then(done),
+        None => Op::blocking(handle, "a blocking job", job).then(done),
     }
 }
 

@@ -72,13 +72,12 @@ impl File {
     /// `None` leaves the waiting, or the telling of an error, to a read and a send.
     fn send_cached(&self, writer: &Writer, offset: u64, len: usize) -> Option<usize> {
         let (ring, traits) = (self.open.handle().ring(), self.open.traits());
-        let suits = len > 0 && traits.kind == Kind::Local && !traits.is_direct && !ring.is_simulated();
+        let suits = len > 0 && traits.kind == Kind::Local && !traits.is_direct && ring.allows_direct(OpKind::Read);
         let socket = writer.idle_socket().filter(|_| suits && file::is_in_memory(self.open.as_fd(), offset, len))?;
         budget::charge(SENDFILE_COST);
         let count = ring.direct(OpKind::Send, || transfer::send_file(self.open.as_fd(), socket, offset, len));
         let count = count.inspect_err(|error| writer.note_direct_error(error)).ok()?;
-        ring.count_bytes_in(count);
-        ring.count_bytes_out(count);
+        ring.count_bytes(OpKind::Read, count);
         Some(count)
     }
 }

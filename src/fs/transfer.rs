@@ -7,8 +7,8 @@ use super::steps::CHUNK;
 use crate::buf::{AlignedBuf, Buf, Room, vec_cache};
 use crate::io::policy::files as policy;
 use crate::io_loop::{Handle, budget};
-use crate::ring::ops::{Access, Effect, Read, Write, WriteVectored};
-use crate::ring::{OpId, OpKind};
+use crate::ring::ops::{Access, Read, Write, WriteVectored};
+use crate::ring::{Effect, OpId, OpKind};
 use crate::sys::transfer::{self, Target};
 use crate::sys::{fd, file, mitigations};
 use crate::task::yield_now;
@@ -32,7 +32,7 @@ impl OpenFile {
         traits.kind == Kind::Local
             && !traits.is_direct
             && !self.has_no_cached_reads.get()
-            && !handle.ring().is_simulated()
+            && handle.ring().allows_direct(OpKind::Read)
     }
 
     /// Whether a read that is likely cached had better go through the ring, with those of other tasks.
@@ -63,7 +63,6 @@ impl OpenFile {
         }
         let result = handle.ring().direct(OpKind::Read, || transfer::read_cached(self.as_fd(), into, offset));
         if let Ok(count) = result {
-            handle.ring().count_bytes_in(count);
             budget::charge(policy::transfer_cost(count));
         }
         self.unless_uncached(result)
@@ -74,7 +73,6 @@ impl OpenFile {
         let handle = self.handle();
         let start = |answer: Rc<Answer<usize, R>>| {
             Some(handle.ring().submit(Read { fd: self.clone(), access, into, len }, |(result, into)| {
-                answer.handle().ring().count_bytes_in(*result.as_ref().unwrap_or(&0));
                 answer.give(result, into);
             }))
         };
@@ -113,7 +111,7 @@ impl OpenFile {
         Pending::start(self.handle(), "a file read", IfUnseen::Ignore, |answer| {
             on_thread(self.handle(), Some(Effect::Read(self.file.as_raw_fd())), job, move |result| {
                 let result = result.map(|bytes| {
-                    this.handle().ring().count_bytes_in(bytes.len());
+                    this.handle().ring().count_bytes(OpKind::Read, bytes.len());
                     into.push_slice(&bytes);
                     bytes.len()
                 });
@@ -160,7 +158,6 @@ impl OpenFile {
         let this = self.clone();
         move |result| {
             this.note_change();
-            this.handle().ring().count_bytes_out(*result.as_ref().unwrap_or(&0));
             done(result);
         }
     }
@@ -207,10 +204,12 @@ impl OpenFile {
             let written = file::write(fd, &slices, offset);
             file::set_flags(fd, flags).and(written)
         };
+        let handle = self.handle().clone();
         on_thread(self.handle(), effect, job, move |result| {
             drop(loans);
-            done(result);
-        })
+            done(result.inspect(|&count| handle.ring().count_bytes(OpKind::Write, count)));
+        });
+        None
     }
 
     /// A copy of `slices`, up to `most` bytes, that the kernel can write from. A large one is made in steps.

@@ -67,7 +67,6 @@ fn through_pipe(handle: &Handle, from: &Reader, to: &Writer) -> Option<usize> {
     let len = ring.direct_len(count);
     let splice = || transfer::without_sigpipe(len, || transfer::splice(outlet.as_fd(), to.as_fd(), len));
     let sent = ring.direct(OpKind::Send, splice).inspect_err(|error| to.note_direct_error(error)).unwrap_or(0);
-    ring.count_bytes_out(sent);
     if let left @ 1.. = count - sent {
         let mut rest = Buf::aligned_with_room(left);
         let read = rest.append_with(left, |vec| transfer::read(outlet.as_fd(), Target::Spare(vec, left)));

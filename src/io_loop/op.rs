@@ -9,7 +9,7 @@ use super::remote::pool::{Job, JobError};
 use super::report::LoopError;
 use super::sched::debug::waiting_for;
 use super::sched::waker::WakerSlot;
-use crate::ring::{OpId, Operation};
+use crate::ring::{Effect, OpId, Operation};
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
@@ -20,10 +20,10 @@ use std::task::{Context, Poll};
 pub(crate) struct Op<T> {
     slot: Rc<Slot<T>>,
     runner: Runner,
-    if_abandoned: Option<Hook<T>>,
+    if_abandoned: Option<IfAbandoned<T>>,
 }
 
-type Hook<T> = Box<dyn FnOnce(Op<T>)>;
+type IfAbandoned<T> = Box<dyn FnOnce(Op<T>)>;
 
 #[derive(Clone, Copy)]
 enum Runner {
@@ -147,6 +147,37 @@ impl<T: Send + 'static> Op<io::Result<T>> {
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Op<io::Result<T>> {
         Op::on_thread(handle, what, call, |result| result?)
+    }
+
+    /// As [`blocking`](Self::blocking), for a call on the file system, which ends without help from a peer. Given its
+    /// `effect`, a simulation can make it in its turn among the operations.
+    pub(crate) fn file_call(
+        handle: &Handle,
+        what: &'static str,
+        effect: Effect,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Op<io::Result<T>> {
+        #[cfg(feature = "testing")]
+        if handle.ring().is_simulated() && !handle.ring().is_closed() {
+            return Op::submit(handle, what, crate::ring::ops::Job::new(effect, call));
+        }
+        _ = effect;
+        Op::blocking(handle, what, call)
+    }
+
+    /// As [`blocking`](Self::blocking), for a destructor's call. A loop that is closing, or simulated, has nothing to be
+    /// late for, and makes it before this returns.
+    pub(crate) fn clean_up(
+        handle: &Handle,
+        what: &'static str,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Op<io::Result<T>> {
+        if !handle.is_closed() && !handle.ring().is_simulated() {
+            return Op::blocking(handle, what, call);
+        }
+        let (op, resolver) = Op::unresolved(handle, what);
+        resolver.resolve(call());
+        op
     }
 }
 

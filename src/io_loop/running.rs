@@ -10,7 +10,7 @@ use super::timers::deadline_after;
 use super::turn::{Main, RingWaits, Run, begin_turn, collect_mail, fire, run_next_job};
 use super::{current, handlers, wait};
 use crate::buf::vec_cache;
-use crate::ring::{Ring, Trigger, Wait, Watch, Watcher};
+use crate::ring::{FdPoll, PollOwner, Ring, Trigger, Wait};
 use libc::c_short;
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -270,12 +270,12 @@ struct WakePoll {
 impl WakePoll {
     fn start(self: Rc<Self>) {
         let poll =
-            Watch { fd: self.eventfd.as_raw_fd(), owner: self.clone(), events: libc::POLLIN, trigger: Trigger::Edge };
-        self.handle.ring().watch(poll);
+            FdPoll { fd: self.eventfd.as_raw_fd(), owner: self.clone(), events: libc::POLLIN, trigger: Trigger::Edge };
+        self.handle.ring().poll(poll);
     }
 }
 
-impl Watcher for WakePoll {
+impl PollOwner for WakePoll {
     fn ready(self: Rc<Self>, _: c_short, events: io::Result<c_short>, last: bool) {
         match events {
             // Somebody closed the descriptor behind our back; trying again would spin.

@@ -4,7 +4,7 @@
 //! in vain the watch waits for a new event, and no longer for readiness, until a call gets through.
 
 use super::core::Handle;
-use crate::ring::{self, OpId, OpKind, Trigger, Watcher};
+use crate::ring::{FdPoll, OpId, OpKind, PollOwner, Trigger};
 use libc::c_short;
 use std::cell::Cell;
 use std::io;
@@ -26,7 +26,7 @@ pub(crate) trait WatchOwner: 'static {
     fn on_ready(self: Rc<Self>, interest: c_short);
 }
 
-impl<T: WatchOwner> Watcher for T {
+impl<T: WatchOwner> PollOwner for T {
     fn ready(self: Rc<Self>, interest: c_short, events: io::Result<c_short>, last: bool) {
         let watch = self.watch(interest);
         if last {
@@ -75,9 +75,8 @@ impl Watch {
         call: impl FnOnce() -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         let is_woken = self.take_answer().transpose()?.is_some();
-        // A simulated latency can be waited out only in the ring.
         let kind = if self.interest == libc::POLLOUT { OpKind::Send } else { OpKind::Recv };
-        if is_woken || !(self.is_armed() || owner.handle().ring().is_slowed(kind)) {
+        if is_woken || (!self.is_armed() && owner.handle().ring().allows_direct(kind)) {
             let result = call();
             if self.note(owner.handle(), &result) {
                 return Poll::Ready(result);
@@ -112,8 +111,8 @@ impl Watch {
             return;
         }
         self.poll.take().inspect(|&poll| handle.ring().finish(poll));
-        let poll = ring::Watch { owner: owner.clone(), fd: owner.raw_fd(), events: self.interest, trigger };
-        self.poll.set(Some(handle.ring().watch(poll)));
+        let poll = FdPoll { owner: owner.clone(), fd: owner.raw_fd(), events: self.interest, trigger };
+        self.poll.set(Some(handle.ring().poll(poll)));
         self.trigger.set(trigger);
     }
 

@@ -133,7 +133,7 @@ impl State {
         let is_first = self.results.is_empty() && !self.results.is_awaited();
         if self.backlog.get() && self.accept.get().is_none() && is_first && !budget::is_spent() {
             // One accept for each turn would be too slow for a burst. An error comes up again in the ring.
-            match handle.ring().direct(OpKind::Accept, || socket::accept(self.fd.as_fd())) {
+            match handle.ring().direct_with(OpKind::Accept, || socket::accept(self.fd.as_fd()), |_| 0) {
                 Ok(connection) => {
                     budget::charge(DIRECT_ACCEPT_COST);
                     return Poll::Ready(Ok(connection));
@@ -173,7 +173,8 @@ impl State {
         self.accept.set(None);
         // A direct accept on a blocking listener could block.
         let more = matches!(result, Ok(Accepted { more: true, .. }));
-        self.backlog.set(more && !handle.ring().is_slowed(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd()));
+        self.backlog
+            .set(more && handle.ring().allows_direct(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd()));
         match result {
             Ok(Accepted { fd, peer, .. }) => _ = self.results.try_put(Ok((fd, peer))),
             Err(error) if is_passing(&error) && !handle.is_closed() => {}

@@ -89,11 +89,10 @@ impl Datagrams {
     #[inline]
     fn send_on(&self, handle: &Handle, call: &mut impl Transmit) -> io::Result<usize> {
         let mut send = || handle.ring().direct(OpKind::Send, || call(self.as_fd()));
-        let sent = match self.read_ahead.get() {
+        match self.read_ahead.get() {
             Some(ahead) => ahead.send(self.as_fd(), send),
             None => send(),
-        };
-        sent.inspect(|&len| handle.ring().count_bytes_out(len))
+        }
     }
 
     #[inline]

@@ -38,9 +38,9 @@ impl Ring {
         self.hook.is_simulated()
     }
 
-    /// Whether a simulation gives that kind a latency, which only an operation can wait out, and not a direct call.
+    /// Whether a direct call may take the place of an operation of that kind.
     #[inline]
-    pub(crate) fn is_slowed(&self, kind: OpKind) -> bool {
-        self.hook.slows(kind)
+    pub(crate) fn allows_direct(&self, kind: OpKind) -> bool {
+        !(self.hook.slows(kind) || matches!(kind, OpKind::Read | OpKind::Open) && self.is_simulated())
     }
 }

@@ -24,7 +24,11 @@ impl Ring {
             let Some(final_result) = open.retry(id, result, cqe.flags) else { return };
             result = final_result;
         }
-        Ring::deliver(open, id, Cqe { result, ..cqe });
+        let work = &open.table.get(id).expect("it is still there").work;
+        if result > 0 && !matches!(work, super::operation::Work::Datagrams(_)) {
+            self.counters.add_bytes(work.kind(), result as usize);
+        }
+        self.deliver(open, id, Cqe { result, ..cqe });
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the ring counts for `Stats`.
 
-use super::Ring;
+use super::{OpKind, Ring};
 use std::cell::Cell;
 
 #[derive(Default)]
@@ -39,15 +39,21 @@ impl Ring {
         }
     }
 
-    /// Whoever takes bytes from the kernel, by either route, says so here.
+    /// For bytes that move by neither a completion nor a direct call, as those of a thread's call do.
     #[inline]
-    pub(crate) fn count_bytes_in(&self, count: usize) {
-        self.counters.bytes_in.update(|total| total + count as u64);
+    pub(crate) fn count_bytes(&self, kind: OpKind, count: usize) {
+        self.counters.add_bytes(kind, count);
     }
+}
 
-    /// Whoever gives bytes to the kernel, by either route, says so here.
+impl Counters {
+    /// Takes a result of that kind, which is a number of bytes only for a transfer.
     #[inline]
-    pub(crate) fn count_bytes_out(&self, count: usize) {
-        self.counters.bytes_out.update(|total| total + count as u64);
+    pub(super) fn add_bytes(&self, kind: OpKind, count: usize) {
+        match kind {
+            OpKind::Recv | OpKind::Read => self.bytes_in.update(|total| total + count as u64),
+            OpKind::Send | OpKind::Write => self.bytes_out.update(|total| total + count as u64),
+            _ => {}
+        }
     }
 }

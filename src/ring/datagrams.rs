@@ -117,7 +117,7 @@ impl Ring {
 
     /// `cqe` answers the receive of datagrams `id`, and is passed here only once.
     #[inline]
-    pub(super) fn deliver_datagram(mut open: RefMut<'_, Open>, id: OpId, cqe: Cqe) {
+    pub(super) fn deliver_datagram(&self, mut open: RefMut<'_, Open>, id: OpId, cqe: Cqe) {
         let Open { table, datagram_buffers, .. } = &mut *open;
         let (Some(Work::Datagrams(receive)), Some(Some(buffers))) =
             (table.get(id).map(|slot| &slot.work), datagram_buffers)
@@ -130,7 +130,9 @@ impl Ring {
                 assert!(len <= BUFFER_LEN);
                 // SAFETY: the bytes lie within the buffer, which the kernel leaves alone until it is offered again.
                 let bytes = unsafe { slice::from_raw_parts(buffers.start_of(buffer), len) };
-                owner.store(parse(bytes).expect("the kernel always writes the header"));
+                let datagram = parse(bytes).expect("the kernel always writes the header");
+                self.counters.add_bytes(super::OpKind::Recv, datagram.payload.len());
+                owner.store(datagram);
                 buffers.offer(buffer);
             }
             (Some(buffer), Err(_)) => buffers.offer(buffer),

@@ -22,10 +22,10 @@ impl Cqe {
 impl Ring {
     /// `cqe` is the kernel's answer to the operation itself, or an error, and is passed here only once.
     #[inline]
-    pub(super) fn deliver(mut open: RefMut<'_, Open>, id: OpId, cqe: Cqe) {
+    pub(super) fn deliver(&self, mut open: RefMut<'_, Open>, id: OpId, cqe: Cqe) {
         match &open.table.get(id).expect("the caller has just seen it").work {
-            Work::Watch(_) => return Ring::deliver_events(open, id, cqe),
-            Work::Datagrams(_) => return Ring::deliver_datagram(open, id, cqe),
+            Work::Poll(_) => return Ring::deliver_events(open, id, cqe),
+            Work::Datagrams(_) => return self.deliver_datagram(open, id, cqe),
             Work::Recv(Receive { owner, .. }) if cqueue::more(cqe.flags) => {
                 let owner = owner.clone();
                 // SAFETY: this is a receive's completion, and the only place that sees it.
@@ -47,7 +47,7 @@ impl Ring {
                 // SAFETY: the completion carries this operation's id, and a poll's success never gets here.
                 unsafe { operation.complete(cqe.outcome(), cqe.flags) };
             }
-            Work::Watch(_) | Work::Datagrams(_) => unreachable!("their completions are delivered above"),
+            Work::Poll(_) | Work::Datagrams(_) => unreachable!("their completions are delivered above"),
         }
     }
 
@@ -74,7 +74,7 @@ impl Ring {
 
     fn deliver_events(mut open: RefMut<'_, Open>, id: OpId, cqe: Cqe) {
         let slot = open.table.get(id).expect("the caller has just seen it");
-        let Work::Watch(watch) = &slot.work else { unreachable!("the caller has checked its kind") };
+        let Work::Poll(watch) = &slot.work else { unreachable!("the caller has checked its kind") };
         let (events, has_ended) = (cqe.outcome().map(|events| events as libc::c_short), !cqueue::more(cqe.flags));
         if !slot.cancelled && events.as_ref().is_ok_and(|&events| !watch.wants(events)) {
             if has_ended {

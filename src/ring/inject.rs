@@ -1,12 +1,12 @@
 //! The hook with the `testing` feature: where injected faults meet operations, completions and direct calls.
 
+use super::Effect;
 use super::emulated::simulated::{Timer, effect_of};
 use super::faults::Injector;
 use super::operation::Work;
-use super::ops::Effect;
 use super::queues::{Cqe, Queues};
 use super::table::{Slot, Tag};
-use super::{Backend, OpId, OpKind, Ring, RingConfig, Watch};
+use super::{Backend, FdPoll, OpId, OpKind, Ring, RingConfig};
 use crate::sys::socket;
 use io_uring::{opcode, squeue};
 use std::cell::{Cell, RefCell};
@@ -37,7 +37,7 @@ impl Cqe {
 }
 
 /// A datagram moves by a direct call, which cannot wait, so the poll before it takes its latency.
-fn datagram_call_after(watch: &Watch) -> Option<OpKind> {
+fn datagram_call_after(watch: &FdPoll) -> Option<OpKind> {
     // SAFETY: the descriptor is open while it is watched.
     let fd = unsafe { BorrowedFd::borrow_raw(Some(watch.fd).filter(|&fd| fd >= 0)?) };
     let is_datagram = socket::option(fd, libc::SOL_SOCKET, libc::SO_TYPE).ok()? == libc::SOCK_DGRAM;
@@ -91,7 +91,7 @@ impl Hook {
         };
         let paths = effect.as_ref().filter(|_| injector.aims_at_paths()).map(Effect::paths).unwrap_or_default();
         let slowed_as = match &slot.work {
-            Work::Watch(watch) => datagram_call_after(watch).unwrap_or(kind),
+            Work::Poll(watch) => datagram_call_after(watch).unwrap_or(kind),
             _ => kind,
         };
         let (error, latency) = (injector.error(kind, &paths), injector.latency(slowed_as, &paths));

@@ -37,11 +37,12 @@ pub(crate) use datagrams::DatagramSink;
 pub use faults::Faults;
 pub use operation::OpKind;
 pub(crate) use operation::Operation;
+pub(crate) use ops::effect::Effect;
 pub(crate) use parking::{forget_parked_waker, unpark, wake_parked_loop};
 pub(crate) use setup::RingConfig;
 pub(crate) use stream::Transfers;
 pub(crate) use table::OpId;
-pub(crate) use watch::{Trigger, Watch, Watcher};
+pub(crate) use watch::{FdPoll, PollOwner, Trigger};
 
 use crate::buf::Buf;
 use crate::sys::message::Envelope;
@@ -197,8 +198,8 @@ impl Ring {
 
     /// Starts a poll. Upper layers use `io_loop::Watch`.
     #[inline]
-    pub(crate) fn watch(&self, watch: Watch) -> OpId {
-        self.start(Work::Watch(watch))
+    pub(crate) fn poll(&self, poll: FdPoll) -> OpId {
+        self.start(Work::Poll(poll))
     }
 
     /// Whether a turn may have anything to submit or to reap. Costs no system call.

@@ -3,7 +3,7 @@
 
 use super::datagrams::ReceiveDatagrams;
 use super::stream::{Receive, Send};
-use super::watch::{Trigger, Watch, poll};
+use super::watch::{FdPoll, Trigger, poll};
 use io_uring::squeue;
 use std::io;
 use std::os::fd::RawFd;
@@ -147,7 +147,7 @@ pub(super) enum Work {
     Recv(Receive),
     Send(Send),
     Datagrams(ReceiveDatagrams),
-    Watch(Watch),
+    Poll(FdPoll),
     Once(Box<dyn Once>),
 }
 
@@ -158,7 +158,7 @@ impl Work {
             Work::Recv(receive) => receive.entry(),
             Work::Send(send) => send.first(usize::MAX),
             Work::Datagrams(receive) => receive.entry(),
-            Work::Watch(watch) => watch.entry(watch.trigger == Trigger::Edge),
+            Work::Poll(watch) => watch.entry(watch.trigger == Trigger::Edge),
             Work::Once(operation) => operation.entry(),
         }
     }
@@ -167,7 +167,7 @@ impl Work {
         match self {
             Work::Recv(_) | Work::Datagrams(_) => OpKind::Recv,
             Work::Send(_) => OpKind::Send,
-            Work::Watch(_) => OpKind::Other,
+            Work::Poll(_) => OpKind::Other,
             Work::Once(operation) => operation.kind(),
         }
     }
@@ -176,7 +176,7 @@ impl Work {
     pub(super) fn entry_before_retry(&self) -> Option<squeue::Entry> {
         let (fd, events) = match self {
             Work::Recv(_) | Work::Send(_) | Work::Datagrams(_) => return None,
-            Work::Watch(watch) => (watch.fd, watch.events),
+            Work::Poll(watch) => (watch.fd, watch.events),
             Work::Once(operation) => operation.retry_when()?,
         };
         Some(poll(fd, events).build())

@@ -21,19 +21,19 @@ pub(crate) enum Trigger {
 }
 
 /// The owner of a poll. It hears nothing after a cancel of its own, and ECANCELED when the ring closes.
-pub(crate) trait Watcher {
+pub(crate) trait PollOwner {
     fn ready(self: Rc<Self>, interest: c_short, events: io::Result<c_short>, last: bool);
 }
 
-pub(crate) struct Watch {
+pub(crate) struct FdPoll {
     /// Keeps `fd` open, or finishes the poll before it closes.
-    pub(crate) owner: Rc<dyn Watcher>,
+    pub(crate) owner: Rc<dyn PollOwner>,
     pub(crate) fd: RawFd,
     pub(crate) events: c_short,
     pub(crate) trigger: Trigger,
 }
 
-impl Watch {
+impl FdPoll {
     pub(super) fn entry(&self, multishot: bool) -> squeue::Entry {
         poll(self.fd, self.events).multi(multishot).build()
     }

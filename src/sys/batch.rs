@@ -30,9 +30,12 @@ struct Parts {
     control: SegmentSize,
 }
 
-/// Sends the first of `messages`, in order, and returns how many. An error is the first message's: the kernel stops at
-/// a later one that fails, and does not say why.
-pub(crate) fn send_many<'a>(socket: BorrowedFd<'_>, messages: impl Iterator<Item = Outgoing<'a>>) -> io::Result<usize> {
+/// Sends the first of `messages`, in order, and returns how many, with their bytes in all. An error is the first
+/// message's: the kernel stops at a later one that fails, and does not say why.
+pub(crate) fn send_many<'a>(
+    socket: BorrowedFd<'_>,
+    messages: impl Iterator<Item = Outgoing<'a>>,
+) -> io::Result<(usize, usize)> {
     let mut parts = [const { mem::MaybeUninit::<Parts>::uninit() }; MAX_MESSAGES];
     let mut headers = [const { mem::MaybeUninit::<libc::mmsghdr>::uninit() }; MAX_MESSAGES];
     let mut count = 0;
@@ -57,8 +60,10 @@ pub(crate) fn send_many<'a>(socket: BorrowedFd<'_>, messages: impl Iterator<Item
     }
     let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
     // SAFETY: the first `count` headers are written, and describe `parts` and slices that outlive the call.
-    check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), count, flags as _) })
-        .map(|sent| sent as usize)
+    let sent =
+        check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), count, flags as _) })? as usize;
+    // SAFETY: the kernel sends no more messages than were written.
+    Ok((sent, headers[..sent].iter().map(|header| unsafe { header.assume_init_ref() }.msg_len as usize).sum()))
 }
 
 /// How much more the socket's send buffer takes. A datagram is accepted as long as this is not zero.

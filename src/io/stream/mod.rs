@@ -152,7 +152,7 @@ impl Stream {
         Load {
             jobs: handle.meter().jobs_in_turn(),
             buffer_size: ring.buffer_size(),
-            is_slowed: ring.is_slowed(OpKind::Send) || ring.is_slowed(OpKind::Recv),
+            is_slowed: !ring.allows_direct(OpKind::Send) || !ring.allows_direct(OpKind::Recv),
             are_calls_dear: mitigations::slow_down_system_calls,
         }
     }

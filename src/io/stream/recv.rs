@@ -234,7 +234,6 @@ impl Stream {
         match result {
             Ok(buf) if buf.is_empty() => self.on_end(),
             Ok(buf) => {
-                self.handle().ring().count_bytes_in(buf.len());
                 history.set(history.get().after_receive(buf.len(), self.load()));
                 append(&mut arrived.borrow_mut(), buf);
             }
@@ -317,7 +316,6 @@ impl Stream {
                 // Urgent data, descriptors or a packet's end may have cut it short. The watch then answers at once.
                 state.set(if len == asked { Receiving::Idle } else { Receiving::Drained });
                 history.set(history.get().after_direct_read(len, asked, self.load()));
-                self.handle().ring().count_bytes_in(len);
                 budget::charge(policy::direct_cost(len));
                 return Some(len);
             }

@@ -214,7 +214,7 @@ impl Stream {
         self.poll_direct(cx, || {
             let ring = self.handle().ring();
             let send = || message::send(self.as_fd(), &[IoSlice::new(bytes)], None, control);
-            self.outbound.watch.attempt(self, || ring.direct(OpKind::Send, send).inspect(|&n| ring.count_bytes_out(n)))
+            self.outbound.watch.attempt(self, || ring.direct(OpKind::Send, send))
         })
     }
 
@@ -293,7 +293,6 @@ impl Stream {
         let first = if is_cut { first_bytes(slices, offered) } else { Vec::new() };
         let (slices, offered) = if is_cut { (&first[..], total_len(&first)) } else { (slices, len) };
         let count = ready!(self.outbound.watch.attempt(self, || ring.direct(OpKind::Send, || write(slices))))?;
-        ring.count_bytes_out(count);
         budget::charge(policy::direct_cost(count));
         if count < offered {
             self.outbound.watch.wait(self);
@@ -326,10 +325,14 @@ impl Stream {
                 let (stream, buf, file) = (self.clone(), first(), self.standard_fd());
                 let bytes = &buf[..buf.len().min(policy::MOST_PER_SEND)];
                 state.set(Sending::OnThread);
-                // A test's faults strike here, since they cannot reach the thread.
-                let bytes = ring.direct(OpKind::Write, || Ok(bytes[..ring.direct_len(bytes.len())].to_vec()));
+                // The call is counted here, and can be failed or shortened here, as the ring is out of the thread's reach.
+                let bytes =
+                    ring.direct_with(OpKind::Write, || Ok(bytes[..ring.direct_len(bytes.len())].to_vec()), |_| 0);
                 let write = Op::blocking(handle, "a write to a file", move || transfer::write_file(file, &bytes?));
-                write.then(move |result| stream.sent(buf, result));
+                write.then(move |result| {
+                    stream.handle().ring().count_bytes(OpKind::Write, *result.as_ref().unwrap_or(&0));
+                    stream.sent(buf, result);
+                });
             }
             _ if ring.is_closed() => self.fail(libc::ECANCELED, None, false),
             _ if watch.is_waiting() => self.await_room(),
@@ -388,7 +391,6 @@ impl Stream {
     #[inline]
     pub(super) fn on_sent(self: &Rc<Self>, mut buf: Buf, result: io::Result<usize>) {
         let ring = self.handle().ring();
-        ring.count_bytes_out(*result.as_ref().unwrap_or(&0));
         let count = match (self.outbound.state.get(), result) {
             // It was given up meanwhile, but the reader must still hear what this send took from the socket.
             (Sending::Failed { .. }, result) => return self.on_send_failed(result.err().as_ref().map(errno)),

@@ -189,7 +189,6 @@ impl DatagramSink for ReadAhead {
     #[inline]
     fn store(&self, datagram: Datagram<'_>) {
         self.saw(datagram.payload.len());
-        self.handle.ring().count_bytes_in(datagram.payload.len());
         self.held.borrow_mut().push(datagram);
     }
 

@@ -44,9 +44,10 @@ impl Next<'_> {
             }
             Location::Socket(datagrams, handle) => {
                 let mut source = RawAddr::blank();
-                let len = direct(handle, || message::recv_from(datagrams.as_fd(), buf, flags, &mut source))?;
+                let receive = || message::recv_from(datagrams.as_fd(), buf, flags, &mut source);
+                let len = direct(handle, receive, |&len| if consume { len } else { 0 })?;
                 if consume {
-                    datagrams.count_received(handle, len);
+                    datagrams.note_received(len);
                 }
                 Ok((len, parse(&source)?))
             }
@@ -62,17 +63,21 @@ impl Next<'_> {
         match self.0 {
             Location::Held(datagrams, ahead) => ahead.read(&datagrams.fd, true, |datagram| datagram.recv(buf, control)),
             Location::Socket(datagrams, handle) => {
-                direct(handle, || message::recv(datagrams.as_fd(), Target::Slice(buf), control))
-                    .inspect(|message| datagrams.count_received(handle, message.len))
+                direct(handle, || message::recv(datagrams.as_fd(), Target::Slice(buf), control), |message| message.len)
+                    .inspect(|message| datagrams.note_received(message.len))
             }
         }
     }
 }
 
 #[inline(always)]
-fn direct<T>(handle: Option<&Handle>, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+fn direct<T>(
+    handle: Option<&Handle>,
+    call: impl FnOnce() -> io::Result<T>,
+    bytes_moved: impl FnOnce(&T) -> usize,
+) -> io::Result<T> {
     match handle {
-        Some(handle) => handle.ring().direct(OpKind::Recv, call),
+        Some(handle) => handle.ring().direct_with(OpKind::Recv, call, bytes_moved),
         None => call(),
     }
 }
@@ -114,8 +119,7 @@ impl Datagrams {
     }
 
     #[inline]
-    fn count_received(&self, handle: Option<&Handle>, len: usize) {
-        handle.inspect(|handle| handle.ring().count_bytes_in(len));
+    fn note_received(&self, len: usize) {
         self.read_ahead.get().inspect(|ahead| ahead.saw(len));
     }
 

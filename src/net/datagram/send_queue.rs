@@ -234,8 +234,10 @@ impl SendQueue {
                     message
                 })
             });
-        let sent = self.read_ahead.send(socket, || ring.direct(OpKind::Send, || send_many(socket, messages)))?;
-        ring.count_bytes_out(unsent.remove(counts[..sent].iter().sum()));
+        let sent = self.read_ahead.send(socket, || {
+            ring.direct_with(OpKind::Send, || send_many(socket, messages), |&(_, bytes)| bytes).map(|(sent, _)| sent)
+        })?;
+        unsent.remove(counts[..sent].iter().sum());
         let ended_early = counts.get(sent).is_some_and(|&count| count > 0);
         Ok((ended_early && is_connected).then_some(Failed::Silently))
     }

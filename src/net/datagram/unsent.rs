@@ -56,15 +56,14 @@ impl Unsent {
         self.entries.push_back(Entry { to, len: bytes.len() });
     }
 
-    /// Removes the first `count` datagrams, and returns how many bytes they had.
-    pub(super) fn remove(&mut self, count: usize) -> usize {
+    /// Removes the first `count` datagrams.
+    pub(super) fn remove(&mut self, count: usize) {
         let len = self.entries.drain(..count).map(|entry| entry.len).sum();
         self.payloads.consume(len);
         self.removed += count as u64;
         if self.entries.is_empty() {
             self.entries.shrink_to(KEPT_ENTRIES);
         }
-        len
     }
 
     /// The messages that carry the datagrams, each with how many it carries. If `may_join`, neighbours with one address

@@ -3,7 +3,7 @@
 mod connection;
 #[cfg(feature = "custom-ops")]
 pub(crate) mod custom;
-mod effect;
+pub(super) mod effect;
 mod file;
 mod timeout;
 mod transfer;
@@ -11,7 +11,6 @@ mod transfer;
 #[cfg(feature = "testing")]
 pub(crate) use super::emulated::simulated::Job;
 pub(crate) use connection::{Accept, Accepted, Connect};
-pub(crate) use effect::Effect;
 pub(crate) use file::{Change, Examine, FileChange, Open, PathChange};
 pub(crate) use timeout::Timeout;
 pub(crate) use transfer::{Access, Read, Write, WriteVectored};

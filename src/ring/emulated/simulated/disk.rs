@@ -5,8 +5,8 @@
 
 use super::edits::{Edit, Edits, Fate, read_range};
 use super::names::NameChange;
+use crate::ring::Effect;
 use crate::ring::emulated::calls::{file_type, status_flags};
-use crate::ring::ops::Effect;
 use crate::sys::random::Random;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, Metadata, Permissions};

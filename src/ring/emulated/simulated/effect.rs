@@ -2,9 +2,8 @@
 
 use super::disk::{metadata_of, path_of};
 use super::job::{self, Call};
-use crate::ring::OpKind;
 use crate::ring::emulated::sqe::{Sqe, pointer};
-use crate::ring::ops::Effect;
+use crate::ring::{Effect, OpKind};
 use io_uring::opcode::*;
 use io_uring::squeue;
 use std::ffi::{CStr, OsStr};

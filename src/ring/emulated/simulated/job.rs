@@ -1,8 +1,7 @@
 //! The calls that `fs` gives to threads, as operations of a simulation.
 
 use crate::ring::emulated::sqe::{Sqe, pointer};
-use crate::ring::ops::Effect;
-use crate::ring::{OpKind, Operation};
+use crate::ring::{Effect, OpKind, Operation};
 use io_uring::{opcode, squeue};
 use std::cell::Cell;
 use std::io;
