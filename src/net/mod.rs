@@ -1,9 +1,8 @@
 //! Sockets and servers.
 
 mod acceptor;
-mod bind;
+mod address;
 mod datagram;
-mod lookup;
 mod options;
 mod protocol;
 mod server;
@@ -12,8 +11,7 @@ mod udp;
 pub mod unix;
 
 pub(crate) use acceptor::Acceptor;
-pub(crate) use bind::Patience;
-pub use lookup::{ToSocketAddrs, lookup_host};
+pub use address::{ToSocketAddrs, lookup_host};
 pub use protocol::{Protocol, Transport, create_connection, create_server, create_unix_connection, create_unix_server};
 #[cfg(feature = "hyper")]
 pub(crate) use server::ConnectionSource;

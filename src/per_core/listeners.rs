@@ -1,6 +1,7 @@
 //! Several listeners on one port.
 
-use crate::net::{Patience, TcpListener, TcpSocket};
+use crate::io::Backoff;
+use crate::net::{TcpListener, TcpSocket};
 use crate::sys::socket;
 use std::io;
 use std::net::{self, SocketAddr};
@@ -29,9 +30,9 @@ impl Listeners {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the number of listeners must be at least 1"));
         }
         let mut first = Err(io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any addresses"));
-        let mut patience = Patience::new();
+        let mut backoff = Backoff::outlasting_dead_process();
         for addr in addr.to_socket_addrs()? {
-            first = first.or_else(|_| patience.retry_blocking(|| listen(addr, false)));
+            first = first.or_else(|_| backoff.retry_blocking_while(libc::EADDRINUSE, || listen(addr, false)));
         }
         // The first one claims the port alone, and only then agrees to share it.
         let first = first?;

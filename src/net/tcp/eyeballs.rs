@@ -1,7 +1,7 @@
 //! Connecting to the first of several addresses that answers: "happy eyeballs", RFC 8305.
 
 use super::{TcpSocket, TcpStream};
-use crate::net::lookup::no_addresses;
+use crate::net::address::no_addresses;
 use crate::time::{Sleep, sleep};
 use std::collections::VecDeque;
 use std::future::poll_fn;

@@ -2,8 +2,8 @@
 
 use super::{TcpSocket, TcpStream};
 use crate::net::acceptor::Acceptor;
-use crate::net::bind::first_free;
-use crate::net::lookup::ToSocketAddrs;
+use crate::net::address::ToSocketAddrs;
+use crate::net::address::first_free;
 use crate::net::options::tcp_options;
 use crate::sys::impl_as_fd;
 use std::net::{self, SocketAddr};

@@ -3,7 +3,7 @@
 use super::{TcpListener, TcpStream};
 use crate::io::Origin;
 use crate::io_loop::{LoopBinding, Op};
-use crate::net::bind::bind;
+use crate::net::address::bind_patiently;
 use crate::net::options::{tcp_options, unbound_socket};
 use crate::ring::ops::Connect;
 use crate::sys::socket;
@@ -36,7 +36,7 @@ impl TcpSocket {
     /// A process that was killed holds its port for a moment. So unless that would hold up the loop's other tasks, this
     /// tries for half a second before it returns `AddrInUse`.
     pub fn bind(&self, addr: SocketAddr) -> io::Result<()> {
-        bind(self.as_fd(), &addr.into())
+        bind_patiently(self.as_fd(), &addr.into())
     }
 
     /// A socket that is bound for listening, in one try.

@@ -5,8 +5,8 @@ mod queue;
 
 pub use packet::{RecvMeta, SendMeta};
 
+use super::address::{ToSocketAddrs, first_addr, first_working};
 use super::datagram::{Datagrams, datagram_methods};
-use super::lookup::{ToSocketAddrs, first_addr, first_working};
 use super::options::{example, ip_options, plain_options, unbound_socket};
 use crate::sys::message::send_to;
 use crate::sys::socket::{self, RawAddr, set_option};
@@ -56,7 +56,7 @@ impl UdpSocket {
             let fd = OwnedFd::from(UnboundUdpSocket::for_addr(addr)?);
             socket::bind(fd.as_fd(), &addr.into()).map(|()| UdpSocket::from(fd))
         };
-        let socket = crate::net::bind::first_free(addr, bind).await?;
+        let socket = crate::net::address::first_free(addr, bind).await?;
         socket.datagrams.bind_to_loop().map(|()| socket)
     }
 
@@ -279,7 +279,7 @@ impl UnboundUdpSocket {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn bind(self, addr: SocketAddr) -> io::Result<UdpSocket> {
-        crate::net::bind::bind(self.as_fd(), &addr.into())?;
+        crate::net::address::bind_patiently(self.as_fd(), &addr.into())?;
         Ok(UdpSocket { datagrams: Datagrams::new(self.fd) })
     }
 }

@@ -73,7 +73,7 @@ impl UnixDatagram {
     /// ```
     pub fn bind_addr(addr: &SocketAddr) -> io::Result<UnixDatagram> {
         let unbound = UnixDatagram::unbound()?;
-        crate::net::bind::bind(unbound.as_fd(), &addr.into()).map(|()| unbound)
+        crate::net::address::bind_patiently(unbound.as_fd(), &addr.into()).map(|()| unbound)
     }
 
     /// Two sockets that are connected to each other.
