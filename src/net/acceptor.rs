@@ -26,9 +26,10 @@ const DIRECT_ACCEPT_COST: u32 = 4;
 
 pub(super) type Connection = (OwnedFd, RawAddr);
 
-pub(crate) struct Acceptor(Rc<State>);
+pub(crate) struct Acceptor(Rc<Listening>);
 
-struct State {
+/// What the accept in the ring shares with its [`Acceptor`].
+struct Listening {
     fd: Rc<OwnedFd>,
     binding: LoopBinding,
     /// Replaced when they are cut off, which spares later connections.
@@ -47,7 +48,7 @@ struct State {
 
 impl Acceptor {
     pub(super) fn new(fd: OwnedFd) -> Acceptor {
-        Acceptor(Rc::new(State {
+        Acceptor(Rc::new(Listening {
             fd: Rc::new(fd),
             binding: LoopBinding::default(),
             clients: Rc::default(),
@@ -123,7 +124,7 @@ impl AsFd for Acceptor {
     }
 }
 
-impl State {
+impl Listening {
     fn poll_accept(
         self: &Rc<Self>,
         cx: &mut Context<'_>,
@@ -132,7 +133,7 @@ impl State {
         let handle = ready!(self.binding.poll_check(cx))?;
         let is_first = self.results.is_empty() && !self.results.is_awaited();
         if self.backlog.get() && self.accept.get().is_none() && is_first && !budget::is_spent() {
-            // One accept for each turn would be too slow for a burst. An error comes up again in the ring.
+            // An error comes up again in the ring.
             match handle.ring().direct_with(OpKind::Accept, || socket::accept(self.fd.as_fd()), |_| 0) {
                 Ok(connection) => {
                     budget::charge(DIRECT_ACCEPT_COST);
@@ -153,18 +154,18 @@ impl State {
         if self.accept.get().is_some() || !self.results.is_awaited() || self.dropped.get() || handle.is_closed() {
             return;
         }
-        let state = self.clone();
+        let listening = self.clone();
         if let Some(time) = self.not_before.get().filter(|&time| time > handle.now()) {
             let pause = self.pause.take().unwrap_or_else(|| {
                 handle.call_at(time, move || {
-                    state.pause.take();
-                    state.start(&Handle::current());
+                    listening.pause.take();
+                    listening.start(&Handle::current());
                 })
             });
             return self.pause.set(Some(pause));
         }
         self.not_before.set(None);
-        let accept = handle.ring().submit(Accept::new(self.fd.clone()), move |result| state.on_accepted(result));
+        let accept = handle.ring().submit(Accept::new(self.fd.clone()), move |result| listening.on_accepted(result));
         self.accept.set(Some(accept));
     }
 
@@ -206,20 +207,9 @@ fn set_nodelay(socket: BorrowedFd<'_>) -> io::Result<()> {
 fn is_passing(error: &io::Error) -> bool {
     use libc::{EAGAIN, ECANCELED, ECONNABORTED, ECONNRESET, EINTR, EPROTO, ETIMEDOUT};
     use libc::{EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, ENOPROTOOPT};
-    matches!(
-        error.raw_os_error().unwrap_or(0),
-        EAGAIN
-            | ECANCELED
-            | ECONNABORTED
-            | ECONNRESET
-            | EINTR
-            | EPROTO
-            | ETIMEDOUT
-            | EHOSTDOWN
-            | EHOSTUNREACH
-            | ENETDOWN
-            | ENETUNREACH
-            | ENONET
-            | ENOPROTOOPT
-    )
+    let errno = error.raw_os_error().unwrap_or(0);
+    let of_attempt = matches!(errno, EAGAIN | ECANCELED | EINTR);
+    let of_connection = matches!(errno, ECONNABORTED | ECONNRESET | EPROTO | ETIMEDOUT);
+    let of_its_path = matches!(errno, EHOSTDOWN | EHOSTUNREACH | ENETDOWN | ENETUNREACH | ENONET | ENOPROTOOPT);
+    of_attempt || of_connection || of_its_path
 }

@@ -10,12 +10,15 @@ mod tcp;
 mod udp;
 pub mod unix;
 
-pub(crate) use acceptor::Acceptor;
 pub use address::{ToSocketAddrs, lookup_host};
 pub use protocol::{Protocol, Transport, create_connection, create_server, create_unix_connection, create_unix_server};
-#[cfg(feature = "hyper")]
-pub(crate) use server::ConnectionSource;
-pub use server::{Server, start_server, start_unix_server};
-pub use tcp::{TcpListener, TcpSocket, TcpStream};
+pub use server::Server;
+pub use tcp::{TcpListener, TcpSocket, TcpStream, start_server};
 pub use udp::{RecvMeta, SendMeta, UdpSocket, UnboundUdpSocket};
-pub use unix::{datagram::UnixDatagram, listener::UnixListener, stream::UnixStream};
+pub use unix::{
+    datagram::UnixDatagram,
+    listener::{UnixListener, start_unix_server},
+    stream::UnixStream,
+};
+#[cfg(feature = "hyper")]
+pub(crate) use {acceptor::Acceptor, server::ConnectionSource};

@@ -1,10 +1,11 @@
-//! A listening TCP socket.
+//! A listening TCP socket, and servers on one.
 
 use super::{TcpSocket, TcpStream};
 use crate::net::acceptor::Acceptor;
 use crate::net::address::ToSocketAddrs;
 use crate::net::address::first_free;
 use crate::net::options::tcp_options;
+use crate::net::server::{ConnectionSource, Server};
 use crate::sys::impl_as_fd;
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -21,7 +22,7 @@ use std::{fmt, io};
 /// # Ok(()) }
 /// ```
 pub struct TcpListener {
-    pub(in crate::net) acceptor: Acceptor,
+    acceptor: Acceptor,
 }
 
 impl TcpListener {
@@ -58,6 +59,27 @@ impl TcpListener {
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
         Ok((TcpStream::new(fd, self.acceptor.origin()), peer.to_inet()?))
+    }
+
+    /// As [`start_server`], on this listener, with `TCP_NODELAY` and the options that it has.
+    ///
+    /// ```
+    /// use ringloop::net::TcpListener;
+    ///
+    /// # ringloop::run(async {
+    /// let listener = TcpListener::bind("127.0.0.1:0").await?;
+    /// let server = listener.serve(async |mut stream, peer| stream.send(format!("hello, {peer}\n")).await)?;
+    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the listener has no loop and none is running, or its loop is closed or is not the one that runs.
+    pub fn serve<Fut>(self, handler: impl Fn(TcpStream, SocketAddr) -> Fut + 'static) -> io::Result<Server>
+    where
+        Fut: Future<Output = io::Result<()>> + 'static,
+    {
+        Server::start(self.local_addr()?, self, handler)
     }
 
     #[cfg(feature = "futures-io")]
@@ -107,4 +129,56 @@ impl fmt::Debug for TcpListener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TcpListener").field("addr", &self.local_addr().ok()).field("fd", &self.as_raw_fd()).finish()
     }
+}
+
+impl ConnectionSource for TcpListener {
+    type Stream = TcpStream;
+    type Addr = SocketAddr;
+
+    fn acceptor(&self) -> &Acceptor {
+        &self.acceptor
+    }
+
+    fn prepare(&self) -> io::Result<()> {
+        self.acceptor.turn_nagle_off()
+    }
+
+    fn next(&self) -> impl Future<Output = io::Result<(TcpStream, SocketAddr)>> {
+        self.accept()
+    }
+}
+
+/// Listens on `addr`, as [`TcpListener::bind`] does, and runs `handler` as a task for each connection.
+///
+/// The server is accepting by the time this returns, and goes on until it is [closed](Server::close) or its loop is.
+/// A handler's error or panic goes to the loop's error handler, once. So does a shortage of descriptors, at most every
+/// ten seconds. Connections have `TCP_NODELAY` set, as in asyncio; for other options, use [`TcpListener::serve`].
+///
+/// ```
+/// use ringloop::net::start_server;
+///
+/// let io_loop = ringloop::IoLoop::new()?;
+/// let server = io_loop.run_until_complete(start_server("127.0.0.1:0", async |mut stream, _peer| {
+///     while let Some(buf) = stream.recv().await? {
+///         stream.send(buf).await?;
+///     }
+///     Ok(())
+/// }))?;
+/// println!("listening on {}", server.local_addr()?);
+/// # io_loop.handle().stop();
+/// io_loop.run_forever();
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Cancel safety
+///
+/// Cancel safe. It waits only to look up a name, before anything is bound.
+pub async fn start_server<Fut>(
+    addr: impl ToSocketAddrs,
+    handler: impl Fn(TcpStream, SocketAddr) -> Fut + 'static,
+) -> io::Result<Server>
+where
+    Fut: Future<Output = io::Result<()>> + 'static,
+{
+    TcpListener::bind(addr).await?.serve(handler)
 }

@@ -6,6 +6,6 @@ mod listener;
 mod socket;
 mod stream;
 
-pub use listener::TcpListener;
+pub use listener::{TcpListener, start_server};
 pub use socket::TcpSocket;
 pub use stream::TcpStream;

@@ -1,9 +1,10 @@
-//! A listening Unix socket.
+//! A listening Unix socket, and servers on one.
 
 use super::stream::{UnixStream, kind_of};
 use super::unix_socket;
 use crate::io::policy::Kind;
 use crate::net::acceptor::Acceptor;
+use crate::net::server::{ConnectionSource, Server};
 use crate::sys::{impl_as_fd, socket, unix};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -29,7 +30,7 @@ use std::path::Path;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct UnixListener {
-    pub(in crate::net) acceptor: Acceptor,
+    acceptor: Acceptor,
     kind: Kind,
 }
 
@@ -66,6 +67,14 @@ impl UnixListener {
         Ok((UnixStream::new(self.kind, fd, self.acceptor.origin()), peer.to_unix()?))
     }
 
+    /// As [`TcpListener::serve`](crate::net::TcpListener::serve).
+    pub fn serve<Fut>(self, handler: impl Fn(UnixStream, SocketAddr) -> Fut + 'static) -> io::Result<Server<SocketAddr>>
+    where
+        Fut: Future<Output = io::Result<()>> + 'static,
+    {
+        Server::start(self.local_addr()?, self, handler)
+    }
+
     #[cfg(feature = "futures-io")]
     pub(crate) fn poll_next(&mut self, cx: &mut std::task::Context<'_>) -> std::task::Poll<io::Result<UnixStream>> {
         self.acceptor.poll_next(cx).map_ok(|(fd, _)| UnixStream::new(self.kind, fd, self.acceptor.origin()))
@@ -99,3 +108,45 @@ impl From<OwnedFd> for UnixListener {
 
 unix_socket!(UnixListener);
 impl_as_fd!(UnixListener, acceptor);
+
+impl ConnectionSource for UnixListener {
+    type Stream = UnixStream;
+    type Addr = SocketAddr;
+
+    fn acceptor(&self) -> &Acceptor {
+        &self.acceptor
+    }
+
+    fn next(&self) -> impl Future<Output = io::Result<(UnixStream, SocketAddr)>> {
+        self.accept()
+    }
+}
+
+/// As [`start_server`](crate::net::start_server), on a Unix socket that is bound as by [`UnixListener::bind`].
+///
+/// ```
+/// use ringloop::net::{UnixStream, start_unix_server};
+///
+/// # ringloop::run(async {
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("socket");
+/// start_unix_server(&path, async |mut stream, _| stream.write_all(b"hello").await).await?;
+///
+/// let mut greeting = String::new();
+/// UnixStream::connect(&path).await?.read_to_string(&mut greeting).await?;
+/// assert_eq!(greeting, "hello");
+/// # std::io::Result::Ok(()) }).unwrap().unwrap();
+/// ```
+///
+/// # Cancel safety
+///
+/// It finishes in its first poll.
+pub async fn start_unix_server<Fut>(
+    path: impl AsRef<Path>,
+    handler: impl Fn(UnixStream, SocketAddr) -> Fut + 'static,
+) -> io::Result<Server<SocketAddr>>
+where
+    Fut: Future<Output = io::Result<()>> + 'static,
+{
+    UnixListener::bind(path)?.serve(handler)
+}
