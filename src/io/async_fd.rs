@@ -2,6 +2,7 @@
 
 use super::Readiness;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::rc::Rc;
 use std::{fmt, io};
 
 /// Lets tasks wait until a foreign descriptor, such as an inotify or a netlink socket, is ready.
@@ -20,14 +21,23 @@ use std::{fmt, io};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct AsyncFd<T> {
-    readiness: Readiness,
+    reading: Readiness,
+    writing: Readiness,
     inner: T,
 }
 
 impl<T: AsFd> AsyncFd<T> {
     /// Wraps `inner`, whose descriptor must stay the same.
     pub fn new(inner: T) -> AsyncFd<T> {
-        AsyncFd { readiness: Readiness::new(inner.as_fd()), inner }
+        AsyncFd::awaited_as("a descriptor to be readable", inner)
+    }
+
+    /// `what` names a wait for reading in the task dump.
+    pub(crate) fn awaited_as(what: &'static str, inner: T) -> AsyncFd<T> {
+        let (fd, binding) = (inner.as_fd(), Rc::default());
+        let reading = Readiness::new(fd, libc::POLLIN, Rc::clone(&binding), what);
+        let writing = Readiness::new(fd, libc::POLLOUT, binding, "a descriptor to be writable");
+        AsyncFd { reading, writing, inner }
     }
 
     /// What it wraps.
@@ -46,12 +56,7 @@ impl<T: AsFd> AsyncFd<T> {
     ///
     /// Cancel safe.
     pub async fn readable(&self) -> io::Result<()> {
-        self.readable_as("a descriptor to be readable").await
-    }
-
-    /// `what` names the wait in the task dump.
-    pub(crate) async fn readable_as(&self, what: &'static str) -> io::Result<()> {
-        self.readiness.reading(what).wait().await
+        self.reading.ready().await
     }
 
     /// Waits until a write would not block. It still may, if something else has written meanwhile.
@@ -60,7 +65,7 @@ impl<T: AsFd> AsyncFd<T> {
     ///
     /// Cancel safe.
     pub async fn writable(&self) -> io::Result<()> {
-        self.readiness.writing("a descriptor to be writable").wait().await
+        self.writing.ready().await
     }
 
     /// Calls `read` until it gives something other than `WouldBlock` or `Interrupted`, and waits in between.
@@ -69,7 +74,7 @@ impl<T: AsFd> AsyncFd<T> {
     ///
     /// Cancel safe. The result of `read` is returned from the poll that called it.
     pub async fn read_with<R>(&self, mut read: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.readiness.reading("a descriptor to be readable").attempt(|_| read(&self.inner)).await
+        self.reading.call(|| read(&self.inner)).await
     }
 
     /// As [`read_with`](Self::read_with), for a write.
@@ -78,7 +83,7 @@ impl<T: AsFd> AsyncFd<T> {
     ///
     /// Cancel safe. The result of `write` is returned from the poll that called it.
     pub async fn write_with<R>(&self, mut write: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.readiness.writing("a descriptor to be writable").attempt(|_| write(&self.inner)).await
+        self.writing.call(|| write(&self.inner)).await
     }
 }
 

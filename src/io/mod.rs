@@ -28,7 +28,7 @@ pub use writer::Writer;
 
 pub(crate) use halves::{detach, open};
 pub(crate) use read_buffer::{ReadBuffer, Search, Source, push_utf8};
-pub(crate) use readiness::{Caller, Readiness, Side, Waiters};
+pub(crate) use readiness::Readiness;
 pub(crate) use retry::{Backoff, retry_while};
 #[cfg(feature = "tokio")]
 pub(crate) use stream::More;

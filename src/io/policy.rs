@@ -75,9 +75,6 @@ pub(super) const STANDARD_READ: usize = 64 * 1024;
 const SMALL_READS_BEFORE_RING: u8 = 4;
 /// After a large read, this many ask for `LARGE_READ`. The first may find only the tail of the same message.
 const ROOMY_READS: u8 = 2;
-/// After reads have twice in a row found nothing there already, this many wait before they try. A reply to a request
-/// is never there at once, and the wait costs no system call of its own.
-pub(super) const READS_THAT_WAIT_FIRST: u8 = 16;
 
 /// The most that one splice takes, which bounds what can end up in the writer's queue.
 pub(super) const SPLICE_CHUNK: usize = 128 * 1024;

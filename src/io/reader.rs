@@ -5,10 +5,12 @@ use super::read_buffer::{ReadBuffer, Search, Source, push_utf8};
 use super::stream::{Limits, More, Stream};
 use crate::buf::Buf;
 use crate::io_loop::{LoopError, WatchOwner, budget};
+use crate::sys::socket;
 use crate::sys::transfer::Target;
 use std::future::poll_fn;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
@@ -293,6 +295,21 @@ impl Reader {
     /// Sets the most bytes that `read_line` and `read_until` accept before the delimiter; 128 KiB by default.
     pub fn set_line_limit(&mut self, bytes: usize) {
         self.stream.set_limits(Limits { line: bytes, ..self.stream.limits() });
+    }
+
+    /// The peer's address, if this is half of a [`TcpStream`](crate::net::TcpStream). On any other stream it fails.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        socket::peer_addr(self.as_fd())?.to_inet()
+    }
+
+    /// As [`peer_addr`](Self::peer_addr), for this end.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::local_addr(self.as_fd())?.to_inet()
+    }
+
+    /// As [`TcpStream::set_nodelay`](crate::net::TcpStream::set_nodelay). On any other stream it fails.
+    pub fn set_nodelay(&self, value: bool) -> io::Result<()> {
+        socket::set_option(self.as_fd(), libc::IPPROTO_TCP, libc::TCP_NODELAY, u32::from(value))
     }
 }
 

@@ -1,12 +1,12 @@
-//! A [`Watch`] in each direction, shared by any number of tasks that make direct calls on one descriptor.
+//! A [`Watch`] that any number of tasks share, to make direct calls in one direction on one descriptor.
 //!
-//! 1. Whatever is waited for stays in the kernel until the poll that returns it, so a dropped call loses nothing.
-//! 2. Calls go one at a time in each direction. The watch belongs to the descriptor, and outlives any of them.
+//! 1. Whatever is waited for stays where it is until the poll that returns it, so a dropped call loses nothing.
+//! 2. Callers stand in line, and only the first one waits on the watch. That belongs to the descriptor, and outlives
+//!    any of them. One hand-written future may wait beside the line.
 
-use super::policy::READS_THAT_WAIT_FIRST;
 use crate::io_loop::{Handle, LoopBinding, WakerSlot, Watch, WatchOwner, budget, waiting_for};
-use crate::sync::{Mutex, MutexGuard};
-use libc::{POLLIN, POLLOUT, c_short};
+use crate::sync::Mutex;
+use libc::{POLLIN, c_short};
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
@@ -14,48 +14,182 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-/// Who waits in a direction.
-#[derive(Clone, Copy)]
-pub(crate) enum Caller {
-    /// The call that holds the direction's lock.
-    LockHolder,
-    /// A hand-written future, which does not queue for the lock.
-    Poller,
-}
+/// After reads have twice in a row found nothing there already, this many wait before they try. A reply to a request
+/// is never there at once, and the wait costs no system call of its own.
+const READS_THAT_WAIT_FIRST: u8 = 16;
 
-/// The waker of each kind of [`Caller`].
-#[derive(Default)]
-pub(crate) struct Waiters([WakerSlot; 2]);
-
-impl Waiters {
-    #[inline]
-    pub(crate) fn wake(&self) {
-        self.0.iter().for_each(WakerSlot::wake);
-    }
-}
-
-struct Direction {
-    watch: Watch,
-    waiters: Rc<Waiters>,
-    lock: Mutex<()>,
+/// Its owner must drop it before the descriptor. The kernel has then let go of that.
+pub(crate) struct Readiness {
+    watched: Rc<WatchedFd>,
+    line: Mutex<()>,
+    /// Names the wait in the task dump.
+    what: &'static str,
+    is_for_reading: bool,
     missed_last_time: Cell<bool>,
     waits_first: Cell<u8>,
 }
 
-struct Watched {
+/// The part that a poll in the ring keeps alive.
+struct WatchedFd {
     fd: RawFd,
-    binding: LoopBinding,
-    directions: [Direction; 2],
+    binding: Rc<LoopBinding>,
+    watch: Watch,
+    first_in_line: WakerSlot,
+    beside_line: WakerSlot,
 }
 
-impl Watched {
+impl Readiness {
+    /// `interest` is `POLLIN` or `POLLOUT`. The two directions of a descriptor share one `binding`.
+    pub(crate) fn new(
+        fd: BorrowedFd<'_>,
+        interest: c_short,
+        binding: Rc<LoopBinding>,
+        what: &'static str,
+    ) -> Readiness {
+        let watched = Rc::new(WatchedFd {
+            fd: fd.as_raw_fd(),
+            binding,
+            watch: Watch::new(interest),
+            first_in_line: WakerSlot::default(),
+            beside_line: WakerSlot::default(),
+        });
+        Readiness {
+            watched,
+            line: Mutex::default(),
+            what,
+            is_for_reading: interest == POLLIN,
+            missed_last_time: false.into(),
+            waits_first: 0.into(),
+        }
+    }
+
+    /// Repeats `call`, which must not block, until it gives something other than `WouldBlock`.
     #[inline]
-    fn direction(&self, interest: c_short) -> &Direction {
-        &self.directions[usize::from(interest == POLLOUT)]
+    pub(crate) fn call<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> impl Future<Output = io::Result<T>> {
+        self.in_line(move || self.poll_call(&mut call))
+    }
+
+    /// Waits until the descriptor is ready, or was since the last call.
+    pub(crate) async fn ready(&self) -> io::Result<()> {
+        self.in_line(|| self.poll_ready()).await
+    }
+
+    /// Stands in line, which spends budget, and then takes a `step` now and after each wake until one is ready. The
+    /// loop has been checked by then. A step that is pending has left the watch, or the owner, to wake the caller.
+    #[inline]
+    pub(crate) async fn in_line<T>(&self, mut step: impl FnMut() -> Poll<io::Result<T>>) -> io::Result<T> {
+        let _first = self.line.lock().await;
+        poll_fn(|cx| self.poll_step(cx, &self.watched.first_in_line, &mut step)).await
+    }
+
+    /// Takes one `step` for a hand-written future, and spends no budget. Only the last waker given is woken.
+    pub(crate) fn poll_beside_line<T>(
+        &self,
+        cx: &Context<'_>,
+        step: impl FnOnce() -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.poll_step(cx, &self.watched.beside_line, step)
+    }
+
+    #[inline]
+    fn poll_step<T>(
+        &self,
+        cx: &Context<'_>,
+        waker: &WakerSlot,
+        step: impl FnOnce() -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        ready!(self.watched.binding.poll_check(cx))?;
+        let polled = step();
+        if polled.is_ready() {
+            return polled;
+        }
+        waker.register(cx.waker());
+        waiting_for(self.what)
+    }
+
+    /// Whether a call that is sure not to wait may go ahead without standing in line. If so, this spends its budget.
+    #[inline]
+    pub(crate) fn may_skip_line(&self) -> bool {
+        let may = !budget::is_spent() && self.line.try_lock().is_ok() && self.watched.binding.check().is_ok();
+        budget::charge(may.into());
+        may
+    }
+
+    /// A step that makes `call`, unless that is likely to find nothing, and waits if it has not got through.
+    #[inline]
+    pub(crate) fn poll_call<T>(&self, call: impl FnOnce() -> io::Result<T>) -> Poll<io::Result<T>> {
+        let Readiness { watched, missed_last_time, waits_first, .. } = self;
+        let is_guess = self.is_for_reading && watched.watch.is_idle();
+        if is_guess && waits_first.replace(waits_first.get().saturating_sub(1)) > 0 {
+            watched.watch.wait(watched);
+            return Poll::Pending;
+        }
+        let attempt = self.using_watch(|watch| watch.attempt(watched, call));
+        if is_guess && missed_last_time.replace(attempt.is_pending()) && attempt.is_pending() {
+            waits_first.set(READS_THAT_WAIT_FIRST);
+        }
+        attempt
+    }
+
+    /// The step of [`ready`](Self::ready).
+    pub(crate) fn poll_ready(&self) -> Poll<io::Result<()>> {
+        if let Some(answer) = self.watched.watch.take_answer() {
+            return Poll::Ready(answer.map(drop));
+        }
+        self.watched.watch.wait(&self.watched);
+        Poll::Pending
+    }
+
+    /// Notes the result of a call that was made without waiting, so that a loop around [`ready`](Self::ready) cannot
+    /// spin either.
+    #[inline]
+    pub(crate) fn tried<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        if let Some(handle) = self.watched.binding.get() {
+            self.using_watch(|watch| watch.note(handle, &result));
+        }
+        result
+    }
+
+    /// A call that gets through can end a poll on which another caller waits, who then has to start one again.
+    #[inline]
+    fn using_watch<T>(&self, call: impl FnOnce(&Watch) -> T) -> T {
+        let watch = &self.watched.watch;
+        let (was_armed, output) = (watch.is_armed(), call(watch));
+        if was_armed && !watch.is_armed() {
+            self.wake();
+        }
+        output
+    }
+
+    /// For an owner that has another source of results.
+    #[inline]
+    pub(crate) fn wake(&self) {
+        self.watched.wake();
+    }
+
+    /// Ends the poll and forgets the descriptor's readiness. It is then for the owner to [wake](Self::wake) the callers.
+    pub(crate) fn stop_watching(&self) {
+        if let Some(handle) = self.watched.binding.get() {
+            self.watched.watch.finish(handle);
+        }
     }
 }
 
-impl WatchOwner for Watched {
+impl Drop for Readiness {
+    fn drop(&mut self) {
+        self.stop_watching();
+    }
+}
+
+impl WatchedFd {
+    #[inline]
+    fn wake(&self) {
+        self.first_in_line.wake();
+        self.beside_line.wake();
+    }
+}
+
+impl WatchOwner for WatchedFd {
     fn handle(&self) -> &Handle {
         self.binding.get().expect("whatever waits has a loop")
     }
@@ -64,183 +198,11 @@ impl WatchOwner for Watched {
         self.fd
     }
 
-    fn watch(&self, interest: c_short) -> &Watch {
-        &self.direction(interest).watch
+    fn watch(&self, _: c_short) -> &Watch {
+        &self.watch
     }
 
-    fn on_ready(self: Rc<Self>, interest: c_short) {
-        self.direction(interest).waiters.wake();
-    }
-}
-
-/// Its owner must drop it before the descriptor. The kernel has then let go of that.
-pub(crate) struct Readiness(Rc<Watched>);
-
-impl Readiness {
-    pub(crate) fn new(fd: BorrowedFd<'_>) -> Readiness {
-        let directions = [POLLIN, POLLOUT].map(|interest| Direction {
-            watch: Watch::new(interest),
-            waiters: Rc::default(),
-            lock: Mutex::default(),
-            missed_last_time: false.into(),
-            waits_first: 0.into(),
-        });
-        Readiness(Rc::new(Watched { fd: fd.as_raw_fd(), binding: LoopBinding::default(), directions }))
-    }
-
-    #[inline]
-    pub(crate) fn binding(&self) -> &LoopBinding {
-        &self.0.binding
-    }
-
-    /// `what` names the wait in the task dump.
-    #[inline]
-    pub(crate) fn reading(&self, what: &'static str) -> Side<'_> {
-        Side { watched: &self.0, interest: POLLIN, what }
-    }
-
-    #[inline]
-    pub(crate) fn writing(&self, what: &'static str) -> Side<'_> {
-        Side { watched: &self.0, interest: POLLOUT, what }
-    }
-}
-
-impl Drop for Readiness {
-    fn drop(&mut self) {
-        if let Some(handle) = self.binding().get() {
-            self.0.directions.iter().for_each(|direction| direction.watch.finish(handle));
-        }
-    }
-}
-
-/// One direction of a [`Readiness`].
-#[derive(Clone, Copy)]
-pub(crate) struct Side<'a> {
-    watched: &'a Rc<Watched>,
-    interest: c_short,
-    what: &'static str,
-}
-
-impl<'a> Side<'a> {
-    #[inline]
-    fn direction(self) -> &'a Direction {
-        self.watched.direction(self.interest)
-    }
-
-    /// Queues behind the other calls. This spends budget, so a call that always succeeds still yields.
-    #[inline]
-    pub(crate) fn lock(self) -> impl Future<Output = MutexGuard<'a, ()>> {
-        self.direction().lock.lock()
-    }
-
-    /// Whether a call that is sure not to wait may go ahead without [`lock`](Self::lock). If so, this spends its budget.
-    #[inline]
-    pub(crate) fn may_skip_lock(self) -> bool {
-        let may =
-            !budget::is_spent() && self.direction().lock.try_lock().is_ok() && self.watched.binding.check().is_ok();
-        budget::charge(may.into());
-        may
-    }
-
-    /// For an owner that has another source of results, which is to wake the callers too.
-    pub(crate) fn waiters(self) -> Rc<Waiters> {
-        self.direction().waiters.clone()
-    }
-
-    /// Forgets the descriptor's readiness, now that the other source is to wake the callers.
-    pub(crate) fn stop_watching(self) {
-        self.direction().watch.finish(self.watched.handle());
-    }
-
-    /// Leaves `caller` waiting, for the watch or for the other source.
-    #[inline]
-    pub(crate) fn park<T>(self, cx: &Context<'_>, caller: Caller) -> Poll<T> {
-        self.direction().waiters.0[caller as usize].register(cx.waker());
-        waiting_for(self.what)
-    }
-
-    /// Waits until the descriptor is ready, or was since the last call.
-    pub(crate) async fn wait(self) -> io::Result<()> {
-        let _lock = self.lock().await;
-        poll_fn(|cx| {
-            ready!(self.watched.binding.poll_check(cx))?;
-            self.poll_ready(cx)
-        })
-        .await
-    }
-
-    /// One step of [`wait`](Self::wait), with the lock held and the loop checked.
-    pub(crate) fn poll_ready(self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        let watch = &self.direction().watch;
-        if let Some(answer) = watch.take_answer() {
-            return Poll::Ready(answer.map(drop));
-        }
-        watch.wait(self.watched);
-        self.park(cx, Caller::LockHolder)
-    }
-
-    /// Notes the result of a call that was made without waiting, so that a loop around [`wait`](Self::wait) cannot
-    /// spin either.
-    #[inline]
-    pub(crate) fn tried<T>(self, result: io::Result<T>) -> io::Result<T> {
-        if let Some(handle) = self.watched.binding.get() {
-            self.using_watch(|watch| watch.note(handle, &result));
-        }
-        result
-    }
-
-    /// Repeats `call`, which must not block, until it gives something other than `WouldBlock`.
-    #[inline]
-    pub(crate) async fn attempt<T>(self, mut call: impl FnMut(&Handle) -> io::Result<T>) -> io::Result<T> {
-        let _lock = self.lock().await;
-        poll_fn(|cx| {
-            let handle = ready!(self.watched.binding.poll_check(cx))?;
-            self.poll_call(cx, Caller::LockHolder, || call(handle))
-        })
-        .await
-    }
-
-    /// As [`attempt`](Self::attempt), without queueing behind other calls. Only the last waker given is woken.
-    pub(crate) fn poll_attempt<T>(
-        self,
-        cx: &Context<'_>,
-        call: impl FnOnce(&Handle) -> io::Result<T>,
-    ) -> Poll<io::Result<T>> {
-        ready!(budget::poll_spend(cx));
-        let handle = ready!(self.watched.binding.poll_check(cx))?;
-        self.poll_call(cx, Caller::Poller, || call(handle))
-    }
-
-    /// One step of either, with the loop checked: makes `call` unless it is likely to find nothing, and waits if it has
-    /// not got through.
-    #[inline]
-    pub(crate) fn poll_call<T>(
-        self,
-        cx: &Context<'_>,
-        caller: Caller,
-        call: impl FnOnce() -> io::Result<T>,
-    ) -> Poll<io::Result<T>> {
-        let Direction { watch, missed_last_time, waits_first, .. } = self.direction();
-        let is_guess = self.interest == POLLIN && watch.is_idle();
-        if is_guess && waits_first.replace(waits_first.get().saturating_sub(1)) > 0 {
-            watch.wait(self.watched);
-            return self.park(cx, caller);
-        }
-        let attempt = self.using_watch(|watch| watch.attempt(self.watched, call));
-        if is_guess && missed_last_time.replace(attempt.is_pending()) && attempt.is_pending() {
-            waits_first.set(READS_THAT_WAIT_FIRST);
-        }
-        if attempt.is_ready() { attempt } else { self.park(cx, caller) }
-    }
-
-    /// A call that gets through can end a poll on which the other caller waits, who then has to start one again.
-    #[inline]
-    fn using_watch<T>(self, call: impl FnOnce(&Watch) -> T) -> T {
-        let Direction { watch, waiters, .. } = self.direction();
-        let (was_armed, output) = (watch.is_armed(), call(watch));
-        if was_armed && !watch.is_armed() {
-            waiters.wake();
-        }
-        output
+    fn on_ready(self: Rc<Self>, _: c_short) {
+        self.wake();
     }
 }

@@ -5,9 +5,11 @@ use super::stream::{Limits, Stream};
 use crate::buf::Buf;
 use crate::io_loop::budget;
 use crate::sys::message::Control;
+use crate::sys::socket;
 use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -230,6 +232,21 @@ impl Writer {
     /// ```
     pub fn abort(self) {
         self.stream.abort();
+    }
+
+    /// The peer's address, if this is half of a [`TcpStream`](crate::net::TcpStream). On any other stream it fails.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        socket::peer_addr(self.as_fd())?.to_inet()
+    }
+
+    /// As [`peer_addr`](Self::peer_addr), for this end.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::local_addr(self.as_fd())?.to_inet()
+    }
+
+    /// As [`TcpStream::set_nodelay`](crate::net::TcpStream::set_nodelay). On any other stream it fails.
+    pub fn set_nodelay(&self, value: bool) -> io::Result<()> {
+        socket::set_option(self.as_fd(), libc::IPPROTO_TCP, libc::TCP_NODELAY, u32::from(value))
     }
 }
 

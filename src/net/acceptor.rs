@@ -4,6 +4,7 @@
 //! 2. An accept starts only while a caller waits. The rest stay in the kernel's backlog, where limits work.
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
 
+use super::options::NODELAY;
 use crate::io::{Clients, Origin};
 use crate::io_loop::{Handle, LoopBinding, Scheduled, budget, waiting_for};
 use crate::ring::ops::{Accept, Accepted};
@@ -78,8 +79,8 @@ impl Acceptor {
 
     /// Gives `TCP_NODELAY` to every connection that it returns from now on, those in the backlog too.
     pub(super) fn turn_nagle_off(&self) -> io::Result<()> {
-        if socket::option(self.as_fd(), libc::IPPROTO_TCP, libc::TCP_NODELAY)? == 0 {
-            set_nodelay(self.as_fd())?;
+        if !NODELAY.get(self.as_fd())? {
+            NODELAY.set(self.as_fd(), true)?;
             let taken = self.0.results.len() + usize::from(self.0.accept.get().is_some());
             self.0.with_nagle.set(taken + socket::backlog_len(self.as_fd())?);
         }
@@ -91,7 +92,7 @@ impl Acceptor {
         let (fd, peer) = poll_fn(|cx| self.0.poll_accept(cx, |cx| next.as_mut().poll(cx))).await?;
         if self.0.with_nagle.replace(self.0.with_nagle.get().saturating_sub(1)) > 0 {
             // This fails only on a connection that has, which its first read will tell.
-            _ = set_nodelay(fd.as_fd());
+            _ = NODELAY.set(fd.as_fd(), true);
         }
         Ok((fd, peer))
     }
@@ -197,10 +198,6 @@ impl Listening {
             handle.ring().finish(accept);
         }
     }
-}
-
-fn set_nodelay(socket: BorrowedFd<'_>) -> io::Result<()> {
-    socket::set_option(socket, libc::IPPROTO_TCP, libc::TCP_NODELAY, 1)
 }
 
 /// Whether the error belongs to one connection or one attempt, so that the next accept may well succeed.

@@ -7,7 +7,7 @@ use crate::sys::socket::{self, RawAddr};
 use crate::task::spawn_blocking;
 use std::io;
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 /// Anything that names socket addresses, as [`std::net::ToSocketAddrs`] does, but without blocking the loop.
 ///
@@ -136,4 +136,9 @@ pub(super) fn bind_patiently(socket: BorrowedFd<'_>, addr: &RawAddr) -> io::Resu
         return socket::bind(socket, addr);
     }
     Backoff::outlasting_dead_process().retry_blocking_while(libc::EADDRINUSE, || socket::bind(socket, addr))
+}
+
+/// A new socket of `addr`'s family.
+pub(super) fn open_for(addr: SocketAddr, socket_type: libc::c_int) -> io::Result<OwnedFd> {
+    socket::open(if addr.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }, socket_type)
 }

@@ -13,6 +13,7 @@ pub mod unix;
 pub use address::{ToSocketAddrs, lookup_host};
 pub use protocol::{Protocol, Transport, create_connection, create_server, create_unix_connection, create_unix_server};
 pub use server::Server;
+pub(crate) use tcp::listen_once;
 pub use tcp::{TcpListener, TcpSocket, TcpStream, start_server};
 pub use udp::{RecvMeta, SendMeta, UdpSocket, UnboundUdpSocket};
 pub use unix::{

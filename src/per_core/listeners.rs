@@ -1,7 +1,7 @@
 //! Several listeners on one port.
 
 use crate::io::Backoff;
-use crate::net::{TcpListener, TcpSocket};
+use crate::net::{TcpListener, TcpSocket, listen_once};
 use crate::sys::socket;
 use std::io;
 use std::net::{self, SocketAddr};
@@ -32,14 +32,14 @@ impl Listeners {
         let mut first = Err(io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any addresses"));
         let mut backoff = Backoff::outlasting_dead_process();
         for addr in addr.to_socket_addrs()? {
-            first = first.or_else(|_| backoff.retry_blocking_while(libc::EADDRINUSE, || listen(addr, false)));
+            first = first.or_else(|_| backoff.retry_blocking_while(libc::EADDRINUSE, || listen_once(addr, false)));
         }
         // The first one claims the port alone, and only then agrees to share it.
-        let first = first?;
+        let first = TcpSocket::from(first?);
         first.set_reuseport(count > 1)?;
         let addr = first.local_addr()?;
-        let sockets = std::iter::once(Ok(first)).chain((1..count).map(|_| listen(addr, true)));
-        let left = sockets.map(|socket| socket.map(OwnedFd::from)).collect::<io::Result<_>>()?;
+        let sockets = std::iter::once(Ok(first.into())).chain((1..count).map(|_| listen_once(addr, true)));
+        let left = sockets.collect::<io::Result<_>>()?;
         Ok(Listeners { addr, left: Mutex::new(left) })
     }
 
@@ -64,10 +64,4 @@ impl Listeners {
         let fd = self.left.lock().unwrap_or_else(PoisonError::into_inner).pop();
         TcpListener::from_std(fd.ok_or_else(|| io::Error::other("no listener is left: bind one for each loop"))?.into())
     }
-}
-
-fn listen(addr: SocketAddr, share: bool) -> io::Result<TcpSocket> {
-    let socket = TcpSocket::for_server(addr, share)?;
-    socket::listen(socket.as_fd(), u32::MAX)?;
-    Ok(socket)
 }

@@ -129,10 +129,11 @@ impl Child {
                     return Ok(status);
                 }
                 if self.exit.is_none() {
-                    self.exit = self.id().and_then(|id| pidfd(id).ok()).map(AsyncFd::new);
+                    self.exit =
+                        self.id().and_then(|id| pidfd(id).ok()).map(|fd| AsyncFd::awaited_as("a child process", fd));
                 }
                 match &self.exit {
-                    Some(exit) => exit.readable_as("a child process").await?,
+                    Some(exit) => exit.readable().await?,
                     None => return Err(io::Error::from_raw_os_error(libc::EAGAIN)),
                 }
             }

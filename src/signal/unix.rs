@@ -1,7 +1,8 @@
 //! A listener for any signal that can be caught.
 
-use crate::io::{Caller, Readiness};
+use crate::io::Readiness;
 use crate::io_loop::budget;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
@@ -98,7 +99,8 @@ impl From<SignalKind> for i32 {
 /// and SIGFPE.
 pub fn signal(kind: SignalKind) -> io::Result<Signal> {
     let (count, bell) = crate::sys::signal::catch(kind.0)?;
-    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell: Readiness::new(bell) })
+    let bell = Readiness::new(bell, libc::POLLIN, Rc::default(), "a signal");
+    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell })
 }
 
 /// A listener made by [`signal`].
@@ -162,17 +164,13 @@ impl Signal {
     }
 
     pub(super) fn poll_arrival(&mut self, cx: &Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.bell.binding().poll_check(cx))?;
         let (counter, seen) = (self.count, self.seen);
         let news = || Some(counter.load(Ordering::SeqCst)).filter(|&count| count != seen);
         // Whatever the budget: a busy neighbour in the same task must not keep a server from exiting.
-        self.seen = match news() {
-            Some(count) => count,
-            None => {
-                let look = || news().ok_or(io::ErrorKind::WouldBlock.into());
-                ready!(self.bell.reading("a signal").poll_call(cx, Caller::Poller, look))?
-            }
-        };
+        self.seen = ready!(self.bell.poll_beside_line(cx, || match news() {
+            Some(count) => Poll::Ready(Ok(count)),
+            None => self.bell.poll_call(|| news().ok_or(io::ErrorKind::WouldBlock.into())),
+        }))?;
         budget::charge(1);
         Poll::Ready(Ok(()))
     }

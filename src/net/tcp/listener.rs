@@ -1,17 +1,18 @@
 //! A listening TCP socket, and servers on one.
 
-use super::{TcpSocket, TcpStream};
+use super::stream::TcpStream;
 use crate::net::acceptor::Acceptor;
-use crate::net::address::ToSocketAddrs;
-use crate::net::address::first_free;
-use crate::net::options::tcp_options;
+use crate::net::address::{ToSocketAddrs, first_free, open_for};
+use crate::net::options;
 use crate::net::server::{ConnectionSource, Server};
-use crate::sys::impl_as_fd;
+use crate::sys::{impl_as_fd, socket};
 use std::net::{self, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
 use std::{fmt, io};
 
 /// A listening TCP socket. Any number of tasks may accept on it, and its port is free as soon as it is dropped.
+/// Connections inherit its options.
 ///
 /// ```
 /// # async fn example() -> std::io::Result<()> {
@@ -26,12 +27,8 @@ pub struct TcpListener {
 }
 
 impl TcpListener {
-    pub(super) fn new(fd: OwnedFd) -> TcpListener {
-        TcpListener { acceptor: Acceptor::new(fd) }
-    }
-
     /// Listens on the first of `addr`'s addresses that can be bound, with `SO_REUSEADDR` and the largest backlog
-    /// allowed. Port 0 picks a free port. For other options, use [`TcpSocket`].
+    /// allowed. Port 0 picks a free port. For other options, use [`TcpSocket`](super::TcpSocket).
     ///
     /// # Errors
     ///
@@ -41,7 +38,7 @@ impl TcpListener {
     ///
     /// Cancel safe. A dropped call has bound nothing.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<TcpListener> {
-        let listener = first_free(addr, |addr| TcpSocket::for_server(addr, false)?.listen(u32::MAX)).await?;
+        let listener = TcpListener::from(first_free(addr, |addr| listen_once(addr, false)).await?);
         listener.acceptor.handle()?;
         Ok(listener)
     }
@@ -89,7 +86,7 @@ impl TcpListener {
 
     /// Adopts a listener, blocking or not. It belongs to the loop on which it first accepts.
     pub fn from_std(listener: net::TcpListener) -> io::Result<TcpListener> {
-        Ok(TcpListener::new(listener.into()))
+        Ok(OwnedFd::from(listener).into())
     }
 
     /// Returns the listener, and any connections that were accepted for dropped calls, all in blocking mode.
@@ -105,9 +102,50 @@ impl TcpListener {
         streams.iter().try_for_each(|stream| stream.set_nonblocking(false))?;
         Ok((listener, streams))
     }
+
+    /// The address that the socket is bound to.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::local_addr(self.as_fd())?.to_inet()
+    }
+
+    /// Sends small messages at once instead of gathering them.
+    pub fn set_nodelay(&self, value: bool) -> io::Result<()> {
+        options::NODELAY.set(self.as_fd(), value)
+    }
+
+    /// Whether small messages are sent at once (`TCP_NODELAY`).
+    pub fn nodelay(&self) -> io::Result<bool> {
+        options::NODELAY.get(self.as_fd())
+    }
+
+    /// Probes a connection that has been idle for `idle` (1 s to 9 h, in whole seconds), or never.
+    pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
+        options::set_keepalive(self.as_fd(), idle)
+    }
+
+    /// The idle time after which a connection is probed, if it is.
+    pub fn keepalive(&self) -> io::Result<Option<Duration>> {
+        options::keepalive(self.as_fd())
+    }
+
+    /// Sets how many hops outgoing packets may make, over IPv4 and IPv6 alike.
+    pub fn set_ttl(&self, hops: u32) -> io::Result<()> {
+        options::set_ttl(self.as_fd(), hops)
+    }
+
+    /// How many hops outgoing packets may make.
+    pub fn ttl(&self) -> io::Result<u32> {
+        options::ttl(self.as_fd())
+    }
+
+    options::buffer_size_methods!(as_fd);
+
+    /// Takes the socket's pending error (`SO_ERROR`), if it has one.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        options::take_error(self.as_fd())
+    }
 }
 
-tcp_options!(TcpListener);
 impl_as_fd!(TcpListener, acceptor);
 
 impl TryFrom<net::TcpListener> for TcpListener {
@@ -121,7 +159,7 @@ impl TryFrom<net::TcpListener> for TcpListener {
 /// As [`TcpListener::from_std`].
 impl From<OwnedFd> for TcpListener {
     fn from(fd: OwnedFd) -> TcpListener {
-        TcpListener::new(fd)
+        TcpListener { acceptor: Acceptor::new(fd) }
     }
 }
 
@@ -181,4 +219,16 @@ where
     Fut: Future<Output = io::Result<()>> + 'static,
 {
     TcpListener::bind(addr).await?.serve(handler)
+}
+
+/// A socket that listens on `addr`, with no second try if that is in use.
+pub(crate) fn listen_once(addr: SocketAddr, shares_port: bool) -> io::Result<OwnedFd> {
+    let fd = open_for(addr, libc::SOCK_STREAM)?;
+    options::REUSEADDR.set(fd.as_fd(), true)?;
+    if shares_port {
+        options::REUSEPORT.set(fd.as_fd(), true)?;
+    }
+    socket::bind(fd.as_fd(), &addr.into())?;
+    socket::listen(fd.as_fd(), u32::MAX)?;
+    Ok(fd)
 }

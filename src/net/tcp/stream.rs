@@ -1,15 +1,16 @@
 //! A TCP connection. Its reads and writes, which all streams share, are those of its two halves.
 
-use super::eyeballs;
+use super::connect::connect_to_any;
 use crate::io::policy::Kind;
 use crate::io::{Origin, Reader, Writer, read_stream, write_stream};
 use crate::io_loop::Remote;
 use crate::net::address::{ToSocketAddrs, resolve};
-use crate::net::options::tcp_options;
+use crate::net::options;
 use crate::sys::{impl_as_fd, socket};
 use crate::task::RemoteTask;
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
 use std::{fmt, io};
 
 /// A TCP connection. Reads are buffered and cancel safe, and a write sends its whole message even if it is dropped.
@@ -45,7 +46,8 @@ impl TcpStream {
     ///
     /// Dropping the call closes its socket, whether or not it has connected by then.
     pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
-        eyeballs::connect(resolve(&addr).await?).await
+        let (fd, origin) = connect_to_any(resolve(&addr).await?).await?;
+        Ok(TcpStream::new(fd, origin))
     }
 
     /// The peer's address.
@@ -138,11 +140,52 @@ impl TcpStream {
             handler(TcpStream { reader, writer })
         }))
     }
+
+    /// The address that the socket is bound to.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::local_addr(self.as_fd())?.to_inet()
+    }
+
+    /// Sends small messages at once instead of gathering them.
+    pub fn set_nodelay(&self, value: bool) -> io::Result<()> {
+        options::NODELAY.set(self.as_fd(), value)
+    }
+
+    /// Whether small messages are sent at once (`TCP_NODELAY`).
+    pub fn nodelay(&self) -> io::Result<bool> {
+        options::NODELAY.get(self.as_fd())
+    }
+
+    /// Probes a connection that has been idle for `idle` (1 s to 9 h, in whole seconds), or never.
+    pub fn set_keepalive(&self, idle: Option<Duration>) -> io::Result<()> {
+        options::set_keepalive(self.as_fd(), idle)
+    }
+
+    /// The idle time after which a connection is probed, if it is.
+    pub fn keepalive(&self) -> io::Result<Option<Duration>> {
+        options::keepalive(self.as_fd())
+    }
+
+    /// Sets how many hops outgoing packets may make, over IPv4 and IPv6 alike.
+    pub fn set_ttl(&self, hops: u32) -> io::Result<()> {
+        options::set_ttl(self.as_fd(), hops)
+    }
+
+    /// How many hops outgoing packets may make.
+    pub fn ttl(&self) -> io::Result<u32> {
+        options::ttl(self.as_fd())
+    }
+
+    options::buffer_size_methods!(as_fd);
+
+    /// Takes the socket's pending error (`SO_ERROR`), if it has one.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        options::take_error(self.as_fd())
+    }
 }
 
 read_stream!(TcpStream, reader);
 write_stream!(TcpStream, writer);
-tcp_options!(TcpStream);
 impl_as_fd!(TcpStream, reader);
 
 impl TryFrom<net::TcpStream> for TcpStream {

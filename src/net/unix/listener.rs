@@ -1,15 +1,15 @@
 //! A listening Unix socket, and servers on one.
 
 use super::stream::{UnixStream, kind_of};
-use super::unix_socket;
 use crate::io::policy::Kind;
 use crate::net::acceptor::Acceptor;
+use crate::net::options;
 use crate::net::server::{ConnectionSource, Server};
 use crate::sys::{impl_as_fd, socket, unix};
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
+use std::{fmt, io};
 
 /// A listening Unix socket. Any number of tasks may accept on it. It belongs to the loop on which it first accepts.
 ///
@@ -97,6 +97,18 @@ impl UnixListener {
         let streams = connections.into_iter().map(|(fd, _)| super::stream::blocking(fd));
         Ok((listener, streams.collect::<io::Result<_>>()?))
     }
+
+    /// The address that the socket is bound to.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::local_addr(self.as_fd())?.to_unix()
+    }
+
+    options::buffer_size_methods!(as_fd);
+
+    /// Takes the socket's pending error (`SO_ERROR`), if it has one.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        options::take_error(self.as_fd())
+    }
 }
 
 /// As [`UnixListener::from_std`].
@@ -106,8 +118,21 @@ impl From<OwnedFd> for UnixListener {
     }
 }
 
-unix_socket!(UnixListener);
 impl_as_fd!(UnixListener, acceptor);
+
+impl TryFrom<net::UnixListener> for UnixListener {
+    type Error = io::Error;
+
+    fn try_from(socket: net::UnixListener) -> io::Result<UnixListener> {
+        UnixListener::from_std(socket)
+    }
+}
+
+impl fmt::Debug for UnixListener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UnixListener").field("addr", &self.local_addr().ok()).field("fd", &self.as_raw_fd()).finish()
+    }
+}
 
 impl ConnectionSource for UnixListener {
     type Stream = UnixStream;

@@ -1,14 +1,14 @@
 //! A Unix stream connection. Its reads and writes, which all streams share, are those of its two halves.
 
-use super::{UCred, unix_socket};
 use crate::io::policy::Kind;
 use crate::io::{Origin, Reader, Writer, read_stream, retry_while, write_stream};
 use crate::io_loop::LoopBinding;
+use crate::net::options;
 use crate::sys::{impl_as_fd, socket, unix};
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
+use std::{fmt, io};
 
 /// A Unix stream connection. Reads are buffered and cancel safe, and a write sends its whole message even if it is
 /// dropped.
@@ -31,7 +31,7 @@ pub struct UnixStream {
 }
 
 impl UnixStream {
-    pub(in crate::net) fn new(kind: Kind, fd: OwnedFd, origin: Origin) -> UnixStream {
+    pub(super) fn new(kind: Kind, fd: OwnedFd, origin: Origin) -> UnixStream {
         let (reader, writer) = crate::io::open(kind, fd, origin);
         UnixStream { reader, writer }
     }
@@ -77,7 +77,7 @@ impl UnixStream {
 
     /// The peer's user, group and process.
     pub fn peer_cred(&self) -> io::Result<UCred> {
-        UCred::of_peer(self.as_fd())
+        unix::peer_credentials(self.as_fd()).map(|libc::ucred { pid, uid, gid }| UCred { pid, uid, gid })
     }
 
     /// As [`write_all`](Self::write_all), with up to 253 descriptors, of which the peer gets duplicates.
@@ -161,6 +161,18 @@ impl UnixStream {
         let (fd, unread) = crate::io::detach(self.reader, self.writer).await?.into_parts()?;
         Ok((blocking(fd)?, unread))
     }
+
+    /// The address that the socket is bound to.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        socket::local_addr(self.as_fd())?.to_unix()
+    }
+
+    options::buffer_size_methods!(as_fd);
+
+    /// Takes the socket's pending error (`SO_ERROR`), if it has one.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        options::take_error(self.as_fd())
+    }
 }
 
 /// As [`UnixStream::from_std`].
@@ -183,5 +195,43 @@ pub(super) fn blocking(fd: OwnedFd) -> io::Result<net::UnixStream> {
 
 read_stream!(UnixStream, reader);
 write_stream!(UnixStream, writer);
-unix_socket!(UnixStream);
 impl_as_fd!(UnixStream, reader);
+
+impl TryFrom<net::UnixStream> for UnixStream {
+    type Error = io::Error;
+
+    fn try_from(socket: net::UnixStream) -> io::Result<UnixStream> {
+        UnixStream::from_std(socket)
+    }
+}
+
+impl fmt::Debug for UnixStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UnixStream").field("addr", &self.local_addr().ok()).field("fd", &self.as_raw_fd()).finish()
+    }
+}
+
+/// The identity that a peer had when it connected, listened or made the pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UCred {
+    pid: i32,
+    uid: u32,
+    gid: u32,
+}
+
+impl UCred {
+    /// The effective user id.
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// The effective group id.
+    pub fn gid(&self) -> u32 {
+        self.gid
+    }
+
+    /// The process id, unless the process is outside this one's PID namespace.
+    pub fn pid(&self) -> Option<i32> {
+        (self.pid != 0).then_some(self.pid)
+    }
+}

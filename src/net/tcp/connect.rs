@@ -1,12 +1,15 @@
-//! Connecting to the first of several addresses that answers: "happy eyeballs", RFC 8305.
+//! Connecting to an address, or to the first of several that answers: "happy eyeballs", RFC 8305.
 
-use super::{TcpSocket, TcpStream};
-use crate::net::address::no_addresses;
+use crate::io::Origin;
+use crate::io_loop::{LoopBinding, Op};
+use crate::net::address::{no_addresses, open_for};
+use crate::ring::ops::Connect;
 use crate::time::{Sleep, sleep};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -14,8 +17,14 @@ use std::time::Duration;
 /// How long an attempt has to itself before the next one starts beside it.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-async fn attempt(addr: SocketAddr) -> io::Result<TcpStream> {
-    TcpSocket::for_addr(addr)?.connect(addr).await
+pub(super) async fn connect(socket: OwnedFd, addr: SocketAddr) -> io::Result<(OwnedFd, Origin)> {
+    let binding = LoopBinding::default();
+    let fd = Op::submit(binding.check()?, "a connection to be made", Connect { socket, to: addr.into() }).await?;
+    Ok((fd, Origin { binding, clients: None }))
+}
+
+async fn attempt(addr: SocketAddr) -> io::Result<(OwnedFd, Origin)> {
+    connect(open_for(addr, libc::SOCK_STREAM)?, addr).await
 }
 
 /// The families in turn, starting with that of the first address.
@@ -32,7 +41,7 @@ fn interleave(addrs: Vec<SocketAddr>) -> VecDeque<SocketAddr> {
 }
 
 /// Returns the first connection made, and closes the others, or else the error that came last.
-pub(super) async fn connect(addrs: Vec<SocketAddr>) -> io::Result<TcpStream> {
+pub(super) async fn connect_to_any(addrs: Vec<SocketAddr>) -> io::Result<(OwnedFd, Origin)> {
     if let [only] = addrs[..] {
         return attempt(only).await;
     }
@@ -43,7 +52,7 @@ pub(super) async fn connect(addrs: Vec<SocketAddr>) -> io::Result<TcpStream> {
             let mut index = 0;
             while let Some(running) = attempts.get_mut(index) {
                 match Future::poll(Pin::as_mut(running), cx) {
-                    Poll::Ready(Ok(stream)) => return Poll::Ready(Ok(stream)),
+                    Poll::Ready(Ok(connection)) => return Poll::Ready(Ok(connection)),
                     Poll::Ready(Err(error)) => {
                         (last_error, head_start) = (Some(error), None);
                         drop(attempts.remove(index));
