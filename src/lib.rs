@@ -71,10 +71,10 @@ mod io_loop;
 pub mod future;
 
 #[cfg(target_os = "linux")]
-pub mod task;
+pub mod sync;
 
 #[cfg(target_os = "linux")]
-pub mod sync;
+pub mod task;
 
 #[cfg(target_os = "linux")]
 pub mod time;

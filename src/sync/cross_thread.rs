@@ -1,4 +1,4 @@
-//! What the channels between threads share: waiting as a task, and as a plain thread.
+//! The two ways to wait for another thread: as a task, and as a plain thread.
 
 use crate::io_loop::{budget, is_loop_running, waiting_for};
 use std::pin::pin;
@@ -8,7 +8,7 @@ use std::thread::{self, Thread};
 
 /// Runs `poll`, unless the task has to yield first, and charges the task for a result.
 #[inline]
-pub(super) fn poll_fairly<T>(cx: &Context<'_>, what: &'static str, poll: impl FnOnce(&Waker) -> Poll<T>) -> Poll<T> {
+pub(crate) fn poll_fairly<T>(cx: &Context<'_>, what: &'static str, poll: impl FnOnce(&Waker) -> Poll<T>) -> Poll<T> {
     if budget::is_spent() {
         std::task::ready!(budget::poll_spend(cx));
     }
@@ -27,11 +27,11 @@ impl Wake for Unpark {
 
 /// Parks the thread until `future` ends.
 #[track_caller]
-pub(super) fn block_on<F: Future>(future: F) -> F::Output {
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     assert!(
         !is_loop_running(),
-        "a blocking call on a channel would freeze this thread's loop: `.await` the async form instead, or move the \
-         call into `spawn_blocking`"
+        "a blocking call would freeze this thread's loop: `.await` the async form instead, or move the call into \
+         `spawn_blocking`"
     );
     let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
     loop {

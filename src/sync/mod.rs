@@ -44,4 +44,5 @@ pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, TryAcquireError};
 pub use token::CancellationToken;
 
+pub(crate) use cross_thread::{block_on, poll_fairly};
 pub(crate) use wait_queue::WaitQueue;

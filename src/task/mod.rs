@@ -8,7 +8,6 @@ mod group;
 mod handle;
 mod join_set;
 mod local;
-mod oneshot;
 mod remote;
 mod shield;
 mod wait;

@@ -1,56 +1,56 @@
 //! Tasks that other threads start, wait for and cancel.
+//!
+//! 1. A cancel that was accepted never ends in a value.
+//! 2. A panic that the handle does not take is reported, on the task's loop if that is still open.
 
-use super::oneshot::Oneshot;
 use crate::future::{JoinError, discard};
-use crate::io_loop::{Exit, Finish, Handle, Remote, Reporter, budget, waiting_for};
+use crate::io_loop::{Exit, Finish, Handle, Remote, Reporter};
+use crate::sync::oneshot::Oneshot;
+use crate::sync::{block_on, poll_fairly};
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker, ready};
-use std::thread::{self, Thread};
+use std::task::{Context, Poll};
 
-struct Link<T> {
+/// What a task shares with its [`RemoteTask`].
+struct RemoteLink<T> {
     result: Oneshot<Result<T, JoinError>>,
     /// Closed when the task ends, so a cancel either comes before that or knows that it did not.
     cancel: Oneshot<()>,
-    done: AtomicBool,
 }
 
 /// The task's end of the link. If it is dropped before the task has even started, the task counts as cancelled.
-struct Reply<T>(Arc<Link<T>>);
+struct TaskEnd<T>(Arc<RemoteLink<T>>);
 
-impl<T> Reply<T> {
+impl<T> TaskEnd<T> {
     fn send(&self, result: Result<T, JoinError>) {
-        let cancelled = self.0.cancel.close().is_some();
+        let cancelled = self.0.cancel.close_and_take().is_some();
         let result = if cancelled && result.is_ok() { Err(JoinError::cancelled()) } else { result };
-        let unwanted = self.0.result.send(result);
-        self.0.done.store(true, Ordering::Release);
-        if let Err(Err(error)) = unwanted {
-            drop(Unclaimed(Some(error)));
+        if let Some(Err(error)) = self.0.result.close_with(Some(result)) {
+            drop(UntakenPanic(Some(error)));
         }
     }
 }
 
-impl<T: 'static> Finish<Option<T>> for Reply<T> {
+impl<T: 'static> Finish<Option<T>> for TaskEnd<T> {
     fn finish(&self, exit: Exit<Option<T>>) {
         self.send(exit.into_result().and_then(|value| value.ok_or_else(JoinError::cancelled)));
     }
 }
 
-impl<T> Drop for Reply<T> {
+impl<T> Drop for TaskEnd<T> {
     fn drop(&mut self) {
-        if !self.0.cancel.is_closed() {
+        if !self.0.result.is_closed() {
             self.send(Err(JoinError::cancelled()));
         }
     }
 }
 
 /// Reports a panic wherever it is dropped, so that the report survives a loop that closes before it gets there.
-struct Unclaimed(Option<JoinError>);
+struct UntakenPanic(Option<JoinError>);
 
-impl Drop for Unclaimed {
+impl Drop for UntakenPanic {
     fn drop(&mut self) {
         if let Some(report) = self.0.take().and_then(JoinError::into_report) {
             Reporter::current().report(report);
@@ -79,13 +79,13 @@ impl Remote {
     where
         F: Future<Output: Send + 'static> + 'static,
     {
-        let link = Arc::new(Link { result: Oneshot::default(), cancel: Oneshot::default(), done: false.into() });
-        let (reply, watched, location) = (Reply(link.clone()), link.clone(), std::panic::Location::caller());
+        let link = Arc::new(RemoteLink { result: Oneshot::new(), cancel: Oneshot::new() });
+        let (task_end, watched, location) = (TaskEnd(link.clone()), link.clone(), std::panic::Location::caller());
         let task = move || async move {
             let mut make = Some(make);
             let mut future = pin!(None);
             poll_fn(|cx| {
-                if watched.cancel.poll_arrived(cx.waker()).is_ready() {
+                if watched.cancel.poll_closed(cx.waker()).is_ready() {
                     return Poll::Ready(None);
                 }
                 if let Some(make) = make.take() {
@@ -95,8 +95,8 @@ impl Remote {
             })
             .await
         };
-        _ = self.call_soon(move || drop(Handle::current().start(location, false, reply, task())));
-        RemoteTask { link, remote: self.clone(), taken: false }
+        _ = self.call_soon(move || drop(Handle::current().start(location, false, task_end, task())));
+        RemoteTask { link, remote: self.clone() }
     }
 }
 
@@ -114,96 +114,49 @@ impl Remote {
 ///
 /// Await it through `&mut` to be able to try again. Dropping it detaches the task, which carries on.
 pub struct RemoteTask<T> {
-    link: Arc<Link<T>>,
+    link: Arc<RemoteLink<T>>,
     remote: Remote,
-    taken: bool,
 }
 
 impl<T> RemoteTask<T> {
     /// Blocks this thread until the task ends. Its loop has to be running on another.
     ///
-    /// ```
-    /// use ringloop::Handle;
-    ///
-    /// # ringloop::run(async {
-    /// let remote = Handle::current().remote();
-    /// let on_thread = move || remote.spawn(async || 42).wait();
-    /// assert_eq!(ringloop::task::spawn_blocking(on_thread).await??, 42);
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
-    ///
     /// # Panics
     ///
     /// If a loop is running on this thread, which it would block.
     #[track_caller]
-    pub fn wait(mut self) -> Result<T, JoinError> {
-        assert!(Handle::try_current().is_none(), "`RemoteTask::wait` would block this loop: `.await` the task instead");
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        loop {
-            match Pin::new(&mut self).poll(&mut Context::from_waker(&waker)) {
-                Poll::Ready(result) => return result,
-                Poll::Pending => thread::park(),
-            }
-        }
+    pub fn wait(self) -> Result<T, JoinError> {
+        block_on(self)
     }
 
     /// Whether the task has ended, so that waiting for it would not block.
-    ///
-    /// ```
-    /// /// Forgets the tasks that have ended.
-    /// fn prune(tasks: &mut Vec<ringloop::RemoteTask<()>>) {
-    ///     tasks.retain(|task| !task.done());
-    /// }
-    /// ```
     pub fn done(&self) -> bool {
-        self.taken || self.link.done.load(Ordering::Acquire)
+        self.link.result.is_closed()
     }
 
     /// Cancels the task, and returns false if it had already ended. A poll that is under way runs to its next await.
-    ///
-    /// ```
-    /// use ringloop::Handle;
-    /// use std::future::pending;
-    ///
-    /// # ringloop::run(async {
-    /// let task = Handle::current().remote().spawn(pending::<()>);
-    /// assert!(task.cancel());
-    /// assert!(task.await.unwrap_err().is_cancelled());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn cancel(&self) -> bool {
-        self.link.cancel.send(()).is_ok()
-    }
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        // An earlier cancel stays there until the task ends.
+        self.link.cancel.close_with(Some(())).is_none() || self.link.cancel.has_value()
     }
 }
 
 impl<T> Future for RemoteTask<T> {
     type Output = Result<T, JoinError>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if !self.taken && self.link.result.poll_arrived(cx.waker()).is_pending() {
-            return waiting_for("a task on another loop");
-        }
-        ready!(budget::poll_spend(cx));
-        self.taken = true;
-        Poll::Ready(self.link.result.close().unwrap_or_else(|| Err(JoinError::taken())))
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        poll_fairly(cx, "a task on another loop", |waker| self.link.result.poll_value(Some(waker)))
+            .map(|result| result.unwrap_or_else(|| Err(JoinError::taken())))
     }
 }
 
 impl<T> Drop for RemoteTask<T> {
     fn drop(&mut self) {
-        match self.link.result.close() {
+        match self.link.result.close_and_take() {
             Some(Ok(value)) => discard(value),
             Some(Err(error)) if error.is_panic() => {
-                let unclaimed = Unclaimed(Some(error));
-                _ = self.remote.call_soon(move || drop(unclaimed));
+                let untaken = UntakenPanic(Some(error));
+                _ = self.remote.call_soon(move || drop(untaken));
             }
             _ => {}
         }

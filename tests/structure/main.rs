@@ -3,14 +3,13 @@
 use std::path::Path;
 
 /// From the bottom up. Modules in one row do not import from each other.
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: [&[&str]; 9] = [
     &["buf"],
     &["sys"],
     &["ring"],
     &["io_loop"],
-    &["future"],
-    &["task"],
-    &["time", "sync"],
+    &["sync", "future"],
+    &["task", "time"],
     &["io"],
     &["net", "fs", "process", "signal"],
     &["compat", "testing", "per_core", "custom"],

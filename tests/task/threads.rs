@@ -66,12 +66,21 @@ fn a_remotes_closures_run_in_order_and_its_tasks_answer_threads_and_loops() {
         assert!(receiver.iter().take(1000).eq(0..1000));
         assert_ne!(remote.spawn(async || thread::current().id()).wait().unwrap(), thread::current().id());
         assert_eq!(run(remote.spawn(async || *std::rc::Rc::new(7))).unwrap(), 7);
+        let mut awaited = remote.spawn(async || 7);
+        assert_eq!(run(&mut awaited).unwrap(), 7);
+        assert!(awaited.done() && !awaited.cancel() && awaited.wait().unwrap_err().is_taken());
         assert!(remote.spawn(async || panic!("taken")).wait().unwrap_err().is_panic());
         assert!(run(async { panic_message(|| remote.spawn(async || ()).wait()) }).contains("`.await`"));
 
         let stuck = remote.spawn(pending::<()>);
         remote.spawn(async || ()).wait().unwrap();
-        assert!(!stuck.done() && stuck.cancel());
+        // While the loop is held up, the task cannot end, so a second cancel is accepted too.
+        let (release, held) = mpsc::channel::<()>();
+        let (holds, is_held) = mpsc::channel();
+        remote.call_soon(move || _ = (holds.send(()), held.recv())).unwrap();
+        is_held.recv().unwrap();
+        assert!(stuck.cancel() && stuck.cancel() && !stuck.done());
+        drop(release);
         assert!(stuck.wait().unwrap_err().is_cancelled());
 
         let finished = remote.spawn(async || panic!("dropped later"));

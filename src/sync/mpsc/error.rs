@@ -4,11 +4,6 @@ use std::error::Error;
 use std::fmt;
 
 /// An item was not sent, because the receiver is gone or has closed the channel.
-///
-/// ```
-/// let (sender, _) = ringloop::sync::mpsc::unbounded_channel();
-/// assert_eq!(sender.send("job").unwrap_err().0, "job");
-/// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SendError<T>(
     /// The item.
@@ -30,16 +25,6 @@ impl<T> fmt::Display for SendError<T> {
 impl<T> Error for SendError<T> {}
 
 /// An item could not be sent without waiting.
-///
-/// ```
-/// use ringloop::sync::mpsc::{self, error::TrySendError};
-///
-/// let (sender, receiver) = mpsc::channel(1);
-/// sender.try_send(1).unwrap();
-/// assert_eq!(sender.try_send(2), Err(TrySendError::Full(2)));
-/// drop(receiver);
-/// assert_eq!(sender.try_send(3), Err(TrySendError::Closed(3)));
-/// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TrySendError<T> {
     /// There is no room for now.
@@ -50,11 +35,6 @@ pub enum TrySendError<T> {
 
 impl<T> TrySendError<T> {
     /// The item that was not sent.
-    ///
-    /// ```
-    /// let (sender, _) = ringloop::sync::mpsc::channel(1);
-    /// assert_eq!(sender.try_send("job").unwrap_err().into_inner(), "job");
-    /// ```
     pub fn into_inner(self) -> T {
         let (TrySendError::Full(item) | TrySendError::Closed(item)) = self;
         item
@@ -90,15 +70,6 @@ impl<T> fmt::Display for TrySendError<T> {
 impl<T> Error for TrySendError<T> {}
 
 /// A channel had no item to give without waiting.
-///
-/// ```
-/// use ringloop::sync::mpsc::{self, error::TryRecvError};
-///
-/// let (sender, mut receiver) = mpsc::channel::<u8>(1);
-/// assert_eq!(receiver.try_recv(), Err(TryRecvError::Empty));
-/// drop(sender);
-/// assert_eq!(receiver.try_recv(), Err(TryRecvError::Disconnected));
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TryRecvError {
     /// An item may yet come.

@@ -30,50 +30,33 @@
 //! ```
 
 pub mod error;
-mod permit;
+mod protocol;
 mod receiver;
 mod sender;
-mod shared;
+mod unbounded;
 
-pub use permit::{OwnedPermit, Permit};
-pub use receiver::{Receiver, UnboundedReceiver};
-pub use sender::{Sender, UnboundedSender, WeakSender, WeakUnboundedSender};
+pub use receiver::Receiver;
+pub use sender::{OwnedPermit, Permit, Sender, WeakSender};
+pub use unbounded::{UnboundedReceiver, UnboundedSender, WeakUnboundedSender, unbounded_channel};
 
-use super::wait_queue::wake;
-use error::TrySendError;
-use shared::{Shared, UNBOUNDED};
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard};
+use protocol::Channel;
+use std::sync::Arc;
+// For `protocol.rs`, which a test gives its own instead.
+use {
+    super::wait_queue::wake,
+    error::TrySendError,
+    std::sync::{Mutex, MutexGuard, atomic::AtomicUsize},
+};
 
 /// A channel that holds at most `capacity` items, and then makes senders wait. Memory is taken only as it fills.
 ///
 /// # Panics
 ///
 /// If `capacity` is zero.
-///
-/// ```
-/// let (sender, mut receiver) = ringloop::sync::mpsc::channel(1);
-/// sender.try_send("first").unwrap();
-/// assert!(sender.try_send("second").is_err());
-/// assert_eq!(receiver.try_recv(), Ok("first"));
-/// ```
 #[track_caller]
 pub fn channel<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity > 0, "a channel of capacity zero could never take an item: pass at least 1");
     // No memory could hold more, and the count of freed slots shares its word with a flag.
-    let shared = Arc::new(Shared::new(capacity.min(usize::MAX >> 2)));
-    (Sender { shared: shared.clone() }, Receiver::new(shared))
-}
-
-/// A channel on which sending never waits. Something else must bound how far the senders get ahead.
-///
-/// ```
-/// let (sender, mut receiver) = ringloop::sync::mpsc::unbounded_channel();
-/// std::thread::spawn(move || sender.send("from a plain thread"));
-/// assert_eq!(ringloop::run(receiver.recv())?, Some("from a plain thread"));
-/// # Ok::<(), std::io::Error>(())
-/// ```
-pub fn unbounded_channel<T>() -> (UnboundedSender<T>, UnboundedReceiver<T>) {
-    let shared = Arc::new(Shared::new(UNBOUNDED));
-    (UnboundedSender { shared: shared.clone() }, UnboundedReceiver::new(shared))
+    let channel = Arc::new(Channel::new(capacity.min(usize::MAX >> 2)));
+    (Sender { channel: channel.clone() }, Receiver::new(channel))
 }

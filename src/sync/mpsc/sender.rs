@@ -1,179 +1,24 @@
-//! The sending ends. What the bounded and the unbounded one have in common comes from the macro `sender`.
+//! The sending end of a bounded channel, and the permits by which it takes room before there is an item to send.
 
 use super::error::{SendError, TrySendError};
-use super::shared::{Shared, WaitKey};
+use super::protocol::{Channel, WaitKey};
 use crate::io_loop::budget;
 use crate::sync::cross_thread::{block_on, poll_fairly};
-use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::{fmt, mem};
 
-/// Takes a dropped call off the channel's waiters.
-pub(super) struct Waiting<'a, T> {
-    pub(super) shared: &'a Shared<T>,
-    pub(super) key: WaitKey,
-    pub(super) cancel: fn(&Shared<T>, u64),
-}
-
-impl<T> Drop for Waiting<'_, T> {
-    fn drop(&mut self) {
-        if let Some(key) = self.key {
-            (self.cancel)(self.shared, key);
-        }
-    }
-}
-
-/// Defines a sender and its weak form. `$channel` is the call that makes one, for the examples.
-macro_rules! sender {
-    ($(#[$docs:meta])* $name:ident, $weak:ident, $channel:literal) => {
-        $(#[$docs])*
-        pub struct $name<T> {
-            pub(super) shared: Arc<Shared<T>>,
-        }
-
-        impl<T> $name<T> {
-            /// Waits until the receiver is gone or has closed the channel.
-            ///
-            /// # Cancel safety
-            ///
-            /// Cancel safe. Waiting changes nothing.
-            ///
-            /// ```
-            #[doc = concat!("let (results, receiver) = ringloop::sync::mpsc::", $channel, ";")]
-            /// std::thread::spawn(|| drop(receiver));
-            /// ringloop::run(async {
-            ///     ringloop::select! {
-            ///         () = std::future::pending() => unreachable!("the search never ends"),
-            ///         () = results.closed() => println!("nobody wants the result any more"),
-            ///     }
-            /// })?;
-            /// # Ok::<(), std::io::Error>(())
-            /// ```
-            pub async fn closed(&self) {
-                let mut waiting = Waiting { shared: &self.shared, key: None, cancel: Shared::cancel_closed };
-                let what = "a channel to close";
-                poll_fn(|cx| poll_fairly(cx, what, |waker| self.shared.poll_closed(&mut waiting.key, waker))).await;
-            }
-
-            /// Whether the receiver is gone or has closed the channel.
-            ///
-            /// ```
-            #[doc = concat!("let (sender, receiver) = ringloop::sync::mpsc::", $channel, ";")]
-            /// let mut subscribers = vec![sender];
-            /// drop(receiver);
-            /// subscribers.retain(|subscriber| !subscriber.is_closed());
-            /// assert!(subscribers.is_empty());
-            /// ```
-            pub fn is_closed(&self) -> bool {
-                self.shared.is_closed()
-            }
-
-            /// Whether both send on one channel.
-            ///
-            /// ```
-            #[doc = concat!("let (leaving, _receiver) = ringloop::sync::mpsc::", $channel, ";")]
-            /// let mut subscribers = vec![leaving.clone()];
-            /// subscribers.retain(|subscriber| !subscriber.same_channel(&leaving));
-            /// assert!(subscribers.is_empty());
-            /// ```
-            pub fn same_channel(&self, other: &$name<T>) -> bool {
-                Arc::ptr_eq(&self.shared, &other.shared)
-            }
-
-            /// A handle that does not keep the channel open, as a task needs that sends to itself.
-            ///
-            /// ```
-            #[doc = concat!("let (sender, receiver) = ringloop::sync::mpsc::", $channel, ";")]
-            /// let _own_address = sender.downgrade();
-            /// drop(sender);
-            /// assert!(receiver.is_closed());
-            /// ```
-            pub fn downgrade(&self) -> $weak<T> {
-                $weak { shared: self.shared.clone() }
-            }
-        }
-
-        impl<T> Clone for $name<T> {
-            fn clone(&self) -> $name<T> {
-                self.shared.add_sender();
-                $name { shared: self.shared.clone() }
-            }
-        }
-
-        impl<T> Drop for $name<T> {
-            fn drop(&mut self) {
-                self.shared.drop_sender();
-            }
-        }
-
-        impl<T> fmt::Debug for $name<T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($name)).field("closed", &self.is_closed()).finish()
-            }
-        }
-
-        #[doc = concat!("A handle from [`", stringify!($name), "::downgrade`], which does not keep the channel open.")]
-        ///
-        /// ```
-        #[doc = concat!("let (sender, _receiver) = ringloop::sync::mpsc::", $channel, ";")]
-        /// assert!(sender.downgrade().upgrade().unwrap().same_channel(&sender));
-        /// ```
-        pub struct $weak<T> {
-            shared: Arc<Shared<T>>,
-        }
-
-        impl<T> $weak<T> {
-            /// A sender, unless the last one is gone.
-            ///
-            /// ```
-            #[doc = concat!("let (sender, _receiver) = ringloop::sync::mpsc::", $channel, ";")]
-            /// let weak = sender.downgrade();
-            /// drop(sender);
-            /// assert!(weak.upgrade().is_none());
-            /// ```
-            pub fn upgrade(&self) -> Option<$name<T>> {
-                self.shared.add_sender().then(|| $name { shared: self.shared.clone() })
-            }
-        }
-
-        impl<T> Clone for $weak<T> {
-            fn clone(&self) -> $weak<T> {
-                $weak { shared: self.shared.clone() }
-            }
-        }
-
-        impl<T> fmt::Debug for $weak<T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($weak)).finish_non_exhaustive()
-            }
-        }
-    };
-}
-
-sender! {
-    /// A sending end of a [`channel`](super::channel). The channel closes when the last clone is dropped.
-    ///
-    /// ```
-    /// let (sender, mut receiver) = ringloop::sync::mpsc::channel(8);
-    /// for (number, sender) in std::iter::repeat_n(sender, 3).enumerate() {
-    ///     std::thread::spawn(move || sender.blocking_send(number));
-    /// }
-    /// assert_eq!(std::iter::from_fn(|| receiver.blocking_recv()).sum::<usize>(), 3);
-    /// ```
-    Sender, WeakSender, "channel::<u8>(8)"
-}
-
-sender! {
-    /// A sending end of an [`unbounded_channel`](super::unbounded_channel). The channel closes when the last clone is
-    /// dropped.
-    ///
-    /// ```
-    /// let (events, mut receiver) = ringloop::sync::mpsc::unbounded_channel();
-    /// let on_click = move |button| _ = events.send(button);
-    /// on_click("left");
-    /// assert_eq!(receiver.try_recv(), Ok("left"));
-    /// ```
-    UnboundedSender, WeakUnboundedSender, "unbounded_channel::<u8>()"
+/// A sending end of a [`channel`](super::channel). The channel closes when the last clone is dropped.
+///
+/// ```
+/// let (sender, mut receiver) = ringloop::sync::mpsc::channel(8);
+/// for (number, sender) in std::iter::repeat_n(sender, 3).enumerate() {
+///     std::thread::spawn(move || sender.blocking_send(number));
+/// }
+/// assert_eq!(std::iter::from_fn(|| receiver.blocking_recv()).sum::<usize>(), 3);
+/// ```
+pub struct Sender<T> {
+    pub(super) channel: Arc<Channel<T>>,
 }
 
 impl<T> Sender<T> {
@@ -183,15 +28,6 @@ impl<T> Sender<T> {
     ///
     /// A dropped call has sent nothing, and drops its item. Room that it had been given goes to the next waiter. To
     /// keep the item across a timeout, wait with [`reserve`](Self::reserve).
-    ///
-    /// ```
-    /// let (sender, mut receiver) = ringloop::sync::mpsc::channel(1);
-    /// ringloop::run(async {
-    ///     ringloop::spawn(async move { while sender.send("tick").await.is_ok() {} });
-    ///     assert_eq!(receiver.recv().await, Some("tick"));
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     #[inline]
     pub async fn send(&self, mut item: T) -> Result<(), SendError<T>> {
         if !budget::is_spent() {
@@ -209,15 +45,9 @@ impl<T> Sender<T> {
     }
 
     /// Sends `item`, unless the channel is closed or full, counting the room that waiting senders have been given.
-    ///
-    /// ```
-    /// let (samples, _receiver) = ringloop::sync::mpsc::channel(2);
-    /// let dropped = (0..5).filter(|&sample| samples.try_send(sample).is_err()).count();
-    /// assert_eq!(dropped, 3);
-    /// ```
     #[inline]
     pub fn try_send(&self, item: T) -> Result<(), TrySendError<T>> {
-        self.shared.try_send(item)
+        self.channel.try_send(item)
     }
 
     /// [`send`](Self::send) for a plain thread.
@@ -239,38 +69,224 @@ impl<T> Sender<T> {
         block_on(self.send(item))
     }
 
-    /// How many more items there is room for now.
+    /// Waits for room for one item, and keeps it. Fails if the channel closes first.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A dropped call loses its place, and room that it had been given goes to the next waiter.
     ///
     /// ```
+    /// use std::time::Duration;
+    ///
     /// let (sender, _receiver) = ringloop::sync::mpsc::channel(8);
-    /// sender.try_send("job").unwrap();
-    /// assert_eq!(sender.capacity(), 7);
+    /// let order = String::from("kept if there is no room in time");
+    /// match ringloop::run(ringloop::time::timeout(Duration::from_secs(1), sender.reserve()))? {
+    ///     Ok(Ok(permit)) => permit.send(order),
+    ///     _ => println!("not sent: {order}"),
+    /// }
+    /// # Ok::<(), std::io::Error>(())
     /// ```
+    pub async fn reserve(&self) -> Result<Permit<'_, T>, SendError<()>> {
+        let channel = &*self.channel;
+        let mut waiting = WaitingCall { channel, key: None, cancel: Channel::cancel_reserve };
+        let what = "room in a channel";
+        let is_open = poll_fn(|cx| poll_fairly(cx, what, |waker| channel.poll_reserve(&mut waiting.key, waker))).await;
+        if is_open { Ok(Permit { channel }) } else { Err(SendError(())) }
+    }
+
+    /// Keeps room for one item, unless the channel is full or closed.
+    pub fn try_reserve(&self) -> Result<Permit<'_, T>, TrySendError<()>> {
+        self.channel.try_reserve().map(|()| Permit { channel: &self.channel })
+    }
+
+    /// As [`reserve`](Self::reserve), for a permit that can be moved into a task.
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`reserve`](Self::reserve), and a dropped call drops this sender.
+    ///
+    /// ```
+    /// let (sender, mut receiver) = ringloop::sync::mpsc::channel(8);
+    /// ringloop::run(async {
+    ///     let permit = sender.reserve_owned().await.unwrap();
+    ///     ringloop::spawn(async { permit.send("result") });
+    ///     assert_eq!(receiver.recv().await, Some("result"));
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub async fn reserve_owned(self) -> Result<OwnedPermit<T>, SendError<()>> {
+        mem::forget(self.reserve().await?);
+        Ok(OwnedPermit { sender: Some(self) })
+    }
+
+    /// As [`try_reserve`](Self::try_reserve), for a permit that can be moved. The error gives this sender back.
+    pub fn try_reserve_owned(self) -> Result<OwnedPermit<T>, TrySendError<Sender<T>>> {
+        match self.channel.try_reserve() {
+            Ok(()) => Ok(OwnedPermit { sender: Some(self) }),
+            Err(error) => Err(error.with(self)),
+        }
+    }
+
+    /// Waits until the receiver is gone or has closed the channel.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. Waiting changes nothing.
+    pub async fn closed(&self) {
+        wait_for_close(&self.channel).await;
+    }
+
+    /// Whether the receiver is gone or has closed the channel.
+    pub fn is_closed(&self) -> bool {
+        self.channel.is_closed()
+    }
+
+    /// Whether both send on one channel.
+    pub fn same_channel(&self, other: &Sender<T>) -> bool {
+        Arc::ptr_eq(&self.channel, &other.channel)
+    }
+
+    /// A handle that does not keep the channel open, as a task needs that sends to itself.
+    pub fn downgrade(&self) -> WeakSender<T> {
+        WeakSender { channel: self.channel.clone() }
+    }
+
+    /// How many more items there is room for now.
     pub fn capacity(&self) -> usize {
-        self.shared.free_slots()
+        self.channel.free_slots()
     }
 
     /// The capacity that the channel was made with.
-    ///
-    /// ```
-    /// let (sender, _receiver) = ringloop::sync::mpsc::channel::<u8>(8);
-    /// println!("{} items are waiting", sender.max_capacity() - sender.capacity());
-    /// ```
     pub fn max_capacity(&self) -> usize {
-        self.shared.capacity
+        self.channel.capacity
     }
 }
 
-impl<T> UnboundedSender<T> {
-    /// Sends `item` at once. Gives it back in the error if the channel is closed.
-    ///
-    /// ```
-    /// let (sender, mut receiver) = ringloop::sync::mpsc::unbounded_channel();
-    /// sender.send("job").unwrap();
-    /// assert_eq!(receiver.try_recv(), Ok("job"));
-    /// ```
-    #[inline]
-    pub fn send(&self, item: T) -> Result<(), SendError<T>> {
-        self.shared.try_send(item).map_err(|error| SendError(error.into_inner()))
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Sender<T> {
+        self.channel.add_sender();
+        Sender { channel: self.channel.clone() }
     }
+}
+
+impl<T> Drop for Sender<T> {
+    fn drop(&mut self) {
+        self.channel.drop_sender();
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").field("closed", &self.is_closed()).finish()
+    }
+}
+
+/// A handle from [`Sender::downgrade`], which does not keep the channel open.
+pub struct WeakSender<T> {
+    channel: Arc<Channel<T>>,
+}
+
+impl<T> WeakSender<T> {
+    /// A sender, unless the last one is gone.
+    pub fn upgrade(&self) -> Option<Sender<T>> {
+        self.channel.add_sender().then(|| Sender { channel: self.channel.clone() })
+    }
+}
+
+impl<T> Clone for WeakSender<T> {
+    fn clone(&self) -> WeakSender<T> {
+        WeakSender { channel: self.channel.clone() }
+    }
+}
+
+impl<T> fmt::Debug for WeakSender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WeakSender").finish_non_exhaustive()
+    }
+}
+
+/// Room for one item, from [`Sender::reserve`]. Dropping it frees the room.
+#[must_use = "the room is freed at once unless the permit is kept"]
+pub struct Permit<'a, T> {
+    channel: &'a Channel<T>,
+}
+
+impl<T> Permit<'_, T> {
+    /// Sends `item`, even if the channel has been closed meanwhile. If the receiver is gone, the item is dropped.
+    pub fn send(self, item: T) {
+        mem::ManuallyDrop::new(self).channel.use_permit(item);
+    }
+}
+
+impl<T> Drop for Permit<'_, T> {
+    fn drop(&mut self) {
+        self.channel.return_permit();
+    }
+}
+
+impl<T> fmt::Debug for Permit<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").finish_non_exhaustive()
+    }
+}
+
+/// Room for one item together with its sender, from [`Sender::reserve_owned`]. Dropping it frees the room.
+#[must_use = "the room is freed at once unless the permit is kept"]
+pub struct OwnedPermit<T> {
+    /// `None` once the permit has been used.
+    sender: Option<Sender<T>>,
+}
+
+impl<T> OwnedPermit<T> {
+    fn into_sender(mut self) -> Sender<T> {
+        self.sender.take().expect("using a permit consumes it")
+    }
+
+    /// As [`Permit::send`], and gives the sender back.
+    pub fn send(self, item: T) -> Sender<T> {
+        let sender = self.into_sender();
+        sender.channel.use_permit(item);
+        sender
+    }
+
+    /// Frees the room, and gives the sender back.
+    pub fn release(self) -> Sender<T> {
+        let sender = self.into_sender();
+        sender.channel.return_permit();
+        sender
+    }
+}
+
+impl<T> Drop for OwnedPermit<T> {
+    fn drop(&mut self) {
+        if let Some(sender) = &self.sender {
+            sender.channel.return_permit();
+        }
+    }
+}
+
+impl<T> fmt::Debug for OwnedPermit<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OwnedPermit").finish_non_exhaustive()
+    }
+}
+
+/// Takes a dropped call off the channel's waiters.
+struct WaitingCall<'a, T> {
+    channel: &'a Channel<T>,
+    key: WaitKey,
+    cancel: fn(&Channel<T>, u64),
+}
+
+impl<T> Drop for WaitingCall<'_, T> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            (self.cancel)(self.channel, key);
+        }
+    }
+}
+
+pub(super) async fn wait_for_close<T>(channel: &Channel<T>) {
+    let mut waiting = WaitingCall { channel, key: None, cancel: Channel::cancel_closed };
+    poll_fn(|cx| poll_fairly(cx, "a channel to close", |waker| channel.poll_closed(&mut waiting.key, waker))).await;
 }

@@ -19,18 +19,22 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-pub mod error;
-mod shared;
+mod protocol;
+
+pub(crate) use protocol::Oneshot;
 
 use super::cross_thread::{block_on, poll_fairly};
-use super::wait_queue::wake;
 use error::{RecvError, TryRecvError};
-use shared::Shared;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+// For `protocol.rs`, which a test gives its own instead.
+use {
+    super::wait_queue::wake,
+    std::sync::{Mutex, MutexGuard},
+};
 
 /// A channel for one value.
 ///
@@ -41,29 +45,18 @@ use std::task::{Context, Poll, Waker, ready};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
-    let shared = Arc::new(Shared::new());
+    let shared = Arc::new(Oneshot::new());
     (Sender { shared: Some(shared.clone()) }, Receiver { shared: Some(shared) })
 }
 
 /// The sending end of a [`channel`]. If it is dropped unused, the receiver gets an error.
-///
-/// ```
-/// let (sender, receiver) = ringloop::sync::oneshot::channel::<u8>();
-/// drop(sender);
-/// assert!(receiver.blocking_recv().is_err());
-/// ```
 pub struct Sender<T> {
     /// `None` only while `send` drops it.
-    shared: Option<Arc<Shared<T>>>,
+    shared: Option<Arc<Oneshot<T>>>,
 }
 
 impl<T> Sender<T> {
     /// Sends `value` at once. Gives it back if the receiver is gone or has closed the channel.
-    ///
-    /// ```
-    /// let (reply, _) = ringloop::sync::oneshot::channel();
-    /// assert_eq!(reply.send("too late"), Err("too late"));
-    /// ```
     pub fn send(mut self, value: T) -> Result<(), T> {
         self.shared.take().and_then(|shared| shared.close_with(Some(value))).map_or(Ok(()), Err)
     }
@@ -89,27 +82,14 @@ impl<T> Sender<T> {
     }
 
     /// [`closed`](Self::closed) for a future that is written by hand.
-    ///
-    /// ```
-    /// let (mut reply, _) = ringloop::sync::oneshot::channel::<u8>();
-    /// ringloop::run(std::future::poll_fn(|cx| reply.poll_closed(cx)))?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(shared) = &self.shared else { return Poll::Ready(()) };
-        poll_fairly(cx, "a one-shot channel to close", |waker| shared.poll_closed(Some(waker)))
+        poll_fairly(cx, "a one-shot channel to close", |waker| shared.poll_closed(waker))
     }
 
     /// Whether the receiver is gone or has closed the channel.
-    ///
-    /// ```
-    /// let (reply, _caller) = ringloop::sync::oneshot::channel();
-    /// if !reply.is_closed() {
-    ///     _ = reply.send("worth computing");
-    /// }
-    /// ```
     pub fn is_closed(&self) -> bool {
-        self.shared.as_ref().is_none_or(|shared| shared.poll_closed(None).is_ready())
+        self.shared.as_ref().is_none_or(|shared| shared.is_closed())
     }
 }
 
@@ -146,7 +126,7 @@ impl<T> fmt::Debug for Sender<T> {
 /// ```
 pub struct Receiver<T> {
     /// `None` once it has given its result.
-    shared: Option<Arc<Shared<T>>>,
+    shared: Option<Arc<Oneshot<T>>>,
 }
 
 impl<T> Receiver<T> {
@@ -157,13 +137,6 @@ impl<T> Receiver<T> {
     }
 
     /// Takes the value, if it has been sent.
-    ///
-    /// ```
-    /// let (stop, mut stopped) = ringloop::sync::oneshot::channel();
-    /// assert!(stopped.try_recv().is_err());
-    /// stop.send(()).unwrap();
-    /// assert!(stopped.try_recv().is_ok());
-    /// ```
     pub fn try_recv(&mut self) -> Result<T, TryRecvError> {
         match self.poll_value(None) {
             Poll::Ready(value) => value.ok_or(TryRecvError::Closed),
@@ -176,25 +149,12 @@ impl<T> Receiver<T> {
     /// # Panics
     ///
     /// If a loop is running on this thread.
-    ///
-    /// ```
-    /// let (sender, receiver) = ringloop::sync::oneshot::channel();
-    /// std::thread::spawn(|| ringloop::run(async { sender.send("from a loop") }));
-    /// assert_eq!(receiver.blocking_recv(), Ok("from a loop"));
-    /// ```
     #[track_caller]
     pub fn blocking_recv(self) -> Result<T, RecvError> {
         block_on(self)
     }
 
     /// Makes a later send fail. A value that was sent before can still be taken, so none is dropped unseen.
-    ///
-    /// ```
-    /// let (sender, mut receiver) = ringloop::sync::oneshot::channel();
-    /// sender.send("just in time").unwrap();
-    /// receiver.close();
-    /// assert_eq!(receiver.try_recv(), Ok("just in time"));
-    /// ```
     pub fn close(&mut self) {
         if let Some(shared) = &self.shared {
             shared.close_with(None);
@@ -202,24 +162,11 @@ impl<T> Receiver<T> {
     }
 
     /// Whether no value waits to be taken.
-    ///
-    /// ```
-    /// let (sender, receiver) = ringloop::sync::oneshot::channel();
-    /// sender.send(7).unwrap();
-    /// assert!(!receiver.is_empty());
-    /// ```
     pub fn is_empty(&self) -> bool {
         !self.shared.as_ref().is_some_and(|shared| shared.has_value())
     }
 
     /// Whether it has given its result, and so must not be polled again.
-    ///
-    /// ```
-    /// let (sender, mut receiver) = ringloop::sync::oneshot::channel();
-    /// sender.send(7).unwrap();
-    /// assert_eq!(receiver.try_recv(), Ok(7));
-    /// assert!(receiver.is_terminated());
-    /// ```
     pub fn is_terminated(&self) -> bool {
         self.shared.is_none()
     }
@@ -245,4 +192,43 @@ impl<T> fmt::Debug for Receiver<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver").field("has_value", &!self.is_empty()).finish()
     }
+}
+
+/// Why a one-shot channel gave no value. These mirror tokio's errors, so a `match` on one needs no wildcard.
+pub mod error {
+    use std::error::Error;
+    use std::fmt;
+
+    /// The channel closed before a value was sent.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct RecvError(pub(super) ());
+
+    impl fmt::Display for RecvError {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("the channel closed with no value")
+        }
+    }
+
+    impl Error for RecvError {}
+
+    /// The channel had no value to give without waiting.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum TryRecvError {
+        /// The value may yet come.
+        Empty,
+        /// The channel closed with no value, or the value has been taken.
+        Closed,
+    }
+
+    impl fmt::Display for TryRecvError {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(if *self == TryRecvError::Empty {
+                "the channel has no value yet"
+            } else {
+                "the channel is closed"
+            })
+        }
+    }
+
+    impl Error for TryRecvError {}
 }

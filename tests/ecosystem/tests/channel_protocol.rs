@@ -4,9 +4,9 @@
 
 #[path = "../../../src/sync/mpsc/error.rs"]
 mod error;
-#[path = "../../../src/sync/mpsc/shared.rs"]
+#[path = "../../../src/sync/mpsc/protocol.rs"]
 mod mpsc;
-#[path = "../../../src/sync/oneshot/shared.rs"]
+#[path = "../../../src/sync/oneshot/protocol.rs"]
 mod oneshot;
 
 use error::TrySendError;
@@ -44,7 +44,7 @@ fn wait<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
     }
 }
 
-type Channel = Arc<mpsc::Shared<u8>>;
+type Channel = Arc<mpsc::Channel<u8>>;
 
 /// Runs `work` on a thread, as one more sender.
 fn sender<T: 'static>(channel: &Channel, work: impl FnOnce(&Channel) -> T + 'static) -> thread::JoinHandle<T> {
@@ -81,7 +81,7 @@ fn bounded_model(test: fn()) {
 #[test]
 fn a_full_channel_loses_no_item_slot_or_wake() {
     loom::model(|| {
-        let channel = Arc::new(mpsc::Shared::new(1));
+        let channel = Arc::new(mpsc::Channel::new(1));
         sender(&channel, |channel| assert!(send(channel, 1) && send(channel, 2)));
         channel.drop_sender();
         assert_eq!((receive_all(&channel), channel.free_slots()), (vec![1, 2], 1));
@@ -91,7 +91,7 @@ fn a_full_channel_loses_no_item_slot_or_wake() {
 #[test]
 fn a_send_that_is_dropped_passes_its_slot_on() {
     bounded_model(|| {
-        let channel = Arc::new(mpsc::Shared::new(1));
+        let channel = Arc::new(mpsc::Channel::new(1));
         let mut key = None;
         assert!(send(&channel, 1) && channel.poll_reserve(&mut key, Waker::noop()).is_pending());
         sender(&channel, |channel| assert!(send(channel, 2)));
@@ -104,7 +104,7 @@ fn a_send_that_is_dropped_passes_its_slot_on() {
 #[test]
 fn a_send_that_races_with_the_close_is_either_refused_or_received() {
     loom::model(|| {
-        let channel = Arc::new(mpsc::Shared::new(1));
+        let channel = Arc::new(mpsc::Channel::new(1));
         assert!(send(&channel, 1));
         let sent = sender(&channel, |channel| send(channel, 2));
         assert!(channel.poll_batch(&mut VecDeque::new(), None).is_ready());
@@ -118,7 +118,7 @@ fn a_send_that_races_with_the_close_is_either_refused_or_received() {
 fn a_value_that_races_with_the_close_is_either_refused_or_received() {
     for closes in [false, true] {
         loom::model(move || {
-            let channel = Arc::new(oneshot::Shared::new());
+            let channel = Arc::new(oneshot::Oneshot::new());
             let sender = channel.clone();
             let refused = thread::spawn(move || sender.close_with(Some(7)));
             if closes {
@@ -127,4 +127,15 @@ fn a_value_that_races_with_the_close_is_either_refused_or_received() {
             assert_eq!(wait(|waker| channel.poll_value(Some(waker))).xor(refused.join().unwrap()), Some(7));
         });
     }
+}
+
+/// As a remote task's handle and its end race: the handle is told that it cancelled exactly if the task sees it.
+#[test]
+fn a_value_that_races_with_the_last_look_is_either_refused_or_taken() {
+    loom::model(|| {
+        let channel = Arc::new(oneshot::Oneshot::new());
+        let sender = channel.clone();
+        let refused = thread::spawn(move || sender.close_with(Some(7)));
+        assert_eq!(channel.close_and_take().xor(refused.join().unwrap()), Some(7));
+    });
 }

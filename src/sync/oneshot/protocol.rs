@@ -1,4 +1,6 @@
-//! What the two ends of a one-shot channel share. No waker or value is woken or dropped under its mutex.
+//! One value, passed between threads: what the ends of a one-shot channel share, and a remote task with its handle.
+//!
+//! It closes once, with a value or without. No waker or value is woken or dropped under its mutex.
 //!
 //! A test runs this file under loom, which is why it takes its primitives from its parent.
 
@@ -6,9 +8,9 @@ use super::{Mutex, MutexGuard, wake};
 use std::sync::PoisonError;
 use std::task::{Poll, Waker};
 
-pub(super) struct Shared<T>(Mutex<State<T>>);
+pub(crate) struct Oneshot<T>(Mutex<OneshotState<T>>);
 
-struct State<T> {
+struct OneshotState<T> {
     value: Option<T>,
     /// Set by whichever comes first: the send, the close, or the drop of either end.
     is_closed: bool,
@@ -16,17 +18,17 @@ struct State<T> {
     sender: Option<Waker>,
 }
 
-impl<T> Shared<T> {
-    pub(super) fn new() -> Shared<T> {
-        Shared(Mutex::new(State { value: None, is_closed: false, receiver: None, sender: None }))
+impl<T> Oneshot<T> {
+    pub(crate) fn new() -> Oneshot<T> {
+        Oneshot(Mutex::new(OneshotState { value: None, is_closed: false, receiver: None, sender: None }))
     }
 
-    fn lock(&self) -> MutexGuard<'_, State<T>> {
+    fn lock(&self) -> MutexGuard<'_, OneshotState<T>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Closes the channel with `value` in it. Gives `value` back if it was closed already.
-    pub(super) fn close_with(&self, value: Option<T>) -> Option<T> {
+    pub(crate) fn close_with(&self, value: Option<T>) -> Option<T> {
         let mut state = self.lock();
         if state.is_closed {
             return value;
@@ -39,7 +41,7 @@ impl<T> Shared<T> {
     }
 
     /// Waits for the close, and takes the value if there is one.
-    pub(super) fn poll_value(&self, waker: Option<&Waker>) -> Poll<Option<T>> {
+    pub(crate) fn poll_value(&self, waker: Option<&Waker>) -> Poll<Option<T>> {
         let mut state = self.lock();
         if state.is_closed {
             return Poll::Ready(state.value.take());
@@ -49,18 +51,29 @@ impl<T> Shared<T> {
         Poll::Pending
     }
 
-    /// The sender's wait for the close.
-    pub(super) fn poll_closed(&self, waker: Option<&Waker>) -> Poll<()> {
+    /// Waits for the close, and leaves the value.
+    pub(crate) fn poll_closed(&self, waker: &Waker) -> Poll<()> {
         let mut state = self.lock();
         if state.is_closed {
             return Poll::Ready(());
         }
-        let _replaced = waker.and_then(|waker| state.sender.replace(waker.clone()));
+        let _replaced = state.sender.replace(waker.clone());
         drop(state);
         Poll::Pending
     }
 
-    pub(super) fn has_value(&self) -> bool {
+    /// Closes the channel and takes its value. It wakes nobody, and so is for the only end that ever waits.
+    pub(crate) fn close_and_take(&self) -> Option<T> {
+        let mut state = self.lock();
+        state.is_closed = true;
+        state.value.take()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.lock().is_closed
+    }
+
+    pub(crate) fn has_value(&self) -> bool {
         self.lock().value.is_some()
     }
 }

@@ -32,14 +32,14 @@ pub(super) type WaitKey = Option<u64>;
 #[repr(align(128))]
 struct Padded(AtomicUsize);
 
-pub(super) struct Shared<T> {
-    state: Mutex<State<T>>,
+pub(super) struct Channel<T> {
+    state: Mutex<ChannelState<T>>,
     /// Slots that the receiver has emptied since they were last moved to `room`, and [`SENDER_WAITS`].
     freed: Padded,
     pub(super) capacity: usize,
 }
 
-struct State<T> {
+struct ChannelState<T> {
     queue: VecDeque<T>,
     /// Free slots. Zero while a sender waits.
     room: usize,
@@ -61,9 +61,9 @@ enum Phase {
     ReceiverGone,
 }
 
-type Locked<'a, T> = MutexGuard<'a, State<T>>;
+type Locked<'a, T> = MutexGuard<'a, ChannelState<T>>;
 
-impl<T> State<T> {
+impl<T> ChannelState<T> {
     fn can_grow(&self) -> bool {
         self.permits > 0 || (self.senders > 0 && self.phase == Phase::Open)
     }
@@ -83,10 +83,10 @@ fn unlock_and_wake_receiver<T>(mut state: Locked<'_, T>) {
     }
 }
 
-impl<T> Shared<T> {
+impl<T> Channel<T> {
     /// An open channel with one sender.
-    pub(super) fn new(capacity: usize) -> Shared<T> {
-        let state = State {
+    pub(super) fn new(capacity: usize) -> Channel<T> {
+        let state = ChannelState {
             queue: VecDeque::new(),
             room: capacity,
             receiver: None,
@@ -97,7 +97,7 @@ impl<T> Shared<T> {
             want_close: BTreeMap::new(),
             last_key: 0,
         };
-        Shared { state: Mutex::new(state), freed: Padded(AtomicUsize::new(0)), capacity }
+        Channel { state: Mutex::new(state), freed: Padded(AtomicUsize::new(0)), capacity }
     }
 
     #[inline]
@@ -116,7 +116,7 @@ impl<T> Shared<T> {
 
     /// Takes a slot for a call that has not waited, unless others wait.
     #[inline]
-    fn take_slot(&self, state: &mut State<T>) -> Result<(), TrySendError<()>> {
+    fn take_slot(&self, state: &mut ChannelState<T>) -> Result<(), TrySendError<()>> {
         if state.phase != Phase::Open {
             return Err(TrySendError::Closed(()));
         }
