@@ -24,28 +24,28 @@ use std::error::Error;
 use std::fmt;
 use std::rc::Rc;
 
-struct Message<T> {
+struct KeptMessage<T> {
     /// Counted, so that it can be cloned and dropped with nothing borrowed.
     value: Rc<T>,
     /// Receivers that have yet to pass it.
     readers: usize,
 }
 
-struct Shared<T> {
-    messages: RefCell<VecDeque<Message<T>>>,
+struct MessageLog<T> {
+    messages: RefCell<VecDeque<KeptMessage<T>>>,
     /// The number of the oldest message kept.
     oldest: Cell<u64>,
     capacity: usize,
     endpoints: Endpoints,
 }
 
-impl<T> Shared<T> {
+impl<T> MessageLog<T> {
     /// The number of the next message to be sent.
     fn end(&self) -> u64 {
         self.oldest.get() + self.messages.borrow().len() as u64
     }
 
-    fn remove_oldest(&self, messages: &mut VecDeque<Message<T>>) -> Option<Message<T>> {
+    fn remove_oldest(&self, messages: &mut VecDeque<KeptMessage<T>>) -> Option<KeptMessage<T>> {
         self.oldest.set(self.oldest.get() + 1);
         messages.pop_front().inspect(|_| messages.release_surplus())
     }
@@ -64,15 +64,19 @@ impl<T> Shared<T> {
 #[track_caller]
 pub fn channel<T: Clone>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     assert!(capacity > 0, "a broadcast channel of capacity zero could never deliver a message: pass at least 1");
-    let shared =
-        Rc::new(Shared { messages: RefCell::default(), oldest: Cell::new(0), capacity, endpoints: Endpoints::new() });
+    let shared = Rc::new(MessageLog {
+        messages: RefCell::default(),
+        oldest: Cell::new(0),
+        capacity,
+        endpoints: Endpoints::new(),
+    });
     let receiver = shared.subscribe();
     (Sender { shared }, receiver)
 }
 
 /// The sending side of a [`channel`]. The channel closes when the last clone is dropped.
 pub struct Sender<T> {
-    shared: Rc<Shared<T>>,
+    shared: Rc<MessageLog<T>>,
 }
 
 impl<T> Sender<T> {
@@ -84,7 +88,7 @@ impl<T> Sender<T> {
         }
         let mut messages = shared.messages.borrow_mut();
         let _displaced = if messages.len() == shared.capacity { shared.remove_oldest(&mut messages) } else { None };
-        messages.push_back(Message { value: Rc::new(value), readers });
+        messages.push_back(KeptMessage { value: Rc::new(value), readers });
         drop(messages);
         shared.endpoints.waiting_receivers.release_all();
         Ok(readers)
@@ -131,7 +135,7 @@ impl<T> fmt::Debug for Sender<T> {
 
 /// A receiving side of a [`channel`].
 pub struct Receiver<T> {
-    shared: Rc<Shared<T>>,
+    shared: Rc<MessageLog<T>>,
     /// The number of the next message to read.
     next: u64,
 }
@@ -156,9 +160,9 @@ impl<T: Clone> Receiver<T> {
     /// As [`recv`](Self::recv), but fails with [`is_empty`](RecvError::is_empty) instead of waiting.
     pub fn try_recv(&mut self) -> Result<T, RecvError> {
         match (self.catch_up(), self.shared.endpoints.has_senders()) {
-            (0, true) => self.advance().ok_or(RecvError(Cause::Empty)),
-            (0, false) => self.advance().ok_or(RecvError(Cause::Closed)),
-            (missed, _) => Err(RecvError(Cause::Lagged(missed))),
+            (0, true) => self.advance().ok_or(RecvError(RecvFailure::Empty)),
+            (0, false) => self.advance().ok_or(RecvError(RecvFailure::Closed)),
+            (missed, _) => Err(RecvError(RecvFailure::Lagged(missed))),
         }
         .map(Rc::unwrap_or_clone)
     }
@@ -218,7 +222,7 @@ impl<T> fmt::Debug for Receiver<T> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Cause {
+enum RecvFailure {
     Empty,
     Closed,
     Lagged(u64),
@@ -226,31 +230,31 @@ enum Cause {
 
 /// Why a [`Receiver`] gave no message.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RecvError(Cause);
+pub struct RecvError(RecvFailure);
 
 impl RecvError {
     /// Whether every sender is gone and every message read.
     pub fn is_closed(&self) -> bool {
-        self.0 == Cause::Closed
+        self.0 == RecvFailure::Closed
     }
 
     /// Whether there is no message yet. Only [`Receiver::try_recv`] says so.
     pub fn is_empty(&self) -> bool {
-        self.0 == Cause::Empty
+        self.0 == RecvFailure::Empty
     }
 
     /// How many messages the receiver missed, if it fell too far behind.
     pub fn lagged(&self) -> Option<u64> {
-        if let Cause::Lagged(missed) = self.0 { Some(missed) } else { None }
+        if let RecvFailure::Lagged(missed) = self.0 { Some(missed) } else { None }
     }
 }
 
 impl fmt::Display for RecvError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Cause::Empty => f.write_str("the channel has no new message"),
-            Cause::Closed => f.write_str("the channel is closed: every sender is gone"),
-            Cause::Lagged(missed) => write!(f, "the receiver fell behind and missed {missed} of the messages"),
+            RecvFailure::Empty => f.write_str("the channel has no new message"),
+            RecvFailure::Closed => f.write_str("the channel is closed: every sender is gone"),
+            RecvFailure::Lagged(missed) => write!(f, "the receiver fell behind and missed {missed} of the messages"),
         }
     }
 }

@@ -16,33 +16,22 @@
 //!
 //! A channel or queue that has been emptied gives back what a burst took beyond 64 KiB, or twice that for `mpsc`.
 
-mod barrier;
 pub mod broadcast;
-mod condvar;
 mod cross_thread;
 mod endpoints;
 mod event;
-mod guard;
+mod locks;
 pub mod mpsc;
-mod mutex;
 pub mod oneshot;
-mod permits;
 mod queue;
-mod rw_lock;
 mod semaphore;
-mod token;
 mod wait_queue;
 pub mod watch;
 
-pub use barrier::{Barrier, BarrierWaitResult};
-pub use condvar::Condvar;
-pub use event::Event;
-pub use mutex::{Mutex, MutexGuard, OwnedMutexGuard};
-pub use permits::TryLockError;
+pub use event::{Barrier, BarrierWaitResult, CancellationToken, Event};
+pub use locks::{Condvar, Mutex, MutexGuard, OwnedMutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError};
 pub use queue::{PutError, Queue, TryGetError};
-pub use rw_lock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, TryAcquireError};
-pub use token::CancellationToken;
 
 pub(crate) use cross_thread::{block_on, poll_fairly};
 pub(crate) use wait_queue::WaitQueue;

@@ -1,10 +1,75 @@
-//! A semaphore and its permits, borrowed and owned.
+//! A count of permits with a wait queue, of which the locks are made too, and the semaphore that shows it to users.
 
-use super::permits::{Held, Permits};
+use super::wait_queue::WaitQueue;
 use std::cell::Cell;
 use std::error::Error;
 use std::fmt;
 use std::rc::Rc;
+
+pub(super) struct Permits {
+    /// Those that nobody holds, including those set aside for chosen waiters.
+    free: Cell<usize>,
+    queue: WaitQueue,
+}
+
+impl Permits {
+    pub(super) fn new(count: usize) -> Permits {
+        Permits { free: Cell::new(count), queue: WaitQueue::default() }
+    }
+
+    /// How many are neither held nor set aside.
+    fn available(&self) -> usize {
+        self.free.get() - self.queue.set_aside()
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.queue.waiting()
+    }
+
+    #[inline]
+    pub(super) async fn acquire(&self, count: usize, what: &'static str) -> HeldPermits<'_> {
+        self.queue.claim(count, what, || self.free.get()).await;
+        self.take(count)
+    }
+
+    #[inline]
+    pub(super) fn try_acquire(&self, count: usize) -> Option<HeldPermits<'_>> {
+        (count <= self.queue.unclaimed(self.free.get())).then(|| self.take(count))
+    }
+
+    /// Takes permits that are known to be free.
+    #[inline]
+    fn take(&self, count: usize) -> HeldPermits<'_> {
+        self.free.set(self.free.get() - count);
+        HeldPermits { permits: self, count }
+    }
+
+    #[inline]
+    pub(super) fn release(&self, count: usize) {
+        self.free.set(self.free.get() + count);
+        self.queue.serve(|| self.free.get());
+    }
+}
+
+/// Permits that go back when dropped.
+pub(super) struct HeldPermits<'a> {
+    permits: &'a Permits,
+    pub(super) count: usize,
+}
+
+impl HeldPermits<'_> {
+    /// Returns how many there are, which the caller now answers for.
+    pub(super) fn keep(self) -> usize {
+        std::mem::ManuallyDrop::new(self).count
+    }
+}
+
+impl Drop for HeldPermits<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.permits.release(self.count);
+    }
+}
 
 /// Limits how many tasks do something at once.
 ///
@@ -152,7 +217,7 @@ impl fmt::Debug for Semaphore {
 #[must_use = "the permit goes back at once unless it is kept in a variable"]
 pub struct SemaphorePermit<'a> {
     semaphore: &'a Semaphore,
-    held: Held<'a>,
+    held: HeldPermits<'a>,
 }
 
 impl SemaphorePermit<'_> {

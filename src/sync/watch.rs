@@ -15,20 +15,22 @@
 pub use super::endpoints::SendError;
 
 use super::endpoints::Endpoints;
-use super::guard::guard_traits;
+use crate::io_loop::budget;
 use std::cell::{self, Cell, RefCell};
 use std::error::Error;
+use std::future::poll_fn;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::{fmt, mem};
 
-struct Shared<T> {
+struct WatchedValue<T> {
     value: RefCell<T>,
     /// How many times the value has changed.
     version: Cell<u64>,
     endpoints: Endpoints,
 }
 
-impl<T> Shared<T> {
+impl<T> WatchedValue<T> {
     #[track_caller]
     fn borrow(&self) -> Ref<'_, T> {
         let Ok(value) = self.value.try_borrow() else {
@@ -45,7 +47,8 @@ impl<T> Shared<T> {
 
 /// A channel that holds `initial`, which the receiver counts as seen.
 pub fn channel<T>(initial: T) -> (Sender<T>, Receiver<T>) {
-    let shared = Rc::new(Shared { value: RefCell::new(initial), version: Cell::new(0), endpoints: Endpoints::new() });
+    let shared =
+        Rc::new(WatchedValue { value: RefCell::new(initial), version: Cell::new(0), endpoints: Endpoints::new() });
     let receiver = shared.subscribe(0);
     (Sender { shared }, receiver)
 }
@@ -55,7 +58,25 @@ pub struct Ref<'a, T: ?Sized> {
     value: cell::Ref<'a, T>,
 }
 
-guard_traits!(Ref<'_, T>);
+impl<T: ?Sized> Deref for Ref<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: ?Sized + fmt::Debug> fmt::Debug for Ref<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+impl<T: ?Sized + fmt::Display> fmt::Display for Ref<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
 
 /// The sending side of a [`channel`]. The channel closes when the last clone is dropped.
 ///
@@ -63,7 +84,7 @@ guard_traits!(Ref<'_, T>);
 ///
 /// Every method that sends panics if a [`Ref`] to the value exists.
 pub struct Sender<T> {
-    shared: Rc<Shared<T>>,
+    shared: Rc<WatchedValue<T>>,
 }
 
 impl<T> Sender<T> {
@@ -163,7 +184,7 @@ impl<T: fmt::Debug> fmt::Debug for Sender<T> {
 
 /// A receiving side of a [`channel`]. A clone starts out having seen what this one has.
 pub struct Receiver<T> {
-    shared: Rc<Shared<T>>,
+    shared: Rc<WatchedValue<T>>,
     seen: u64,
 }
 
@@ -215,7 +236,7 @@ impl<T> Receiver<T> {
     ///
     /// Cancel safe. A dropped call has marked as seen only values that `accept` turned down.
     pub async fn wait_for(&mut self, mut accept: impl FnMut(&T) -> bool) -> Result<Ref<'_, T>, RecvError> {
-        std::future::poll_fn(|cx| crate::io_loop::budget::poll_spend(cx)).await;
+        poll_fn(|cx| budget::poll_spend(cx)).await;
         while !accept(&self.borrow_and_update()) {
             self.changed().await?;
         }

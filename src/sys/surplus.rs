@@ -30,20 +30,37 @@ fn rarely(work: impl FnOnce()) {
     work();
 }
 
-macro_rules! shrink_when_nearly_empty {
-    ($($collection:ident),+) => {$(
-        impl<T> Surplus for $collection<T> {
-            #[inline]
-            fn release_surplus(&mut self) {
-                if self.capacity() > kept::<T>() && self.len() <= kept::<T>() / 2 {
-                    rarely(|| self.shrink_to(kept::<T>()));
-                }
-            }
-        }
-    )+};
+#[inline]
+fn has_surplus<T>(capacity: usize, len: usize) -> bool {
+    capacity > kept::<T>() && len <= kept::<T>() / 2
 }
 
-shrink_when_nearly_empty!(Vec, VecDeque, BinaryHeap);
+impl<T> Surplus for Vec<T> {
+    #[inline]
+    fn release_surplus(&mut self) {
+        if has_surplus::<T>(self.capacity(), self.len()) {
+            rarely(|| self.shrink_to(kept::<T>()));
+        }
+    }
+}
+
+impl<T> Surplus for VecDeque<T> {
+    #[inline]
+    fn release_surplus(&mut self) {
+        if has_surplus::<T>(self.capacity(), self.len()) {
+            rarely(|| self.shrink_to(kept::<T>()));
+        }
+    }
+}
+
+impl<T> Surplus for BinaryHeap<T> {
+    #[inline]
+    fn release_surplus(&mut self) {
+        if has_surplus::<T>(self.capacity(), self.len()) {
+            rarely(|| self.shrink_to(kept::<T>()));
+        }
+    }
+}
 
 /// Its items cannot move, so it has to be empty.
 impl<T> Surplus for Slab<T> {
