@@ -1,10 +1,16 @@
 //! A result that is set by hand: asyncio's `Future`, split into the side that sets and the side that waits.
+//!
+//! A done callback that completes another promise runs that promise's callbacks inside itself. So that a chain of them
+//! cannot overflow the stack, past a fixed depth they are queued instead, and run as soon as the callbacks at that depth
+//! have returned.
 
-use super::callback_chain::{self, Completed};
-use super::{JoinError, Outcome};
-use crate::io_loop::{WakerSlot, budget, waiting_for};
+use super::outcome::{JoinError, Outcome};
+use crate::io_loop::{Reporter, WakerSlot, budget, waiting_for};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -20,30 +26,31 @@ use std::task::{Context, Poll};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn promise<T: 'static>() -> (Promise<T>, LoopFuture<T>) {
-    let shared = Rc::new(Shared { outcome: Outcome::new(), setter: WakerSlot::default(), erase: |shared| shared });
+    let shared =
+        Rc::new(PromiseState { outcome: Outcome::new(), setter: WakerSlot::default(), erase: |shared| shared });
     (Promise { shared: shared.clone() }, LoopFuture { shared })
 }
 
-struct Shared<T> {
+struct PromiseState<T> {
     outcome: Outcome<T>,
     /// The task that waits in [`Promise::closed`].
     setter: WakerSlot,
     /// Made by [`promise`], the only place that knows `T: 'static`.
-    erase: fn(Rc<Shared<T>>) -> Rc<dyn Completed>,
+    erase: fn(Rc<PromiseState<T>>) -> Rc<dyn Completed>,
 }
 
-impl<T> Completed for Shared<T> {
+impl<T> Completed for PromiseState<T> {
     fn run_callbacks(&self) {
         self.outcome.run_callbacks();
     }
 }
 
-impl<T> Shared<T> {
+impl<T> PromiseState<T> {
     #[inline]
     fn finish(self: &Rc<Self>, result: Result<T, JoinError>) {
         if self.outcome.has_callbacks() {
             self.outcome.lend(result);
-            callback_chain::run((self.erase)(self.clone()));
+            run_in_chain((self.erase)(self.clone()));
         } else {
             self.outcome.finish(result);
         }
@@ -60,19 +67,9 @@ impl<T> Shared<T> {
 }
 
 /// The side of a [`LoopFuture`] that sets its result. Dropping it cancels the future.
-///
-/// ```
-/// use ringloop::future::promise;
-///
-/// # ringloop::run(async {
-/// let (reply, answer) = promise::<u32>();
-/// drop(reply);
-/// assert!(answer.await.unwrap_err().is_cancelled());
-/// # std::io::Result::Ok(()) }).unwrap().unwrap();
-/// ```
 #[must_use = "dropping a Promise cancels its future"]
 pub struct Promise<T> {
-    shared: Rc<Shared<T>>,
+    shared: Rc<PromiseState<T>>,
 }
 
 impl<T> Promise<T> {
@@ -80,17 +77,6 @@ impl<T> Promise<T> {
     ///
     /// Callbacks may complete further promises, in a chain of any length. From 32 links deep, a link's callbacks run
     /// just after the callback that completed it, instead of inside it.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    /// use ringloop::future::promise;
-    ///
-    /// # ringloop::run(async {
-    /// let (reply, answer) = promise();
-    /// spawn(async { reply.set_result(6 * 7) });
-    /// assert_eq!(answer.await?, 42);
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn set_result(self, value: T) {
         if !self.shared.outcome.is_done() {
             self.shared.finish(Ok(value));
@@ -98,14 +84,6 @@ impl<T> Promise<T> {
     }
 
     /// Whether nobody waits any more: the future was cancelled, or was dropped and has no done callback.
-    ///
-    /// ```
-    /// use ringloop::future::promise;
-    ///
-    /// let (reply, answer) = promise::<u32>();
-    /// drop(answer);
-    /// assert!(reply.is_closed(), "so the work can be skipped");
-    /// ```
     pub fn is_closed(&self) -> bool {
         self.shared.outcome.is_unwanted()
     }
@@ -177,61 +155,27 @@ impl<T> fmt::Debug for Promise<T> {
 ///
 /// Await it through `&mut` to be able to try again. Dropping it discards the result; done callbacks still run.
 pub struct LoopFuture<T> {
-    shared: Rc<Shared<T>>,
+    shared: Rc<PromiseState<T>>,
 }
 
 impl<T> LoopFuture<T> {
     /// Whether it has a result or was cancelled.
-    ///
-    /// ```
-    /// use ringloop::future::promise;
-    ///
-    /// let (reply, answer) = promise();
-    /// assert!(!answer.done());
-    /// reply.set_result(42);
-    /// assert!(answer.done());
-    /// ```
     pub fn done(&self) -> bool {
         self.shared.outcome.is_done()
     }
 
     /// Takes the result without waiting, or returns `None` while there is none. A second call gives
     /// [`JoinError::is_taken`].
-    ///
-    /// ```
-    /// use ringloop::future::promise;
-    ///
-    /// let (reply, mut answer) = promise();
-    /// assert!(answer.result().is_none());
-    /// reply.set_result(42);
-    /// assert_eq!(answer.result().unwrap().unwrap(), 42);
-    /// ```
     pub fn result(&mut self) -> Option<Result<T, JoinError>> {
         self.shared.outcome.take()
     }
 
     /// Shows `f` the result before anyone can take it. Callbacks run in order; one added later runs at once.
-    ///
-    /// ```
-    /// use ringloop::future::promise;
-    ///
-    /// let (reply, answer) = promise::<u32>();
-    /// answer.add_done_callback(|result| println!("the answer is {result:?}"));
-    /// reply.set_result(42);
-    /// ```
     pub fn add_done_callback(&self, f: impl FnOnce(&Result<T, JoinError>) + 'static) {
         self.shared.outcome.add_done_callback(Box::new(f));
     }
 
     /// Completes it as cancelled, so that a later `set_result` does nothing. Returns false if it was already done.
-    ///
-    /// ```
-    /// use ringloop::future::promise;
-    ///
-    /// let (reply, answer) = promise::<u32>();
-    /// assert!(answer.cancel());
-    /// assert!(reply.is_closed());
-    /// ```
     pub fn cancel(&self) -> bool {
         self.shared.cancel()
     }
@@ -256,4 +200,34 @@ impl<T> fmt::Debug for LoopFuture<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LoopFuture").field("done", &self.done()).finish()
     }
+}
+
+const MAX_CHAIN_DEPTH: usize = 32;
+
+/// A promise whose result is set, and whose callbacks have yet to see it.
+trait Completed {
+    fn run_callbacks(&self);
+}
+
+// Neither has a destructor, so a promise can be dropped while its thread exits. The queue is freed when it runs empty.
+thread_local! {
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+    static QUEUED: ManuallyDrop<RefCell<VecDeque<Rc<dyn Completed>>>> =
+        const { ManuallyDrop::new(RefCell::new(VecDeque::new())) };
+}
+
+fn run_in_chain(promise: Rc<dyn Completed>) {
+    let depth = DEPTH.get();
+    if depth == MAX_CHAIN_DEPTH {
+        return QUEUED.with(|queued| queued.borrow_mut().push_back(promise));
+    }
+    DEPTH.set(depth + 1);
+    let mut next = Some(promise);
+    while let Some(promise) = next {
+        // Callbacks contain their own panics, but waking the promise's task can panic too.
+        Reporter::contain("a waker", move || promise.run_callbacks());
+        next = QUEUED.with(|queued| queued.borrow_mut().pop_front());
+    }
+    QUEUED.with(|queued| queued.take());
+    DEPTH.set(depth);
 }

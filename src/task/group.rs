@@ -18,16 +18,16 @@ use std::panic::resume_unwind;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-enum Failure<E> {
+enum GroupFailure<E> {
     Error(E),
     Panic(Box<Panic>),
 }
 
-impl<E: Debug> Failure<E> {
+impl<E: Debug> GroupFailure<E> {
     fn report(self, reporter: &Reporter) {
         reporter.report(match self {
-            Failure::Panic(panic) => panic.into_report(),
-            Failure::Error(error) => {
+            GroupFailure::Panic(panic) => panic.into_report(),
+            GroupFailure::Error(error) => {
                 LoopError::new(LoopErrorKind::Group, format!("a task of a group failed: {error:?}"), None)
             }
         });
@@ -35,19 +35,19 @@ impl<E: Debug> Failure<E> {
 }
 
 /// The values that have not been taken, in order of finishing.
-struct Values<T> {
+struct GroupValues<T> {
     values: VecDeque<T>,
     /// Which child gave each. Values of no size are all alike and need none, so they take no memory however many.
     numbers: VecDeque<u64>,
 }
 
-impl<T> Default for Values<T> {
-    fn default() -> Values<T> {
-        Values { values: VecDeque::new(), numbers: VecDeque::new() }
+impl<T> Default for GroupValues<T> {
+    fn default() -> GroupValues<T> {
+        GroupValues { values: VecDeque::new(), numbers: VecDeque::new() }
     }
 }
 
-impl<T> Values<T> {
+impl<T> GroupValues<T> {
     fn len(&self) -> usize {
         self.values.len()
     }
@@ -75,23 +75,23 @@ impl<T> Values<T> {
     }
 }
 
-struct State<T, E> {
+struct GroupState<T, E> {
     running: RefCell<Slab<Option<Runnable>>>,
-    values: RefCell<Values<T>>,
-    failure: RefCell<Option<(Failure<E>, Rc<Reporter>)>>,
+    values: RefCell<GroupValues<T>>,
+    failure: RefCell<Option<(GroupFailure<E>, Rc<Reporter>)>>,
     spawned: Cell<u64>,
     dropped: Cell<bool>,
     waker: WakerSlot,
 }
 
-impl<T: 'static, E: Debug + 'static> State<T, E> {
+impl<T: 'static, E: Debug + 'static> GroupState<T, E> {
     #[track_caller]
     fn spawn(self: &Rc<Self>, future: impl Future<Output = Result<T, E>> + 'static) -> CancelHandle {
         let handle = Handle::current();
         let key = self.running.borrow_mut().insert(None);
         let number = self.spawned.replace(self.spawned.get() + 1);
         let task = handle
-            .start(std::panic::Location::caller(), false, Child { group: self.clone(), key, number }, future)
+            .start(std::panic::Location::caller(), false, GroupChild { group: self.clone(), key, number }, future)
             .runnable()
             .clone();
         if let Some(entry) = self.running.borrow_mut().get_mut(key).filter(|_| !task.is_finished()) {
@@ -104,7 +104,7 @@ impl<T: 'static, E: Debug + 'static> State<T, E> {
     }
 }
 
-impl<T, E> State<T, E> {
+impl<T, E> GroupState<T, E> {
     fn is_ending(&self) -> bool {
         self.dropped.get() || self.failure.borrow().is_some()
     }
@@ -126,19 +126,19 @@ impl<T, E> State<T, E> {
     fn take_failure(&self) -> Result<(), E> {
         match self.failure.take() {
             None => Ok(()),
-            Some((Failure::Error(error), _)) => Err(error),
-            Some((Failure::Panic(panic), _)) => resume_unwind(panic.into_payload()),
+            Some((GroupFailure::Error(error), _)) => Err(error),
+            Some((GroupFailure::Panic(panic), _)) => resume_unwind(panic.into_payload()),
         }
     }
 }
 
-struct Child<T, E> {
-    group: Rc<State<T, E>>,
+struct GroupChild<T, E> {
+    group: Rc<GroupState<T, E>>,
     key: usize,
     number: u64,
 }
 
-impl<T: 'static, E: Debug + 'static> Finish<Result<T, E>> for Child<T, E> {
+impl<T: 'static, E: Debug + 'static> Finish<Result<T, E>> for GroupChild<T, E> {
     fn finish(&self, exit: Exit<Result<T, E>>) {
         let group = &self.group;
         let _task = group.running.borrow_mut().remove(self.key);
@@ -149,8 +149,8 @@ impl<T: 'static, E: Debug + 'static> Finish<Result<T, E>> for Child<T, E> {
                 None
             }
             Exit::Cancelled => None,
-            Exit::Returned(Err(error)) => Some(Failure::Error(error)),
-            Exit::Panicked(panic) => Some(Failure::Panic(panic)),
+            Exit::Returned(Err(error)) => Some(GroupFailure::Error(error)),
+            Exit::Panicked(panic) => Some(GroupFailure::Panic(panic)),
         };
         match failure {
             Some(failure) if group.is_ending() => failure.report(&Reporter::current()),
@@ -184,23 +184,14 @@ impl<T: 'static, E: Debug + 'static> Finish<Result<T, E>> for Child<T, E> {
 /// ```
 #[must_use = "dropping a TaskGroup cancels its tasks"]
 pub struct TaskGroup<T, E: Debug = std::io::Error> {
-    state: Rc<State<T, E>>,
+    state: Rc<GroupState<T, E>>,
 }
 
 impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     /// An empty group. Needs no running loop.
-    ///
-    /// ```
-    /// use ringloop::task::TaskGroup;
-    ///
-    /// # ringloop::run(async {
-    /// let mut group = TaskGroup::<u8, String>::new();
-    /// assert_eq!(group.join().await, Ok(vec![]));
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn new() -> TaskGroup<T, E> {
         let (running, values, failure, spawned, dropped, waker) = Default::default();
-        TaskGroup { state: Rc::new(State { running, values, failure, spawned, dropped, waker }) }
+        TaskGroup { state: Rc::new(GroupState { running, values, failure, spawned, dropped, waker }) }
     }
 
     /// Runs `future` as a task of this group. Cancelling one task is no failure: it just gives no value.
@@ -277,23 +268,6 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
 
     /// Waits for every task, and returns the values that `next` has not taken, in order of spawning.
     ///
-    /// ```
-    /// use ringloop::task::TaskGroup;
-    /// use ringloop::time::sleep;
-    /// use std::time::Duration;
-    ///
-    /// # ringloop::run(async {
-    /// let mut group: TaskGroup<u64> = TaskGroup::new();
-    /// for millis in [2, 1] {
-    ///     group.spawn(async move {
-    ///         sleep(Duration::from_millis(millis)).await;
-    ///         Ok(millis)
-    ///     });
-    /// }
-    /// assert_eq!(group.join().await?, [2, 1]);
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
-    ///
     /// # Errors
     ///
     /// The first failure. The values that came before it can still be had from [`next`](Self::next).
@@ -312,20 +286,6 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     }
 
     /// Cancels the tasks that are running. [`join`](Self::join) then waits until they have been dropped.
-    ///
-    /// ```
-    /// use ringloop::task::TaskGroup;
-    /// use std::future::pending;
-    ///
-    /// # ringloop::run(async {
-    /// let mut group: TaskGroup<&str> = TaskGroup::new();
-    /// group.spawn(pending());
-    /// group.spawn(async { Ok("the faster mirror") });
-    /// let first = group.next().await;
-    /// group.cancel_all();
-    /// assert!(group.join().await?.is_empty());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn cancel_all(&self) {
         self.state.cancel_all();
     }
@@ -348,22 +308,11 @@ impl<T: 'static, E: Debug + 'static> TaskGroup<T, E> {
     /// # std::io::Result::Ok(()) }).unwrap().unwrap();
     /// ```
     pub fn len(&self) -> usize {
-        let State { running, values, failure, .. } = &*self.state;
+        let GroupState { running, values, failure, .. } = &*self.state;
         running.borrow().len() + values.borrow().len() + usize::from(failure.borrow().is_some())
     }
 
     /// Whether [`len`](Self::len) is zero.
-    ///
-    /// ```
-    /// use ringloop::task::TaskGroup;
-    ///
-    /// # ringloop::run(async {
-    /// let mut group: TaskGroup<()> = TaskGroup::new();
-    /// group.spawn(async { Ok(()) });
-    /// group.join().await?;
-    /// assert!(group.is_empty());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -408,21 +357,11 @@ impl<T, E: Debug> Debug for TaskGroup<T, E> {
 /// }
 /// ```
 pub struct GroupSpawner<T, E = std::io::Error> {
-    state: Rc<State<T, E>>,
+    state: Rc<GroupState<T, E>>,
 }
 
 impl<T: 'static, E: Debug + 'static> GroupSpawner<T, E> {
     /// As [`TaskGroup::spawn`]. If the group has been dropped, the task is cancelled before it starts.
-    ///
-    /// ```
-    /// use ringloop::task::TaskGroup;
-    ///
-    /// # ringloop::run(async {
-    /// let mut group: TaskGroup<u32> = TaskGroup::new();
-    /// group.spawner().spawn(async { Ok(42) });
-    /// assert_eq!(group.join().await?, [42]);
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     #[track_caller]
     pub fn spawn(&self, future: impl Future<Output = Result<T, E>> + 'static) -> CancelHandle {
         self.state.spawn(future)

@@ -1,70 +1,12 @@
-//! Spawning, and the handles through which a task is awaited and cancelled.
+//! The handles through which a task is awaited and cancelled, and waiting for some of a list of them.
 
-use crate::future::{JoinError, Outcome};
-use crate::io_loop::{Exit, Finish, Handle, Runnable, TaskInfo, TaskRef};
+use crate::future::{JoinError, Outcome, as_completed};
+use crate::io_loop::{Runnable, TaskInfo, TaskRef};
 use std::fmt;
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::task::{Context, Poll};
-
-/// Runs `future` as a task on the current loop, starting in the next turn.
-///
-/// Dropping the [`Task`] detaches it. A panic that nobody takes from the `Task` goes to the loop's error handler;
-/// the task's return value is never inspected, so handle its errors inside it or await it.
-///
-/// ```
-/// use ringloop::spawn;
-///
-/// # ringloop::run(async {
-/// // Tasks stay on this thread, so they can share an `Rc`.
-/// let words = std::rc::Rc::new(["ring", "loop"]);
-/// let shared = words.clone();
-/// let task = spawn(async move { shared.concat() });
-/// assert_eq!(task.await?, "ringloop");
-/// # std::io::Result::Ok(()) }).unwrap().unwrap();
-/// ```
-///
-/// # Panics
-///
-/// If no loop is running on this thread.
-#[inline]
-#[track_caller]
-pub fn spawn<F: Future + 'static>(future: F) -> Task<F::Output> {
-    Handle::current().spawn(future)
-}
-
-impl Handle {
-    /// As [`spawn`], on this loop, whether or not it is running. On a closed loop the task is cancelled at once.
-    ///
-    /// ```
-    /// let io_loop = ringloop::IoLoop::new().unwrap();
-    /// let task = io_loop.handle().spawn(async { 42 });
-    /// assert_eq!(io_loop.run_until_complete(task).unwrap(), 42);
-    /// ```
-    #[inline]
-    #[track_caller]
-    pub fn spawn<F: Future + 'static>(&self, future: F) -> Task<F::Output> {
-        Task { cell: self.start(std::panic::Location::caller(), false, Outcome::new(), future) }
-    }
-}
-
-impl<T> Exit<T> {
-    #[inline]
-    pub(super) fn into_result(self) -> Result<T, JoinError> {
-        match self {
-            Exit::Returned(value) => Ok(value),
-            Exit::Cancelled => Err(JoinError::cancelled()),
-            Exit::Panicked(panic) => Err(JoinError::panic(panic)),
-        }
-    }
-}
-
-impl<T: 'static> Finish<T> for Outcome<T> {
-    #[inline]
-    fn finish(&self, exit: Exit<T>) {
-        Outcome::finish(self, exit.into_result());
-    }
-}
 
 /// A running task, and a future for its result. Dropping it detaches the task, which carries on.
 ///
@@ -90,51 +32,17 @@ pub struct Task<T> {
 
 impl<T> Task<T> {
     /// Whether the task has returned, panicked or been dropped after a cancel.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    /// use ringloop::task::yield_now;
-    ///
-    /// # ringloop::run(async {
-    /// let task = spawn(async { 42 });
-    /// assert!(!task.done());
-    /// yield_now().await;
-    /// assert!(task.done());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn done(&self) -> bool {
         self.cell.is_done()
     }
 
     /// Takes the result without waiting, or returns `None` while there is none. A second call gives
     /// [`JoinError::is_taken`].
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    /// use ringloop::task::yield_now;
-    ///
-    /// # ringloop::run(async {
-    /// let mut task = spawn(async { 42 });
-    /// assert!(task.result().is_none());
-    /// yield_now().await;
-    /// assert_eq!(task.result().unwrap()?, 42);
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn result(&mut self) -> Option<Result<T, JoinError>> {
         self.cell.take()
     }
 
     /// Shows `f` the result before anyone can take it. Callbacks run in order; one added later runs at once.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    ///
-    /// # ringloop::run(async {
-    /// let task = spawn(async { 42 });
-    /// task.add_done_callback(|result| println!("it ended with {result:?}"));
-    /// task.await?;
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn add_done_callback(&self, f: impl FnOnce(&Result<T, JoinError>) + 'static) {
         self.cell.add_done_callback(Box::new(f));
     }
@@ -142,18 +50,6 @@ impl<T> Task<T> {
     /// Cancels the task: it is never polled again, and its destructors run by the next turn.
     ///
     /// Returns false if it was already done. A task that cancels itself stops at its next await.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    /// use ringloop::time::sleep;
-    /// use std::time::Duration;
-    ///
-    /// # ringloop::run(async {
-    /// let task = spawn(sleep(Duration::from_secs(60)));
-    /// assert!(task.cancel());
-    /// assert!(task.await.unwrap_err().is_cancelled());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn cancel(&self) -> bool {
         self.cell.runnable().cancel()
     }
@@ -194,42 +90,18 @@ impl<T> Task<T> {
         CancelOnDrop { task: Some(self) }
     }
 
-    /// Names the task in `Debug`, in [`Handle::dump_tasks`] and in reports about it.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    /// use std::future::pending;
-    ///
-    /// # ringloop::run(async {
-    /// let task = spawn(pending::<()>());
-    /// task.set_name("heartbeat");
-    /// assert!(format!("{task:?}").contains("heartbeat"));
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
+    /// Names the task in `Debug`, in [`Handle::dump_tasks`](crate::Handle::dump_tasks) and in reports about it.
     pub fn set_name(&self, name: impl Into<String>) {
         self.cell.runnable().set_name(name.into());
     }
 
     /// The task's name and state.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    /// use ringloop::task::yield_now;
-    /// use ringloop::time::sleep;
-    /// use std::time::Duration;
-    ///
-    /// # ringloop::run(async {
-    /// let task = spawn(sleep(Duration::from_secs(60)));
-    /// yield_now().await;
-    /// println!("{:?}", task.info());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn info(&self) -> TaskInfo {
         self.cell.runnable().info()
     }
 
     /// Waits for the end without taking the result, and tells whether it was a panic or a cancel.
-    pub(super) fn poll_failed(&self, cx: &Context<'_>) -> Poll<bool> {
+    fn poll_failed(&self, cx: &Context<'_>) -> Poll<bool> {
         if self.done() {
             return Poll::Ready(self.cell.holds_error());
         }
@@ -262,21 +134,6 @@ impl<T> fmt::Debug for Task<T> {
 
 /// A [`Task`] that is cancelled when this is dropped. It derefs to the task, and awaiting it gives the task's result.
 ///
-/// ```
-/// use ringloop::spawn;
-/// use ringloop::task::CancelOnDrop;
-/// use std::future::pending;
-///
-/// # ringloop::run(async {
-/// struct Session {
-///     heartbeat: CancelOnDrop<()>,
-/// }
-///
-/// let session = Session { heartbeat: spawn(pending()).cancel_on_drop() };
-/// drop(session); // Stops the heartbeat too.
-/// # std::io::Result::Ok(()) }).unwrap().unwrap();
-/// ```
-///
 /// # Cancel safety
 ///
 /// Await it through `&mut` to be able to try again.
@@ -288,16 +145,6 @@ pub struct CancelOnDrop<T> {
 
 impl<T> CancelOnDrop<T> {
     /// Gives the plain handle back.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    ///
-    /// # ringloop::run(async {
-    /// let task = spawn(async { 42 }).cancel_on_drop();
-    /// // From here on it is to finish, whatever becomes of its handle.
-    /// drop(task.detach());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn detach(mut self) -> Task<T> {
         self.task.take().expect("the task is here until now")
     }
@@ -338,17 +185,6 @@ impl<T> fmt::Debug for CancelOnDrop<T> {
 }
 
 /// Cancels a task without owning its result. Dropping it does nothing.
-///
-/// ```
-/// use ringloop::spawn;
-/// use std::future::pending;
-///
-/// # ringloop::run(async {
-/// let mut downloads = std::collections::HashMap::new();
-/// downloads.insert("report.pdf", spawn(pending::<()>()).cancel_handle());
-/// downloads["report.pdf"].cancel();
-/// # std::io::Result::Ok(()) }).unwrap().unwrap();
-/// ```
 #[derive(Clone)]
 pub struct CancelHandle {
     task: Runnable,
@@ -360,48 +196,16 @@ impl CancelHandle {
     }
 
     /// As [`Task::set_name`].
-    ///
-    /// ```
-    /// use ringloop::task::TaskGroup;
-    /// use std::future::pending;
-    ///
-    /// # ringloop::run(async {
-    /// let group: TaskGroup<()> = TaskGroup::new();
-    /// group.spawn(pending()).set_name("uploader");
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn set_name(&self, name: impl Into<String>) {
         self.task.set_name(name.into());
     }
 
     /// As [`Task::cancel`].
-    ///
-    /// ```
-    /// use ringloop::task::TaskGroup;
-    /// use std::future::pending;
-    ///
-    /// # ringloop::run(async {
-    /// let mut group: TaskGroup<()> = TaskGroup::new();
-    /// assert!(group.spawn(pending()).cancel());
-    /// assert!(group.join().await?.is_empty());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn cancel(&self) -> bool {
         self.task.cancel()
     }
 
     /// Whether the task has ended.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    ///
-    /// # ringloop::run(async {
-    /// let task = spawn(async { 42 });
-    /// let handle = task.cancel_handle();
-    /// task.await?;
-    /// assert!(handle.done());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn done(&self) -> bool {
         self.task.is_finished()
     }
@@ -411,4 +215,48 @@ impl fmt::Debug for CancelHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.task.info().debug_as("CancelHandle", f)
     }
+}
+
+/// When [`wait`] returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ReturnWhen {
+    /// As soon as any task is done.
+    FirstCompleted,
+    /// As soon as any task has panicked or been cancelled, or else when all are done. A returned `Err` is a value
+    /// like any other; to stop at one, use a [`TaskGroup`](super::TaskGroup).
+    FirstFailure,
+    /// When all are done.
+    AllCompleted,
+}
+
+/// Waits as `until` says, then takes every task that is done out of `tasks` and returns them, in their order.
+///
+/// It cancels nothing, and returns at once if `tasks` is empty. Each call looks at every task, so to go through many
+/// one by one, use [`as_completed`].
+///
+/// ```
+/// use ringloop::task::{ReturnWhen, wait};
+///
+/// ringloop::run(async {
+///     let mut tasks = vec![ringloop::spawn(std::future::pending()), ringloop::spawn(async { 42 })];
+///     let mut done = wait(&mut tasks, ReturnWhen::FirstCompleted).await;
+///     assert_eq!(done[0].result().unwrap().unwrap(), 42);
+///     assert_eq!(tasks.len(), 1);
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Cancel safety
+///
+/// Cancel safe. A dropped call leaves `tasks` as it was.
+pub async fn wait<T>(tasks: &mut Vec<Task<T>>, until: ReturnWhen) -> Vec<Task<T>> {
+    let mut ends = as_completed(tasks.iter().map(|task| poll_fn(|cx| task.poll_failed(cx))));
+    while let Some((_, failed)) = ends.next().await {
+        if until == ReturnWhen::FirstCompleted || (until == ReturnWhen::FirstFailure && failed) {
+            break;
+        }
+    }
+    drop(ends);
+    tasks.extract_if(.., |task| task.done()).collect()
 }

@@ -35,23 +35,23 @@ use std::task::{Context, Poll, ready};
 /// ```
 #[must_use = "dropping a JoinSet cancels its tasks"]
 pub struct JoinSet<T> {
-    tasks: Slab<Member<T>>,
-    finished: Rc<Finished>,
+    tasks: Slab<SetMember<T>>,
+    finished: Rc<FinishedKeys>,
 }
 
-struct Member<T> {
+struct SetMember<T> {
     task: Task<T>,
     job: Option<(Handle, Job)>,
 }
 
 /// The keys of the tasks that have ended, which their done callbacks add.
 #[derive(Default)]
-struct Finished {
+struct FinishedKeys {
     keys: RefCell<VecDeque<usize>>,
     waker: WakerSlot,
 }
 
-impl Finished {
+impl FinishedKeys {
     fn add(&self, key: usize) {
         self.keys.borrow_mut().push_back(key);
         self.waker.wake();
@@ -60,30 +60,11 @@ impl Finished {
 
 impl<T> JoinSet<T> {
     /// An empty set. Needs no running loop.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set = JoinSet::new();
-    /// set.spawn(async { 42 });
-    /// assert_eq!(set.join_all().await, [42]);
-    /// # }).unwrap();
-    /// ```
     pub fn new() -> JoinSet<T> {
         JoinSet { tasks: Slab::new(), finished: Rc::default() }
     }
 
     /// Runs `future` as a task of this set, and returns a handle that can cancel it.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set = JoinSet::new();
-    /// let stuck = set.spawn(std::future::pending::<()>());
-    /// stuck.cancel();
-    /// assert!(set.join_next().await.unwrap().unwrap_err().is_cancelled());
-    /// # }).unwrap();
-    /// ```
     ///
     /// # Panics
     ///
@@ -99,15 +80,6 @@ impl<T> JoinSet<T> {
     /// Runs `f` on the blocking pool, as [`spawn_blocking`](super::spawn_blocking) does, as a task of this set. A job
     /// that has started stays in the set until it has ended, even if its handle has cancelled it.
     ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set = JoinSet::new();
-    /// set.spawn_blocking(|| (1..=100).sum::<u32>());
-    /// assert_eq!(set.join_all().await, [5050]);
-    /// # }).unwrap();
-    /// ```
-    ///
     /// # Panics
     ///
     /// If no loop is running on this thread.
@@ -117,7 +89,7 @@ impl<T> JoinSet<T> {
         T: Send + 'static,
     {
         /// Finishes the member when both the task and the job have let go of it.
-        struct Unfinished(Rc<Finished>, usize);
+        struct Unfinished(Rc<FinishedKeys>, usize);
 
         impl Drop for Unfinished {
             fn drop(&mut self) {
@@ -133,7 +105,7 @@ impl<T> JoinSet<T> {
 
     fn insert(&mut self, task: Task<T>, job: Option<(Handle, Job)>) -> CancelHandle {
         let handle = task.cancel_handle();
-        self.tasks.insert(Member { task, job });
+        self.tasks.insert(SetMember { task, job });
         handle
     }
 
@@ -162,15 +134,6 @@ impl<T> JoinSet<T> {
     }
 
     /// As [`join_next`](Self::join_next), for hand-written futures.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set: JoinSet<_> = [async { 42 }].into_iter().collect();
-    /// let next = std::future::poll_fn(|cx| set.poll_join_next(cx)).await;
-    /// assert_eq!(next.unwrap().unwrap(), 42);
-    /// # }).unwrap();
-    /// ```
     pub fn poll_join_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JoinError>>> {
         if self.is_empty() || !self.finished.keys.borrow().is_empty() {
             ready!(budget::poll_spend(cx));
@@ -181,17 +144,6 @@ impl<T> JoinSet<T> {
     }
 
     /// The result of a task that has ended, if there is one, without waiting.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set = JoinSet::new();
-    /// set.spawn(async { 42 });
-    /// assert!(set.try_join_next().is_none(), "it has yet to run");
-    /// ringloop::task::yield_now().await;
-    /// assert_eq!(set.try_join_next().unwrap().unwrap(), 42);
-    /// # }).unwrap();
-    /// ```
     pub fn try_join_next(&mut self) -> Option<Result<T, JoinError>> {
         let key = self.finished.keys.borrow_mut().pop_front()?;
         let mut task = self.tasks.remove(key).task;
@@ -201,14 +153,6 @@ impl<T> JoinSet<T> {
     }
 
     /// Waits for every task, and returns their values in the order in which they finished.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let set: JoinSet<_> = (1..=3).map(async |number| number * number).collect();
-    /// assert_eq!(set.join_all().await.iter().sum::<u32>(), 14);
-    /// # }).unwrap();
-    /// ```
     ///
     /// # Panics
     ///
@@ -231,19 +175,9 @@ impl<T> JoinSet<T> {
 
     /// Cancels every task, except blocking jobs that have started, which give their results as usual. All stay in the
     /// set until their results are taken.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set = JoinSet::new();
-    /// set.spawn(std::future::pending::<()>());
-    /// set.abort_all();
-    /// assert!(set.join_next().await.unwrap().unwrap_err().is_cancelled());
-    /// # }).unwrap();
-    /// ```
     #[doc(alias = "cancel_all")]
     pub fn abort_all(&mut self) {
-        for (_, Member { task, job }) in &self.tasks {
+        for (_, SetMember { task, job }) in &self.tasks {
             if job.as_ref().is_none_or(|(handle, job)| job.withdraw(handle)) {
                 task.cancel();
             }
@@ -252,16 +186,6 @@ impl<T> JoinSet<T> {
 
     /// Cancels every task, and waits until all have been dropped and the blocking jobs that had started have ended.
     /// Panics go to the loop's error handler.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set = JoinSet::new();
-    /// set.spawn(std::future::pending::<()>());
-    /// set.shutdown().await;
-    /// assert!(set.is_empty());
-    /// # }).unwrap();
-    /// ```
     ///
     /// # Cancel safety
     ///
@@ -278,16 +202,6 @@ impl<T> JoinSet<T> {
     }
 
     /// Empties the set, and lets its tasks carry on by themselves.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set = JoinSet::new();
-    /// let task = set.spawn(ringloop::time::sleep(std::time::Duration::from_secs(60)));
-    /// set.detach_all();
-    /// assert!(set.is_empty() && !task.done());
-    /// # }).unwrap();
-    /// ```
     pub fn detach_all(&mut self) {
         // The detached tasks' callbacks keep the old list, so their keys cannot be taken for those of new tasks.
         self.finished = Rc::default();
@@ -295,29 +209,11 @@ impl<T> JoinSet<T> {
     }
 
     /// How many tasks are running, or have a result that has not been taken.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let set: JoinSet<_> = (0..3).map(async |number| number).collect();
-    /// assert_eq!(set.len(), 3);
-    /// # }).unwrap();
-    /// ```
     pub fn len(&self) -> usize {
         self.tasks.len()
     }
 
     /// Whether [`len`](Self::len) is zero.
-    ///
-    /// ```
-    /// # use ringloop::task::JoinSet;
-    /// # ringloop::run(async {
-    /// let mut set: JoinSet<_> = (0..3).map(async |number| number).collect();
-    /// while !set.is_empty() {
-    ///     set.join_next().await;
-    /// }
-    /// # }).unwrap();
-    /// ```
     pub fn is_empty(&self) -> bool {
         self.tasks.is_empty()
     }

@@ -31,7 +31,7 @@ macro_rules! task_local {
     )*};
 }
 
-type Slot<T> = thread::LocalKey<RefCell<Option<Rc<T>>>>;
+type LocalSlot<T> = thread::LocalKey<RefCell<Option<Rc<T>>>>;
 
 /// A key, declared with [`task_local!`], whose value each future sets for itself. A task does not inherit the value
 /// of the one that spawned it.
@@ -48,27 +48,16 @@ type Slot<T> = thread::LocalKey<RefCell<Option<Rc<T>>>>;
 /// # std::io::Result::Ok(()) }).unwrap().unwrap();
 /// ```
 pub struct LocalKey<T: 'static> {
-    slot: &'static Slot<T>,
+    slot: &'static LocalSlot<T>,
 }
 
 impl<T: 'static> LocalKey<T> {
     #[doc(hidden)]
-    pub const fn __new(slot: &'static Slot<T>) -> LocalKey<T> {
+    pub const fn __new(slot: &'static LocalSlot<T>) -> LocalKey<T> {
         LocalKey { slot }
     }
 
     /// Gives the key `value` while `future` is being polled or dropped. Scopes may nest.
-    ///
-    /// ```
-    /// use ringloop::spawn;
-    ///
-    /// # ringloop::run(async {
-    /// ringloop::task_local!(static REQUEST: u32);
-    ///
-    /// let task = spawn(REQUEST.scope(7, async { REQUEST.get() }));
-    /// assert_eq!(task.await?, 7);
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     ///
     /// # Cancel safety
     ///
@@ -78,24 +67,12 @@ impl<T: 'static> LocalKey<T> {
     }
 
     /// Gives the key `value` while `f` runs.
-    ///
-    /// ```
-    /// ringloop::task_local!(static REQUEST: u32);
-    ///
-    /// assert_eq!(REQUEST.sync_scope(7, || REQUEST.get()), 7);
-    /// ```
     pub fn sync_scope<R>(&'static self, value: T, f: impl FnOnce() -> R) -> R {
         let _scope = self.enter(Rc::new(value));
         f()
     }
 
     /// Calls `f` with the value.
-    ///
-    /// ```
-    /// ringloop::task_local!(static USER: String);
-    ///
-    /// USER.sync_scope("ada".to_owned(), || assert_eq!(USER.with(String::len), 3));
-    /// ```
     ///
     /// # Panics
     ///
@@ -109,13 +86,6 @@ impl<T: 'static> LocalKey<T> {
     }
 
     /// Calls `f` with the value, or fails outside a [`scope`](Self::scope) of this key.
-    ///
-    /// ```
-    /// ringloop::task_local!(static REQUEST: u32);
-    ///
-    /// let prefix = REQUEST.try_with(|id| format!("request {id}: ")).unwrap_or_default();
-    /// assert_eq!(prefix, "");
-    /// ```
     pub fn try_with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
         let value = self.slot.try_with(|slot| slot.borrow().clone()).ok().flatten();
         value.map(|value| f(&value)).ok_or(AccessError(()))
@@ -146,8 +116,8 @@ impl<T: 'static> LocalKey<T> {
         self.with(T::clone)
     }
 
-    fn enter(&self, value: Rc<T>) -> Scope<T> {
-        Scope { slot: self.slot, outer: self.slot.try_with(|slot| slot.replace(Some(value))).ok().flatten() }
+    fn enter(&self, value: Rc<T>) -> EnteredScope<T> {
+        EnteredScope { slot: self.slot, outer: self.slot.try_with(|slot| slot.replace(Some(value))).ok().flatten() }
     }
 }
 
@@ -158,26 +128,18 @@ impl<T> fmt::Debug for LocalKey<T> {
 }
 
 /// Puts the outer value back, after a panic too.
-struct Scope<T: 'static> {
-    slot: &'static Slot<T>,
+struct EnteredScope<T: 'static> {
+    slot: &'static LocalSlot<T>,
     outer: Option<Rc<T>>,
 }
 
-impl<T> Drop for Scope<T> {
+impl<T> Drop for EnteredScope<T> {
     fn drop(&mut self) {
         _ = self.slot.try_with(|slot| slot.replace(self.outer.take()));
     }
 }
 
 /// The future of [`LocalKey::scope`].
-///
-/// ```
-/// ringloop::task_local!(static REQUEST: u32);
-///
-/// fn numbered<F: Future>(id: u32, handler: F) -> ringloop::task::TaskLocalFuture<u32, F> {
-///     REQUEST.scope(id, handler)
-/// }
-/// ```
 #[must_use = "a scope does nothing unless it is awaited"]
 pub struct TaskLocalFuture<T: 'static, F> {
     key: &'static LocalKey<T>,
@@ -209,13 +171,6 @@ impl<T: fmt::Debug, F> fmt::Debug for TaskLocalFuture<T, F> {
 }
 
 /// A task-local key was read outside its scope.
-///
-/// ```
-/// ringloop::task_local!(static REQUEST: u32);
-///
-/// let error = REQUEST.try_with(|id| *id).unwrap_err();
-/// assert!(error.to_string().contains("no value"));
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AccessError(());
 

@@ -3,7 +3,7 @@
 //! 1. A cancel that was accepted never ends in a value.
 //! 2. A panic that the handle does not take is reported, on the task's loop if that is still open.
 
-use crate::future::{JoinError, discard};
+use crate::future::{JoinError, discard, result_of};
 use crate::io_loop::{Exit, Finish, Handle, Remote, Reporter};
 use crate::sync::oneshot::Oneshot;
 use crate::sync::{block_on, poll_fairly};
@@ -35,7 +35,7 @@ impl<T> TaskEnd<T> {
 
 impl<T: 'static> Finish<Option<T>> for TaskEnd<T> {
     fn finish(&self, exit: Exit<Option<T>>) {
-        self.send(exit.into_result().and_then(|value| value.ok_or_else(JoinError::cancelled)));
+        self.send(result_of(exit).and_then(|value| value.ok_or_else(JoinError::cancelled)));
     }
 }
 

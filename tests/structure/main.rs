@@ -16,7 +16,7 @@ const LAYERS: [&[&str]; 9] = [
 ];
 
 /// Where `unsafe` may appear: the ring, system calls, the task cell, wakers, pin projection and the adapters.
-const MAY_BE_UNSAFE: [&str; 11] = [
+const MAY_BE_UNSAFE: [&str; 10] = [
     "buf/",
     "ring/",
     "io_loop/sched/blocks.rs",
@@ -25,9 +25,8 @@ const MAY_BE_UNSAFE: [&str; 11] = [
     "custom.rs",
     "io_loop/sched/cell.rs",
     "io_loop/sched/waker.rs",
-    "future/wake_set.rs",
     "future/children.rs",
-    "time/timeout.rs",
+    "time.rs",
 ];
 
 /// The files under `src`, with their paths from there. They are built in, so that the test runs anywhere.
