@@ -1,39 +1,46 @@
-//! What the loops of one [`PerCore`](super::PerCore) share, in order to start together, find each other and stop.
+//! What the loops of one [`PerCore`](crate::per_core::PerCore) share, in order to start together, find each other and stop.
 
 use crate::io_loop::Remote;
-use crate::sync::mpsc::{self, Receiver, Sender};
-use crate::sync::oneshot;
+use crate::sync::mpsc::{self, Receiver, Sender, UnboundedReceiver, UnboundedSender};
 use std::any::{Any, type_name};
 use std::collections::{BTreeMap, VecDeque};
-use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Team {
     stopped: AtomicBool,
     members: Mutex<Members>,
     changed: Condvar,
+    /// Carries nothing. It closes when the last member becomes ready.
+    starting: UnboundedSender<()>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Members {
     by_index: BTreeMap<usize, Member>,
-    mains: Vec<Waker>,
-    /// Told when the last member becomes ready.
-    awaiting_ready: Vec<oneshot::Sender<()>>,
+    /// Keeps `Team::starting` open.
+    not_all_ready: Option<UnboundedReceiver<()>>,
 }
 
 #[derive(Debug)]
 struct Member {
     remote: Remote,
+    /// Wakes its `main` for a stop.
+    main: Option<Waker>,
     is_ready: bool,
     /// Its ends of the channels that another member made first. `None` once it has ended, so that they close.
     unclaimed: Option<VecDeque<Box<dyn Any + Send>>>,
 }
 
 impl Team {
+    pub(super) fn new() -> Team {
+        let (starting, not_all_ready) = mpsc::unbounded_channel();
+        let members = Mutex::new(Members { by_index: BTreeMap::new(), not_all_ready: Some(not_all_ready) });
+        Team { stopped: AtomicBool::new(false), members, changed: Condvar::new(), starting }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Members> {
         self.members.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -45,7 +52,9 @@ impl Team {
     /// Waits until all `count` loops exist, and returns their remotes; `None` if they were stopped first.
     pub(super) fn meet(&self, index: usize, remote: Remote, count: usize) -> Option<Vec<Remote>> {
         let mut members = self.lock();
-        members.by_index.insert(index, Member { remote, is_ready: false, unclaimed: Some(VecDeque::new()) });
+        members
+            .by_index
+            .insert(index, Member { remote, main: None, is_ready: false, unclaimed: Some(VecDeque::new()) });
         if members.by_index.len() == count {
             self.changed.notify_all();
         }
@@ -55,31 +64,30 @@ impl Team {
     }
 
     /// Has a stop wake `main`, and returns whether one has already come.
-    pub(super) fn enrol(&self, main: &Waker) -> bool {
-        self.lock().mains.push(main.clone());
+    pub(super) fn enrol(&self, index: usize, main: &Waker) -> bool {
+        self.lock().by_index.entry(index).and_modify(|member| member.main = Some(main.clone()));
         self.is_stopped()
     }
 
     pub(super) fn stop(&self) {
         self.stopped.store(true, Ordering::SeqCst);
-        let mains = mem::take(&mut self.lock().mains);
+        let mains: Vec<_> = self.lock().by_index.values_mut().filter_map(|member| member.main.take()).collect();
         mains.into_iter().for_each(Waker::wake);
         self.changed.notify_all();
     }
 
-    /// Marks a member as ready. The receiver hears when all are.
-    pub(super) fn set_ready(&self, index: usize) -> oneshot::Receiver<()> {
-        let (sender, receiver) = oneshot::channel();
+    pub(super) fn set_ready(&self, index: usize) {
         let mut members = self.lock();
         members.by_index.entry(index).and_modify(|member| member.is_ready = true);
-        members.awaiting_ready.retain(|waiter| !waiter.is_closed());
-        members.awaiting_ready.push(sender);
         if members.by_index.values().all(|member| member.is_ready) {
-            let waiters = mem::take(&mut members.awaiting_ready);
+            // Dropping it wakes those who wait, which must not happen under the lock.
+            let _not_all_ready = members.not_all_ready.take();
             drop(members);
-            waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
         }
-        receiver
+    }
+
+    pub(super) async fn all_ready(&self) {
+        self.starting.closed().await;
     }
 
     /// A member's `main` has returned `Ok`, so nobody may wait for it any more.

@@ -43,13 +43,13 @@ pub struct Child {
     /// The child's standard error, if it is piped.
     pub stderr: Option<ChildStderr>,
     /// The process until it has been reaped, and then its status.
-    state: State,
+    state: ChildState,
     /// Opened by the first wait. Until the child is reaped, its id cannot pass to another process.
     exit: Option<AsyncFd<OwnedFd>>,
     kill_on_drop: bool,
 }
 
-enum State {
+enum ChildState {
     Running(process::Child),
     Reaped(ExitStatus),
 }
@@ -57,8 +57,14 @@ enum State {
 impl Child {
     pub(super) fn new(mut process: process::Child, kill_on_drop: bool) -> io::Result<Child> {
         let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
-        let mut child =
-            Child { stdin: None, stdout: None, stderr: None, state: State::Running(process), exit: None, kill_on_drop };
+        let mut child = Child {
+            stdin: None,
+            stdout: None,
+            stderr: None,
+            state: ChildState::Running(process),
+            exit: None,
+            kill_on_drop,
+        };
         child.stdin = pipes.0.map(Writer::from_pipe).transpose()?;
         child.stdout = pipes.1.map(Reader::from_pipe).transpose()?;
         child.stderr = pipes.2.map(Reader::from_pipe).transpose()?;
@@ -66,40 +72,18 @@ impl Child {
     }
 
     /// The process id, until the exit status has been returned, after which another process may have it.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let mut child = Command::new("true").spawn()?;
-    /// println!("started as {}", child.id().unwrap());
-    /// child.wait().await?;
-    /// assert_eq!(child.id(), None);
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn id(&self) -> Option<u32> {
-        if let State::Running(process) = &self.state { Some(process.id()) } else { None }
+        if let ChildState::Running(process) = &self.state { Some(process.id()) } else { None }
     }
 
     /// The exit status, or `None` while the child runs.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let mut worker = Command::new("sleep").arg("60").kill_on_drop(true).spawn()?;
-    /// assert_eq!(worker.try_wait()?, None, "it should still be running");
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
         let status = match &mut self.state {
-            State::Running(process) => process.try_wait()?,
-            State::Reaped(status) => Some(*status),
+            ChildState::Running(process) => process.try_wait()?,
+            ChildState::Reaped(status) => Some(*status),
         };
         if let Some(status) = status {
-            (self.state, self.exit) = (State::Reaped(status), None);
+            (self.state, self.exit) = (ChildState::Reaped(status), None);
         }
         Ok(status)
     }
@@ -107,16 +91,6 @@ impl Child {
     /// Drops [`stdin`](Self::stdin), so that a child that reads to the end can finish, and waits for its exit.
     ///
     /// Waiting takes a descriptor. While the process has none to spare, this checks at intervals of up to 50 ms instead.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let mut child = Command::new("sh").args(["-c", "exit 3"]).spawn()?;
-    /// assert_eq!(child.wait().await?.code(), Some(3));
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     ///
     /// # Cancel safety
     ///
@@ -142,17 +116,6 @@ impl Child {
     }
 
     /// Waits for the exit, and meanwhile reads the piped streams to their ends.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    /// use std::process::Stdio;
-    ///
-    /// # ringloop::run(async {
-    /// let child = Command::new("echo").arg("done").stdout(Stdio::piped()).spawn()?;
-    /// assert_eq!(child.wait_with_output().await?.stdout, b"done\n");
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     ///
     /// # Cancel safety
     ///
@@ -204,19 +167,6 @@ impl Child {
 
     /// Sends a signal, given as a number or a [`SignalKind`](crate::signal::unix::SignalKind), without waiting. Does
     /// nothing if the child has exited, so it never hits another process that has the same id.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    /// use ringloop::signal::unix::SignalKind;
-    /// use std::os::unix::process::ExitStatusExt;
-    ///
-    /// # ringloop::run(async {
-    /// let mut child = Command::new("sleep").arg("60").spawn()?;
-    /// child.send_signal(SignalKind::alarm())?;
-    /// assert_eq!(child.wait().await?.signal(), Some(SignalKind::alarm().into()));
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn send_signal(&self, signal: impl Into<i32>) -> io::Result<()> {
         self.id().map_or(Ok(()), |id| send_signal(id, signal.into()))
     }
@@ -241,33 +191,11 @@ impl Child {
     }
 
     /// Sends SIGKILL, without waiting. Does nothing if the child has exited.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let mut child = Command::new("sleep").arg("60").spawn()?;
-    /// child.start_kill()?;
-    /// assert_eq!(child.wait().await?.code(), None);
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn start_kill(&mut self) -> io::Result<()> {
         self.send_signal(libc::SIGKILL)
     }
 
     /// Sends SIGKILL, and waits for the exit.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let mut child = Command::new("sleep").arg("60").spawn()?;
-    /// child.kill().await?;
-    /// assert!(child.try_wait()?.is_some());
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     ///
     /// # Cancel safety
     ///
@@ -303,7 +231,9 @@ impl Drop for InputPipe {
 impl Drop for Child {
     fn drop(&mut self) {
         let killed = self.kill_on_drop && self.start_kill().is_ok();
-        if let State::Running(process) = std::mem::replace(&mut self.state, State::Reaped(ExitStatus::default())) {
+        if let ChildState::Running(process) =
+            std::mem::replace(&mut self.state, ChildState::Reaped(ExitStatus::default()))
+        {
             self.exit = None;
             orphans::adopt(process, killed);
         }

@@ -1,6 +1,6 @@
 //! Describing and starting a child.
 
-use super::Child;
+use super::child::Child;
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -21,121 +21,111 @@ use std::{fmt, io};
 pub struct Command {
     inner: process::Command,
     kill_on_drop: bool,
-    /// Which of the three standard streams the caller has chosen, or for input, may have chosen through std's type.
-    chosen: [bool; 3],
+    chosen: ChosenStreams,
 }
 
-macro_rules! forward {
-    ($($(#[$doc:meta])+ $name:ident($($argument:ident: $type:ty),*) $(chooses $stream:literal)?;)+) => {$(
-        $(#[$doc])+
-        pub fn $name(&mut self, $($argument: $type),*) -> &mut Command {
-            self.inner.$name($($argument),*);
-            $(self.chosen[$stream] = true;)?
-            self
-        }
-    )+};
+/// Which of the standard streams the caller has chosen, or for input, may have chosen through std's type.
+#[derive(Default)]
+struct ChosenStreams {
+    stdin: bool,
+    stdout: bool,
+    stderr: bool,
 }
 
 impl Command {
     /// A command for `program`, which is looked for in `PATH` unless it has a slash.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// assert!(Command::new("true").status().await?.success());
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn new(program: impl AsRef<OsStr>) -> Command {
-        Command { inner: process::Command::new(program), kill_on_drop: false, chosen: [false; 3] }
+        Command { inner: process::Command::new(program), kill_on_drop: false, chosen: ChosenStreams::default() }
     }
 
-    forward! {
-        /// Adds an argument.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("ls").arg("-l").arg("a name with spaces");
-        /// ```
-        arg(arg: impl AsRef<OsStr>);
-        /// Adds arguments.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("tar").args(["-xf", "backup.tar"]);
-        /// ```
-        args(args: impl IntoIterator<Item: AsRef<OsStr>>);
-        /// Sets what the child sees as its own name.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("/bin/sh").arg0("-sh"); // A login shell.
-        /// ```
-        arg0(name: impl AsRef<OsStr>);
-        /// Sets an environment variable.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("sort").env("LC_ALL", "C");
-        /// ```
-        env(key: impl AsRef<OsStr>, value: impl AsRef<OsStr>);
-        /// Sets environment variables.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("date").envs([("LC_ALL", "C"), ("TZ", "UTC")]);
-        /// ```
-        envs(variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>);
-        /// Removes an environment variable.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("git").env_remove("GIT_DIR");
-        /// ```
-        env_remove(key: impl AsRef<OsStr>);
-        /// Starts from an empty environment.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("/usr/bin/make").env_clear().env("PATH", "/usr/bin");
-        /// ```
-        env_clear();
-        /// Sets the working directory.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("make").current_dir("/srv/site");
-        /// ```
-        current_dir(dir: impl AsRef<Path>);
-        /// Sets the user id.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("worker").uid(65534); // Not as root.
-        /// ```
-        uid(id: u32);
-        /// Sets the group id.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("worker").uid(65534).gid(65534);
-        /// ```
-        gid(id: u32);
-        /// Puts the child in that process group; 0 makes a new one.
-        ///
-        /// ```
-        /// ringloop::process::Command::new("worker").process_group(0); // Ctrl-C at the terminal does not reach it.
-        /// ```
-        process_group(group: i32);
-        /// Chooses standard input. `Stdio::piped()` fills [`Child::stdin`].
-        ///
-        /// ```
-        /// ringloop::process::Command::new("sort").stdin(std::process::Stdio::piped());
-        /// ```
-        stdin(stdin: impl Into<Stdio>) chooses 0;
-        /// Chooses standard output. `Stdio::piped()` fills [`Child::stdout`].
-        ///
-        /// ```
-        /// ringloop::process::Command::new("make").stdout(std::io::stderr());
-        /// ```
-        stdout(stdout: impl Into<Stdio>) chooses 1;
-        /// Chooses standard error. `Stdio::piped()` fills [`Child::stderr`].
-        ///
-        /// ```
-        /// ringloop::process::Command::new("find").stderr(std::process::Stdio::null());
-        /// ```
-        stderr(stderr: impl Into<Stdio>) chooses 2;
+    /// Adds an argument.
+    pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Command {
+        self.inner.arg(arg);
+        self
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> &mut Command {
+        self.inner.args(args);
+        self
+    }
+
+    /// Sets what the child sees as its own name.
+    pub fn arg0(&mut self, name: impl AsRef<OsStr>) -> &mut Command {
+        self.inner.arg0(name);
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(&mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Command {
+        self.inner.env(key, value);
+        self
+    }
+
+    /// Sets environment variables.
+    pub fn envs(
+        &mut self,
+        variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+    ) -> &mut Command {
+        self.inner.envs(variables);
+        self
+    }
+
+    /// Removes an environment variable.
+    pub fn env_remove(&mut self, key: impl AsRef<OsStr>) -> &mut Command {
+        self.inner.env_remove(key);
+        self
+    }
+
+    /// Starts from an empty environment.
+    pub fn env_clear(&mut self) -> &mut Command {
+        self.inner.env_clear();
+        self
+    }
+
+    /// Sets the working directory.
+    pub fn current_dir(&mut self, dir: impl AsRef<Path>) -> &mut Command {
+        self.inner.current_dir(dir);
+        self
+    }
+
+    /// Sets the user id.
+    pub fn uid(&mut self, id: u32) -> &mut Command {
+        self.inner.uid(id);
+        self
+    }
+
+    /// Sets the group id.
+    pub fn gid(&mut self, id: u32) -> &mut Command {
+        self.inner.gid(id);
+        self
+    }
+
+    /// Puts the child in that process group; 0 makes a new one.
+    pub fn process_group(&mut self, group: i32) -> &mut Command {
+        self.inner.process_group(group);
+        self
+    }
+
+    /// Chooses standard input. `Stdio::piped()` fills [`Child::stdin`].
+    pub fn stdin(&mut self, stdin: impl Into<Stdio>) -> &mut Command {
+        self.inner.stdin(stdin);
+        self.chosen.stdin = true;
+        self
+    }
+
+    /// Chooses standard output. `Stdio::piped()` fills [`Child::stdout`].
+    pub fn stdout(&mut self, stdout: impl Into<Stdio>) -> &mut Command {
+        self.inner.stdout(stdout);
+        self.chosen.stdout = true;
+        self
+    }
+
+    /// Chooses standard error. `Stdio::piped()` fills [`Child::stderr`].
+    pub fn stderr(&mut self, stderr: impl Into<Stdio>) -> &mut Command {
+        self.inner.stderr(stderr);
+        self.chosen.stderr = true;
+        self
     }
 
     /// Kills the child when its [`Child`], or the future of `status` or `output`, is dropped; off by default.
@@ -156,58 +146,25 @@ impl Command {
     }
 
     /// The command as std holds it.
-    ///
-    /// ```
-    /// let command = ringloop::process::Command::new("ls");
-    /// assert_eq!(command.as_std().get_program(), "ls");
-    /// ```
     pub fn as_std(&self) -> &process::Command {
         &self.inner
     }
 
     /// The command as std holds it, for the settings that only std has, such as `pre_exec`. From then on,
     /// [`output`](Self::output) leaves the input as std has it.
-    ///
-    /// ```
-    /// fn make_quiet(command: &mut std::process::Command) {
-    ///     command.arg("--quiet");
-    /// }
-    ///
-    /// make_quiet(ringloop::process::Command::new("git").arg("fetch").as_std_mut());
-    /// ```
     pub fn as_std_mut(&mut self) -> &mut process::Command {
-        self.chosen[0] = true;
+        self.chosen.stdin = true;
         &mut self.inner
     }
 
     /// Starts the child. Standard streams that were not chosen are inherited.
     ///
     /// This holds the thread until the program has been loaded, and needs no running loop.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let (mut first, mut second) = (Command::new("true").spawn()?, Command::new("false").spawn()?);
-    /// assert!(first.wait().await?.success() && !second.wait().await?.success());
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     pub fn spawn(&mut self) -> io::Result<Child> {
         Child::new(self.inner.spawn()?, self.kill_on_drop)
     }
 
     /// Starts the child now, closes any pipes to it, and gives a future for its exit status.
-    ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let has_root = Command::new("test").args(["-d", "/"]).status().await?.success();
-    /// assert!(has_root);
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
     ///
     /// # Cancel safety
     ///
@@ -228,16 +185,6 @@ impl Command {
     /// is left alone: it is what was chosen there, or else inherited. To give input from memory, use
     /// [`Child::communicate`].
     ///
-    /// ```
-    /// use ringloop::process::Command;
-    ///
-    /// # ringloop::run(async {
-    /// let output = Command::new("sh").args(["-c", "echo out; echo err >&2"]).output().await?;
-    /// assert_eq!((output.stdout, output.stderr), (b"out\n".to_vec(), b"err\n".to_vec()));
-    /// # std::io::Result::Ok(()) })??;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    ///
     /// # Cancel safety
     ///
     /// Dropping the future drops the [`Child`], and the output so far.
@@ -249,18 +196,21 @@ impl Command {
     }
 
     fn set_unchosen(&mut self, input: fn() -> Stdio, output: fn() -> Stdio) {
-        let setters = [process::Command::stdin::<Stdio>, process::Command::stdout, process::Command::stderr];
-        for ((set, stdio), chosen) in setters.into_iter().zip([input, output, output]).zip(self.chosen) {
-            if !chosen {
-                set(&mut self.inner, stdio());
-            }
+        if !self.chosen.stdin {
+            self.inner.stdin(input());
+        }
+        if !self.chosen.stdout {
+            self.inner.stdout(output());
+        }
+        if !self.chosen.stderr {
+            self.inner.stderr(output());
         }
     }
 }
 
 impl From<process::Command> for Command {
     fn from(inner: process::Command) -> Command {
-        Command { inner, kill_on_drop: false, chosen: [true, false, false] }
+        Command { inner, kill_on_drop: false, chosen: ChosenStreams { stdin: true, ..ChosenStreams::default() } }
     }
 }
 

@@ -30,21 +30,21 @@ struct Orphans {
 }
 
 /// One process's orphans. The child of a `fork` has neither its parent's children nor its reaper, which may even have
-/// held the lock, so it starts a nursery of its own.
-struct Nursery {
+/// held the lock, so it starts a list of its own.
+struct ProcessOrphans {
     process_id: u32,
     orphans: Mutex<Orphans>,
     adopted: Condvar,
     reaped: Condvar,
-    after_fork: OnceLock<Box<Nursery>>,
+    after_fork: OnceLock<Box<ProcessOrphans>>,
 }
 
-fn nursery() -> &'static Nursery {
-    static FIRST: OnceLock<Box<Nursery>> = OnceLock::new();
+fn this_process() -> &'static ProcessOrphans {
+    static FIRST: OnceLock<Box<ProcessOrphans>> = OnceLock::new();
     let process_id = std::process::id();
     let new = || {
         let orphans = Mutex::new(Orphans { by_id: BTreeMap::new(), has_reaper: false, pause: FIRST_PAUSE });
-        Box::new(Nursery {
+        Box::new(ProcessOrphans {
             process_id,
             orphans,
             adopted: Condvar::new(),
@@ -52,16 +52,16 @@ fn nursery() -> &'static Nursery {
             after_fork: OnceLock::new(),
         })
     };
-    let mut nursery = FIRST.get_or_init(new);
+    let mut this_process = FIRST.get_or_init(new);
     // Only the last can be ours, whatever ids the ancestors had.
-    while nursery.process_id != process_id || nursery.after_fork.get().is_some() {
-        nursery = nursery.after_fork.get_or_init(new);
+    while this_process.process_id != process_id || this_process.after_fork.get().is_some() {
+        this_process = this_process.after_fork.get_or_init(new);
     }
-    nursery
+    this_process
 }
 
 fn lock() -> MutexGuard<'static, Orphans> {
-    nursery().orphans.lock().unwrap_or_else(PoisonError::into_inner)
+    this_process().orphans.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Reaps `process` if it has exited.
@@ -78,7 +78,7 @@ pub(super) fn adopt(mut process: Child, killed: bool) {
     let mut orphans = lock();
     orphans.by_id.insert(process.id(), Orphan { process, killed_at: killed.then(Instant::now) });
     orphans.pause = FIRST_PAUSE;
-    nursery().adopted.notify_one();
+    this_process().adopted.notify_one();
     if !orphans.has_reaper {
         let reaper = thread::Builder::new().name("ringloop-reaper".into()).stack_size(REAPER_STACK);
         if let Err(error) = reaper.spawn(reap_all) {
@@ -107,7 +107,7 @@ fn reap_all() {
             // `waitid` names this same child until its owner reaps it, and may be hiding orphans behind it.
             None => orphans.by_id.retain(|_, orphan| is_running(&mut orphan.process)),
         }
-        nursery().reaped.notify_all();
+        this_process().reaped.notify_all();
         if orphans.by_id.is_empty() {
             orphans.has_reaper = false;
             return;
@@ -115,7 +115,7 @@ fn reap_all() {
         if own.is_none() {
             let pause = orphans.pause;
             orphans.pause = LONGEST_PAUSE.min(pause * 2);
-            drop(nursery().adopted.wait_timeout(orphans, pause));
+            drop(this_process().adopted.wait_timeout(orphans, pause));
         }
     }
 }
@@ -125,7 +125,7 @@ fn wait_for_killed() {
     let killed = orphans.by_id.iter().filter_map(|(&id, orphan)| Some((id, orphan.killed_at?)));
     let (mut ids, times): (Vec<_>, Vec<_>) = killed.unzip();
     let Some(latest) = times.into_iter().max() else { return };
-    drop(nursery().reaped.wait_timeout_while(orphans, KILL_GRACE.saturating_sub(latest.elapsed()), |orphans| {
+    drop(this_process().reaped.wait_timeout_while(orphans, KILL_GRACE.saturating_sub(latest.elapsed()), |orphans| {
         while ids.pop_if(|id| !orphans.by_id.contains_key(id)).is_some() {}
         !ids.is_empty()
     }));

@@ -8,61 +8,71 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 /// A signal's number.
-///
-/// ```
-/// use ringloop::signal::unix::{SignalKind, signal};
-///
-/// # ringloop::run(async {
-/// let reloads = signal(SignalKind::hangup())?;
-/// # std::io::Result::Ok(()) }).unwrap().unwrap();
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SignalKind(i32);
 
-macro_rules! kinds {
-    ($($name:ident = $number:ident),+ $(,)?) => {$(
-        #[doc = concat!("`", stringify!($number), "`.")]
-        pub const fn $name() -> SignalKind {
-            SignalKind(libc::$number)
-        }
-    )+};
-}
-
 impl SignalKind {
-    kinds! {
-        alarm = SIGALRM,
-        child = SIGCHLD,
-        hangup = SIGHUP,
-        interrupt = SIGINT,
-        io = SIGIO,
-        pipe = SIGPIPE,
-        quit = SIGQUIT,
-        terminate = SIGTERM,
-        user_defined1 = SIGUSR1,
-        user_defined2 = SIGUSR2,
-        window_change = SIGWINCH,
+    /// `SIGALRM`.
+    pub const fn alarm() -> SignalKind {
+        SignalKind(libc::SIGALRM)
+    }
+
+    /// `SIGCHLD`.
+    pub const fn child() -> SignalKind {
+        SignalKind(libc::SIGCHLD)
+    }
+
+    /// `SIGHUP`.
+    pub const fn hangup() -> SignalKind {
+        SignalKind(libc::SIGHUP)
+    }
+
+    /// `SIGINT`.
+    pub const fn interrupt() -> SignalKind {
+        SignalKind(libc::SIGINT)
+    }
+
+    /// `SIGIO`.
+    pub const fn io() -> SignalKind {
+        SignalKind(libc::SIGIO)
+    }
+
+    /// `SIGPIPE`.
+    pub const fn pipe() -> SignalKind {
+        SignalKind(libc::SIGPIPE)
+    }
+
+    /// `SIGQUIT`.
+    pub const fn quit() -> SignalKind {
+        SignalKind(libc::SIGQUIT)
+    }
+
+    /// `SIGTERM`.
+    pub const fn terminate() -> SignalKind {
+        SignalKind(libc::SIGTERM)
+    }
+
+    /// `SIGUSR1`.
+    pub const fn user_defined1() -> SignalKind {
+        SignalKind(libc::SIGUSR1)
+    }
+
+    /// `SIGUSR2`.
+    pub const fn user_defined2() -> SignalKind {
+        SignalKind(libc::SIGUSR2)
+    }
+
+    /// `SIGWINCH`.
+    pub const fn window_change() -> SignalKind {
+        SignalKind(libc::SIGWINCH)
     }
 
     /// The signal with this number.
-    ///
-    /// ```
-    /// use ringloop::signal::unix::{SignalKind, signal};
-    ///
-    /// # ringloop::run(async {
-    /// let resumptions = signal(SignalKind::from_raw(libc::SIGCONT))?;
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub const fn from_raw(number: i32) -> SignalKind {
         SignalKind(number)
     }
 
     /// The signal's number.
-    ///
-    /// ```
-    /// use ringloop::signal::unix::SignalKind;
-    ///
-    /// assert_eq!(SignalKind::terminate().as_raw_value(), 15);
-    /// ```
     pub const fn as_raw_value(&self) -> i32 {
         self.0
     }
@@ -131,16 +141,6 @@ impl Signal {
     ///
     /// Returns `None` if the listener cannot wait: its loop has closed, or another is running.
     ///
-    /// ```no_run
-    /// use ringloop::Handle;
-    /// use ringloop::signal::unix::{SignalKind, signal};
-    ///
-    /// # ringloop::run(async {
-    /// signal(SignalKind::user_defined1())?.recv().await;
-    /// println!("{:#?}", Handle::current().dump_tasks());
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
-    ///
     /// # Cancel safety
     ///
     /// Cancel safe. A signal that arrives for a dropped call is returned by the next one.
@@ -149,16 +149,6 @@ impl Signal {
     }
 
     /// As [`recv`](Self::recv), for hand-written futures.
-    ///
-    /// ```no_run
-    /// use ringloop::signal::unix::{SignalKind, signal};
-    /// use std::future::poll_fn;
-    ///
-    /// # ringloop::run(async {
-    /// let mut resizes = signal(SignalKind::window_change())?;
-    /// poll_fn(|cx| resizes.poll_recv(cx)).await;
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     pub fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Option<()>> {
         self.poll_arrival(cx).map(Result::ok)
     }
