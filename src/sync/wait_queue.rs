@@ -18,7 +18,7 @@ use std::task::{Context, Poll, Waker, ready};
 /// A supply that lets everyone through.
 pub(super) const UNLIMITED: usize = usize::MAX;
 
-struct Waiter {
+struct LinkedWaiter {
     /// `None` once it has been chosen or released, and is no longer linked.
     waker: Option<Waker>,
     want: usize,
@@ -28,7 +28,7 @@ struct Waiter {
 
 #[derive(Default)]
 struct Links {
-    waiters: Slab<Waiter>,
+    waiters: Slab<LinkedWaiter>,
     first: Option<usize>,
     last: Option<usize>,
 }
@@ -95,7 +95,7 @@ impl WaitQueue {
         let mut links = self.links.borrow_mut();
         let Some(key) = slot.0 else {
             let before = links.last;
-            slot.0 = Some(links.waiters.insert(Waiter { waker: Some(waker), want, before, after: None }));
+            slot.0 = Some(links.waiters.insert(LinkedWaiter { waker: Some(waker), want, before, after: None }));
             links.link(before, slot.0);
             links.last = slot.0;
             return self.waiting.set(self.waiting() + 1);

@@ -89,15 +89,15 @@ impl<T> JoinSet<T> {
         T: Send + 'static,
     {
         /// Finishes the member when both the task and the job have let go of it.
-        struct Unfinished(Rc<FinishedKeys>, usize);
+        struct UnfinishedJob(Rc<FinishedKeys>, usize);
 
-        impl Drop for Unfinished {
+        impl Drop for UnfinishedJob {
             fn drop(&mut self) {
                 self.0.add(self.1);
             }
         }
 
-        let (handle, member) = (Handle::current(), Rc::new(Unfinished(self.finished.clone(), self.tasks.vacant_key())));
+        let (handle, member) = (Handle::current(), Rc::new(UnfinishedJob(self.finished.clone(), self.tasks.vacant_key())));
         let (task, job) = handle.spawn_job(f, member.clone());
         task.add_done_callback(move |_| drop(member));
         self.insert(task, job.map(|job| (handle, job)))

@@ -44,7 +44,7 @@ struct ChannelState<T> {
     /// Free slots. Zero while a sender waits.
     room: usize,
     receiver: Option<Waker>,
-    phase: Phase,
+    phase: ChannelPhase,
     senders: usize,
     permits: usize,
     /// Senders that wait for a slot. One that is removed while the channel is open has been given a slot.
@@ -54,7 +54,7 @@ struct ChannelState<T> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+enum ChannelPhase {
     Open,
     /// Only permits can still send.
     Closed,
@@ -65,7 +65,7 @@ type Locked<'a, T> = MutexGuard<'a, ChannelState<T>>;
 
 impl<T> ChannelState<T> {
     fn can_grow(&self) -> bool {
-        self.permits > 0 || (self.senders > 0 && self.phase == Phase::Open)
+        self.permits > 0 || (self.senders > 0 && self.phase == ChannelPhase::Open)
     }
 
     fn new_key(&mut self) -> u64 {
@@ -90,7 +90,7 @@ impl<T> Channel<T> {
             queue: VecDeque::new(),
             room: capacity,
             receiver: None,
-            phase: Phase::Open,
+            phase: ChannelPhase::Open,
             senders: 1,
             permits: 0,
             want_room: BTreeMap::new(),
@@ -117,7 +117,7 @@ impl<T> Channel<T> {
     /// Takes a slot for a call that has not waited, unless others wait.
     #[inline]
     fn take_slot(&self, state: &mut ChannelState<T>) -> Result<(), TrySendError<()>> {
-        if state.phase != Phase::Open {
+        if state.phase != ChannelPhase::Open {
             return Err(TrySendError::Closed(()));
         }
         if state.room == 0 && state.want_room.is_empty() {
@@ -151,7 +151,7 @@ impl<T> Channel<T> {
     pub(super) fn poll_reserve(&self, key: &mut WaitKey, waker: &Waker) -> Poll<bool> {
         let mut waker = waker.clone();
         let mut state = self.lock();
-        if state.phase != Phase::Open {
+        if state.phase != ChannelPhase::Open {
             *key = None;
             return Poll::Ready(false);
         }
@@ -173,14 +173,14 @@ impl<T> Channel<T> {
     pub(super) fn cancel_reserve(&self, key: u64) {
         let mut state = self.lock();
         let waker = state.want_room.remove(&key);
-        state.room += usize::from(waker.is_none() && state.phase == Phase::Open);
+        state.room += usize::from(waker.is_none() && state.phase == ChannelPhase::Open);
         self.serve_senders(state);
     }
 
     pub(super) fn use_permit(&self, item: T) {
         let mut state = self.lock();
         state.permits -= 1;
-        if state.phase != Phase::ReceiverGone {
+        if state.phase != ChannelPhase::ReceiverGone {
             state.queue.push_back(item);
             unlock_and_wake_receiver(state);
         }
@@ -240,19 +240,19 @@ impl<T> Channel<T> {
     }
 
     pub(super) fn close(&self) {
-        self.end(Phase::Closed);
+        self.end(ChannelPhase::Closed);
     }
 
     /// Closes the channel, and drops what is in it.
     pub(super) fn drop_receiver(&self) {
-        self.end(Phase::ReceiverGone);
+        self.end(ChannelPhase::ReceiverGone);
     }
 
-    fn end(&self, phase: Phase) {
+    fn end(&self, phase: ChannelPhase) {
         let mut state = self.lock();
         state.phase = phase;
         let (want_room, want_close) = (mem::take(&mut state.want_room), mem::take(&mut state.want_close));
-        let _unreceived = (phase == Phase::ReceiverGone).then(|| mem::take(&mut state.queue));
+        let _unreceived = (phase == ChannelPhase::ReceiverGone).then(|| mem::take(&mut state.queue));
         unlock_and_wake_receiver(state);
         want_room.into_values().chain(want_close.into_values()).for_each(wake);
     }
@@ -260,7 +260,7 @@ impl<T> Channel<T> {
     /// Waits for the close. A key that is left over must go to [`cancel_closed`](Self::cancel_closed).
     pub(super) fn poll_closed(&self, key: &mut WaitKey, waker: &Waker) -> Poll<()> {
         let mut state = self.lock();
-        if state.phase != Phase::Open {
+        if state.phase != ChannelPhase::Open {
             return Poll::Ready(());
         }
         let key = *key.get_or_insert_with(|| state.new_key());
@@ -292,7 +292,7 @@ impl<T> Channel<T> {
 
     pub(super) fn is_closed(&self) -> bool {
         let state = self.lock();
-        state.phase != Phase::Open || state.senders == 0
+        state.phase != ChannelPhase::Open || state.senders == 0
     }
 
     /// How many items the receiver has yet to move to its batch.
