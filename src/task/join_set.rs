@@ -97,7 +97,8 @@ impl<T> JoinSet<T> {
             }
         }
 
-        let (handle, member) = (Handle::current(), Rc::new(UnfinishedJob(self.finished.clone(), self.tasks.vacant_key())));
+        let (handle, member) =
+            (Handle::current(), Rc::new(UnfinishedJob(self.finished.clone(), self.tasks.vacant_key())));
         let (task, job) = handle.spawn_job(f, member.clone());
         task.add_done_callback(move |_| drop(member));
         self.insert(task, job.map(|job| (handle, job)))

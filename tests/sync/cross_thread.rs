@@ -190,6 +190,64 @@ fn a_oneshot_wakes_either_end_and_never_loses_its_value() {
     assert!(wakes.take() == 1 && matches!(wakes.poll(receiver), Poll::Ready(Err(_))));
 }
 
+#[test]
+fn a_oneshot_says_whether_its_value_is_to_come_is_there_or_is_gone() {
+    use oneshot::error::TryRecvError::{Closed, Empty};
+    let (sender, mut receiver) = oneshot::channel();
+    assert!(receiver.is_empty() && receiver.try_recv() == Err(Empty) && !receiver.is_terminated());
+    sender.send(7).unwrap();
+    assert!(!receiver.is_empty() && receiver.try_recv() == Ok(7));
+    assert!(receiver.is_terminated() && receiver.try_recv() == Err(Closed));
+}
+
+#[test]
+fn an_unbounded_channel_gives_what_it_holds_after_a_close() {
+    let (wakes, (sender, mut receiver)) = (Arc::<Wakes>::default(), mpsc::unbounded_channel());
+    assert_eq!(receiver.try_recv(), Err(TryRecvError::Empty));
+    (1..=5).for_each(|item| sender.send(item).unwrap());
+    assert!(wakes.poll(sender.closed()).is_pending() && !sender.is_closed() && !receiver.is_closed());
+    receiver.close();
+    assert!(wakes.poll(sender.closed()).is_ready() && sender.is_closed() && receiver.is_closed());
+    assert_eq!((sender.send(6), receiver.len()), (Err(SendError(6)), 5));
+
+    let mut items = vec![receiver.blocking_recv().unwrap()];
+    assert_eq!(receiver.blocking_recv_many(&mut items, 3), 3);
+    assert_eq!(wakes.poll(receiver.recv_many(&mut items, 3)), Poll::Ready(1));
+    assert_eq!(items, [1, 2, 3, 4, 5]);
+    assert!(receiver.is_empty() && receiver.try_recv() == Err(TryRecvError::Disconnected));
+}
+
+#[test]
+fn a_weak_sender_does_not_keep_its_channel_open() {
+    let (sender, receiver) = mpsc::channel::<u8>(1);
+    let weak = sender.downgrade();
+    assert!(weak.upgrade().unwrap().same_channel(&sender) && !sender.same_channel(&mpsc::channel(1).0));
+    assert!(!receiver.is_closed());
+    drop(sender);
+    assert!(receiver.is_closed() && weak.upgrade().is_none());
+
+    let (sender, receiver) = mpsc::unbounded_channel::<u8>();
+    let weak = sender.downgrade();
+    assert!(weak.upgrade().unwrap().same_channel(&sender) && !sender.same_channel(&mpsc::unbounded_channel().0));
+    assert!(!receiver.is_closed());
+    drop(sender);
+    assert!(receiver.is_closed() && weak.upgrade().is_none());
+}
+
+#[test]
+fn an_owned_permit_holds_room_until_it_is_used_or_given_up() {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let permit = sender.clone().try_reserve_owned().unwrap();
+    assert_eq!((sender.capacity(), receiver.capacity(), sender.max_capacity(), receiver.max_capacity()), (0, 0, 1, 1));
+    assert!(matches!(sender.clone().try_reserve_owned(), Err(TrySendError::Full(_))));
+    drop(permit.release().try_reserve_owned().unwrap());
+
+    let permit = sender.try_reserve_owned().unwrap();
+    receiver.close();
+    permit.send(7);
+    assert_eq!(receiver.try_recv(), Ok(7));
+}
+
 /// A `send` that waits, beside what should have become of it.
 struct Waiter<'a> {
     call: Pin<Box<dyn Future<Output = Result<(), SendError<usize>>> + 'a>>,

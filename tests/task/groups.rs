@@ -140,3 +140,15 @@ proptest! {
         });
     }
 }
+
+#[test]
+fn cancel_all_is_no_failure() {
+    run(async {
+        let mut group: TaskGroup<u8> = TaskGroup::new();
+        group.spawn(std::future::pending());
+        group.spawn(async { Ok(7) });
+        turns(1).await;
+        group.cancel_all();
+        assert_eq!(group.join().await.unwrap(), [7]);
+    });
+}

@@ -92,3 +92,13 @@ fn a_blocking_job_that_has_started_is_waited_for_and_one_that_has_not_never_runs
         });
     }
 }
+
+#[test]
+fn try_join_next_gives_only_a_task_that_has_ended() {
+    run(async {
+        let mut set = JoinSet::from_iter([async { 42 }]);
+        assert!(set.try_join_next().is_none() && set.len() == 1);
+        turns(1).await;
+        assert!(set.try_join_next().unwrap().unwrap() == 42 && set.is_empty());
+    });
+}
