@@ -8,7 +8,7 @@ use std::io::{self, IoSlice, SeekFrom};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-/// The traits differ only in what they call `$shutdown`, which flushes and leaves the file open.
+/// The traits differ only in what they call `$shutdown`, which fails as a close would but leaves the file open.
 macro_rules! write_methods {
     ($shutdown:ident) => {
         fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
@@ -28,7 +28,7 @@ macro_rules! write_methods {
         }
 
         fn $shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-            self.get_mut().poll_flush(cx)
+            self.get_mut().poll_finish(cx)
         }
     };
 }

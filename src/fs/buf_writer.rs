@@ -71,15 +71,15 @@ impl From<Batch> for Buf {
 
 /// Gathers small writes to a [`File`], and fills the next buffer while the kernel writes the last one.
 ///
-/// It writes at the file's position, or at the end in append mode. A record that fits the capacity is never split
-/// between two writes, so several appenders do not cut into each other's records, unless the file is `O_DIRECT`.
+/// It writes at the file's position, or at the end in append mode. There a record is never split between two writes,
+/// so several appenders do not cut into each other's records, unless the file is `O_DIRECT`.
 ///
 /// An `O_DIRECT` file takes records of any size too. Whole pages are written directly. A flush writes the partial page
 /// at the end through the page cache, so the file holds exactly the bytes written, with no padding.
 ///
 /// A failure is returned by a later call, and by every one after that. Dropped with bytes unwritten, it writes them in
-/// the background, even while the loop closes, and a failure then goes to the error handler; call
-/// [`close`](Self::close) to wait for that and get the error yourself.
+/// the background, even while the loop closes, and a failure then goes to the error handler, and fails a close
+/// that is under way. Call [`close`](Self::close) to wait for them and get the error yourself.
 ///
 /// ```
 /// use ringloop::fs::{BufWriter, File};
@@ -175,9 +175,11 @@ impl BufWriter {
             poll_fn(|cx| budget::poll_spend(cx)).await;
             return self.check();
         }
-        for part in bytes.chunks(self.capacity) {
+        let traits = self.get_ref().open.traits();
+        let capacity = if traits.appends && !traits.is_direct { self.capacity.max(bytes.len()) } else { self.capacity };
+        for part in bytes.chunks(capacity) {
             if part.len() > self.batch.room() {
-                self.start_next_batch().await?;
+                self.start_next_batch(capacity).await?;
             }
             steps::append(&mut self.batch.vec, part).await;
         }
@@ -199,13 +201,13 @@ impl BufWriter {
         })
     }
 
-    async fn start_next_batch(&mut self) -> io::Result<()> {
+    async fn start_next_batch(&mut self, capacity: usize) -> io::Result<()> {
         self.wait_for_file().await?;
         let file = self.get_ref().open.clone();
         let next = if file.traits().is_direct && !self.batch.bytes().is_empty() {
-            self.batch.split_off_partial_page(self.capacity)
+            self.batch.split_off_partial_page(capacity)
         } else {
-            Batch::at_position(&file, self.capacity)
+            Batch::at_position(&file, capacity)
         };
         let full = mem::replace(&mut self.batch, next);
         if !full.bytes().is_empty() {
@@ -239,7 +241,11 @@ impl BufWriter {
         if let Some(file) = &self.file
             && !rest.bytes().is_empty()
         {
-            file.open.write_accepted(rest.into());
+            match file.open.check_nothing_accepted_was_lost() {
+                Ok(()) => file.open.write_accepted(rest.into()),
+                // They would follow a gap.
+                Err(error) => file.open.lose(rest.bytes().len(), error),
+            }
         }
     }
 
@@ -290,9 +296,9 @@ impl BufWriter {
     ///
     /// Dropping the call drops the writer.
     pub async fn close(mut self) -> io::Result<()> {
-        let flushed = self.flush().await;
+        // The file keeps any failure until its close returns, so a drop in between loses none.
         self.write_rest();
-        flushed.and(self.file.take().expect("only this takes it").close().await)
+        self.file.take().expect("only this takes it").close().await
     }
 }
 

@@ -82,7 +82,7 @@ impl InFlight {
                 }
                 None => {}
             }
-            let len = if traits.is_direct { len.next_multiple_of(PAGE) } else { len };
+            let len = if traits.is_direct { len.next_multiple_of(traits.sector) } else { len };
             self.read = Some(file.start_read(offset, vec_cache::take(len), len));
         }
         self.poll_read_ended(cx, unread)
@@ -123,6 +123,11 @@ impl Cursor {
         {
             self.forget();
         }
+    }
+
+    /// Makes the read that a dropped call has left on a stream end soon.
+    pub(super) fn cancel_read(&self) {
+        self.in_flight.read.iter().for_each(Pending::cancel);
     }
 
     /// Waits for the read that a dropped call has left. If it fails, it has moved nothing.

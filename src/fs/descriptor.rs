@@ -1,11 +1,20 @@
 //! A file's descriptor: what kind of thing it is open on, and how to close it without holding up the loop.
 
-use crate::io_loop::{Handle, Op};
-use crate::sys::file::{Statx, cached_stat};
+use crate::io_loop::{Handle, LoopError, Op, Reporter, linger};
+use crate::sys::fd;
+use crate::sys::file::{Statx, cached_stat, close, listed_lock};
 use std::fs;
-use std::io::{IsTerminal, Seek};
+use std::io::{self, IsTerminal, Seek};
 use std::ops::Deref;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+/// Starting to write this much back takes a close about a tenth of a millisecond.
+const MOST_WRITTEN_BACK_ON_THE_LOOP: u64 = 256 * 1024;
+/// By default the kernel writes a change back by itself after half a minute.
+const LONGEST_UNWRITTEN: Duration = Duration::from_secs(120);
 
 /// Decides the route of each call. The ring first tries a transfer on the loop's thread, and trusts a poll to say when
 /// to try again, so it gets only the kinds for which both are known to be safe.
@@ -25,11 +34,11 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) fn of(mut file: &fs::File) -> Kind {
+    fn of(mut file: &fs::File) -> Kind {
         // If this fails, so will the read or write, with the same error.
         let Ok(stat) = cached_stat(file.as_fd()) else { return Kind::Foreign };
         match stat.file_type() {
-            _ if is_local_file(&stat) => Kind::Local,
+            _ if is_local_file(file.as_fd(), &stat) => Kind::Local,
             libc::S_IFBLK => Kind::Local,
             libc::S_IFREG | libc::S_IFDIR if file.stream_position().is_ok() => Kind::Foreign,
             libc::S_IFREG | libc::S_IFDIR => Kind::ForeignStream,
@@ -44,31 +53,89 @@ impl Kind {
     pub(super) fn is_stream(self) -> bool {
         !matches!(self, Kind::Local | Kind::Foreign)
     }
+
+    /// Whether any call on it may wait for a server.
+    pub(super) fn is_foreign(self) -> bool {
+        matches!(self, Kind::Foreign | Kind::ForeignStream)
+    }
 }
 
-pub(super) fn is_local_file(stat: &Statx) -> bool {
-    matches!(stat.file_type(), libc::S_IFREG | libc::S_IFDIR) && stat.is_local()
-}
-
-/// Whether a close is known not to wait. One may for a server, for a device to drain, or to free a deleted file.
-pub(super) fn closes_at_once(file: &fs::File) -> bool {
-    cached_stat(file.as_fd()).is_ok_and(|stat| match stat.file_type() {
-        libc::S_IFREG | libc::S_IFDIR => stat.is_local() && stat.links > 0,
-        file_type => !matches!(file_type, libc::S_IFCHR | libc::S_IFBLK),
-    })
+pub(super) fn is_local_file(fd: BorrowedFd<'_>, stat: &Statx) -> bool {
+    matches!(stat.file_type(), libc::S_IFREG | libc::S_IFDIR) && stat.is_local(fd)
 }
 
 /// An open file that, if dropped on a running loop, leaves a close that may wait to a thread.
-pub(super) struct Descriptor(Option<fs::File>);
+pub(super) struct Descriptor {
+    file: Option<fs::File>,
+    kind: OnceLock<Kind>,
+    /// Other code has had the descriptor, so it may have duplicates, or a lock that was not taken here.
+    is_lent: AtomicBool,
+    /// It was truncated through this descriptor, or may have been before that was adopted.
+    was_truncated: AtomicBool,
+}
 
 impl Descriptor {
     pub(super) fn new(file: impl Into<fs::File>) -> Descriptor {
-        Descriptor(Some(file.into()))
+        Descriptor {
+            file: Some(file.into()),
+            kind: OnceLock::new(),
+            is_lent: false.into(),
+            was_truncated: false.into(),
+        }
     }
 
     pub(super) fn into_std(mut self) -> fs::File {
-        self.0.take().expect("only this and the destructor take it")
+        self.file.take().expect("only this and the destructor take it")
     }
+
+    pub(super) fn kind(&self) -> Kind {
+        *self.kind.get_or_init(|| Kind::of(self))
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        self.is_lent.load(Relaxed)
+    }
+
+    pub(super) fn note_lent(&self) {
+        self.is_lent.store(true, Relaxed);
+    }
+
+    pub(super) fn note_truncation(&self) {
+        self.was_truncated.store(true, Relaxed);
+    }
+
+    /// Whether a close is known not to wait. One may for a server, for a device to drain, to free a deleted file, or
+    /// to write back a rewritten one.
+    pub(super) fn closes_at_once(&self) -> bool {
+        // A cluster file system may wait even to say what it remembers.
+        !self.kind.get().is_some_and(|kind| kind.is_foreign())
+            && cached_stat(self.as_fd()).is_ok_and(|stat| match stat.file_type() {
+                libc::S_IFREG => {
+                    stat.is_local(self.as_fd())
+                        && stat.links > 0
+                        && (!may_be_written_back(&stat) || self.is_awaited(&stat))
+                }
+                libc::S_IFDIR => stat.is_local(self.as_fd()) && stat.links > 0,
+                file_type => !matches!(file_type, libc::S_IFCHR | libc::S_IFBLK),
+            })
+    }
+
+    /// Whether a late close would make the program's next step fail: running the file, or locking it again.
+    fn is_awaited(&self, stat: &Statx) -> bool {
+        let is_program = stat.mode & 0o111 != 0 && is_open_for_writing(self);
+        is_program || (self.is_lent() && !self.was_truncated.load(Relaxed) && listed_lock(self.as_fd()).is_some())
+    }
+}
+
+/// ext4, XFS and Btrfs start to write a file back inside the first close after it was truncated, whichever descriptor
+/// did that. Nothing tells of it, so this goes by whether there can be much to write.
+fn may_be_written_back(stat: &Statx) -> bool {
+    let changed = || SystemTime::UNIX_EPOCH + Duration::from_secs(stat.changed.seconds.try_into().unwrap_or(0));
+    stat.size > MOST_WRITTEN_BACK_ON_THE_LOOP && !changed().elapsed().is_ok_and(|age| age > LONGEST_UNWRITTEN)
+}
+
+fn is_open_for_writing(file: &fs::File) -> bool {
+    fd::flags(file.as_fd()).is_ok_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)
 }
 
 impl Deref for Descriptor {
@@ -76,17 +143,35 @@ impl Deref for Descriptor {
 
     #[inline]
     fn deref(&self) -> &fs::File {
-        self.0.as_ref().expect("it is taken only on the way out")
+        self.file.as_ref().expect("it is taken only on the way out")
     }
 }
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        if let Some(file) = self.0.take()
-            && let Some(handle) = Handle::try_current()
-            && !closes_at_once(&file)
-        {
-            drop_on_thread(&handle, file);
+        let may_wait = self.file.is_some() && !self.closes_at_once();
+        let Some(file) = self.file.take().filter(|_| may_wait) else { return };
+        if self.kind.get() == Some(&Kind::Local) && !self.is_lent() {
+            // No duplicate shares its lock, so that need not wait for the close.
+            _ = file.unlock();
+        }
+        // A server may refuse what was written only now.
+        let close = move || if is_open_for_writing(&file) { close(file.into()) } else { Ok(()) };
+        match Handle::try_current() {
+            Some(handle) => {
+                Op::clean_up(&handle, "closing a file", || Ok(close())).then(|ran| _ = ran.map(report_failed_close))
+            }
+            None => report_failed_close(close()),
+        }
+    }
+}
+
+fn report_failed_close(closed: io::Result<()>) {
+    if let Err(error) = closed {
+        let loss = LoopError::io("closing a file that was dropped failed", error);
+        match Handle::try_current() {
+            Some(handle) => linger::report_loss(&handle, loss, handle.is_closed()),
+            None => Reporter::current().report(loss),
         }
     }
 }

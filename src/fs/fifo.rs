@@ -57,5 +57,5 @@ async fn into_pipe(file: File) -> io::Result<std::fs::File> {
     if file.open.kind() != Kind::Pipe {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the file is not a FIFO"));
     }
-    Ok(file.into_std().await)
+    file.into_std().await
 }

@@ -2,9 +2,10 @@
 
 use super::OpenOptions;
 use super::cursor::Cursor;
-use super::descriptor::{Descriptor, Kind, closes_at_once};
+use super::descriptor::{Descriptor, Kind};
 use super::open_file::OpenFile;
 use super::run::{Answer, IfUnseen, Pending, on_ring, on_thread, start_job, uninterrupted};
+use super::write_queue::Loss;
 use crate::io_loop::{Handle, LoopBinding};
 use crate::ring::Effect;
 use crate::ring::ops::{Change, FileChange};
@@ -16,6 +17,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
 use std::{fmt, fs, io};
 
 const DEFAULT_LINE_LIMIT: usize = 16 << 20;
@@ -23,14 +25,16 @@ const DEFAULT_LINE_LIMIT: usize = 16 << 20;
 /// An open file. Every method takes `&self`, so any number of tasks may share one.
 ///
 /// **Failures.** A write, truncation or allocation that fails after its caller has gone is kept, and so is a failed
-/// sync: every later sync, and [`close`](Self::close), returns that error. Open the file again to start afresh.
+/// sync: every later sync, and [`close`](Self::close), returns that error. Opening the file again forgets the
+/// failure but does not mend it: reads may still show bytes that the disk lacks. Write what is needed to a new file.
 ///
 /// **The position** can be shared with duplicates of the descriptor, in this process or a child: writes land where
 /// std's would. Reads move it for the duplicates too, except that a long run of small ones is served from a buffer, and
 /// shows only at the next other call, such as `flush` or `as_fd`. That buffer may also show others' changes late.
 ///
-/// **Dropping** the file closes it: at once if it is local and still has a name, and otherwise on a blocking thread,
-/// since that close may have to wait. `close` waits for either, and tells whether it worked.
+/// **Dropping** the file closes it. A close that may have to wait is left to a blocking thread, and its failure goes to
+/// the error handler: that of a file which is not local, has no name, or is over 256 KiB and has just been changed.
+/// `close` waits for it, and returns the error. Call that before you make a large file executable and run it.
 ///
 /// ```
 /// # async fn example() -> std::io::Result<()> {
@@ -103,22 +107,42 @@ impl File {
         File::new(Descriptor::new(file), LoopBinding::default(), None)
     }
 
-    /// Waits for what dropped calls left running, and returns the file, at its position. Of a pipe or terminal, bytes
-    /// that were read ahead are lost, and so is the memory of a failure that would have failed the next sync.
+    /// Waits for what dropped calls left running, and returns the file, at its position and with its lock.
+    ///
+    /// # Errors
+    ///
+    /// The failure that the file has [kept](File), which std's file would not know of. `InvalidData` if bytes were read
+    /// ahead from a pipe or terminal, which cannot take them back: read those first. The file is then closed.
     ///
     /// # Cancel safety
     ///
     /// Dropping the call drops the file.
-    pub async fn into_std(self) -> fs::File {
-        self.into_descriptor().await.into_std()
+    pub async fn into_std(mut self) -> io::Result<fs::File> {
+        if self.open.binding.get().is_some() && self.open.kind().is_stream() {
+            let (cursor, binding) = (self.cursor.get_mut(), &self.open.binding);
+            cursor.cancel_read();
+            poll_fn(|cx| match cursor.poll_read_ended(cx) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => binding.check().map_or_else(|refusal| Poll::Ready(Err(refusal)), |_| Poll::Pending),
+            })
+            .await?;
+            if let count @ 1.. = cursor.buffer.unread.len() {
+                let why = format!("`into_std` cannot give back the {count} bytes that were read ahead from a stream");
+                return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+            }
+        }
+        let ledger = self.open.ledger.clone();
+        let (file, loss) = self.into_descriptor().await?;
+        loss.map_or(ledger.check(), Loss::tell).map(|()| file.into_std())
     }
 
-    async fn into_descriptor(mut self) -> Descriptor {
+    /// Also gives the failure of accepted bytes, if nobody has heard of it.
+    async fn into_descriptor(mut self) -> io::Result<(Descriptor, Option<Loss>)> {
         let (file, handle) =
-            (self.open.file.clone(), self.open.binding.get().and(self.open.binding.check().ok()).cloned());
+            (self.open.file.clone(), self.open.binding.get().map(|_| self.open.binding.check().cloned()));
         self.open.position.share();
-        // Without its loop, nothing would ever reap what holds the file.
-        if let Some(handle) = handle {
+        let loss;
+        if let Some(Ok(handle)) = handle {
             poll_fn(|cx| self.open.poll_writes_ended(cx)).await;
             if self.open.kind() == Kind::Foreign {
                 poll_fn(|cx| self.cursor.get_mut().poll_read_ended(cx)).await;
@@ -127,14 +151,22 @@ impl File {
                 self.open.heir.0.set(Some(answer));
                 None
             });
+            loss = self.open.writes.take_untold();
             drop(self);
             _ = released.await;
         } else {
+            // Without its loop, nothing would ever reap what holds the file, or learn how a write has ended.
+            if let Some(Err(refusal)) = handle.filter(|_| self.open.ledger.has_work_under_way()) {
+                return Err(refusal);
+            }
+            loss = self.open.writes.take_untold();
             drop(self);
         }
-        Arc::try_unwrap(file).unwrap_or_else(|held| {
-            Descriptor::new(held.try_clone().expect("cannot duplicate a file that its loop still holds"))
-        })
+        let file = Arc::try_unwrap(file).or_else(|held| {
+            held.note_lent();
+            held.try_clone().map(Descriptor::new)
+        });
+        Ok((file?, loss))
     }
 
     /// Closes the file, and reports the error that dropping it cannot. Once this returns, nothing of this process
@@ -151,14 +183,14 @@ impl File {
         let (handle, ledger) = (self.open.binding.check()?.clone(), self.open.ledger.clone());
         // A file system may start to write a changed file back when it is closed.
         let was_changed = self.open.changes.get() > 0;
-        let flushed = poll_fn(|cx| self.open.poll_flush(cx)).await;
-        let file = self.into_descriptor().await.into_std();
-        let closed = if !was_changed && closes_at_once(&file) {
+        let (file, loss) = self.into_descriptor().await?;
+        let (is_quick, file) = (!was_changed && file.closes_at_once(), file.into_std());
+        let closed = if is_quick {
             close(file.into())
         } else {
             start_job(&handle, "closing a file", IfUnseen::Report, Effect::Close, || close(file.into())).result().await
         };
-        flushed.and(ledger.check()).and(closed)
+        loss.map_or(ledger.check(), Loss::tell).and(closed)
     }
 
     /// The first step of a call that acts on the whole file: it comes after the bytes that were accepted.
@@ -255,6 +287,7 @@ impl File {
     pub async fn set_len(&self, len: u64) -> io::Result<()> {
         self.flush().await?;
         let (handle, effect) = (self.open.binding.check()?, Effect::SetLen { fd: self.open.file.as_raw_fd(), len });
+        self.open.file.note_truncation();
         let set_len = move |file: &fs::File| file.set_len(len);
         self.start_change(handle, "setting a file's length", self.open.keep_if_unseen(), effect, set_len).result().await
     }
@@ -335,6 +368,7 @@ impl From<OwnedFd> for File {
 /// The caller may duplicate the descriptor, so the position is [shared](File::from_std) from then on.
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        self.open.file.note_lent();
         self.open.position.share();
         self.open.position.publish(&self.open.file);
         if let Ok(mut cursor) = self.cursor.try_lock() {

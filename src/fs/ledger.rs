@@ -59,6 +59,11 @@ impl Ledger {
         self.failure.get().map_or(Ok(()), |error| Err(copy_of(error)))
     }
 
+    /// Whether something that has no caller, or a sync, may yet fail.
+    pub(super) fn has_work_under_way(&self) -> bool {
+        self.running.iter().any(|tickets| !tickets.borrow().is_empty())
+    }
+
     fn begin(self: &Rc<Self>, work: Work) -> Ticket {
         let number = self.next_ticket.replace(self.next_ticket.get() + 1);
         self.running[work as usize].borrow_mut().insert(number);

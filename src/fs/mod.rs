@@ -4,8 +4,8 @@
 //! written behind. A sync that returns `Ok` means that nothing was lost; see [`File`].
 //!
 //! The loop never waits for a file. What the page cache holds of a local file is read in place, and the rest goes
-//! through the ring. Files on other file systems, such as FUSE and NFS, and calls for which the ring has no operation,
-//! use the loop's blocking threads.
+//! through the ring. Files on other file systems, such as FUSE, NFS and GFS2, and calls for which the ring has no
+//! operation, use the loop's blocking threads.
 //!
 //! ```
 //! # let folder = tempfile::tempdir()?;
@@ -23,6 +23,7 @@ mod descriptor;
 pub mod fifo;
 mod file;
 mod ledger;
+mod lock;
 mod open_file;
 mod options;
 mod paths;
@@ -46,3 +47,4 @@ pub use options::OpenOptions;
 pub use paths::*;
 pub use read_dir::{DirEntry, ReadDir, read_dir};
 pub use stat::{Stat, stat, symlink_stat};
+pub use std::fs::TryLockError;

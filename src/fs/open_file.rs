@@ -5,8 +5,11 @@ use super::ledger::Ledger;
 use super::position::Position;
 use super::run::{Answer, IfUnseen};
 use super::write_queue::WriteQueue;
+use crate::buf::PAGE;
 use crate::io_loop::{Handle, LoopBinding};
+use crate::sync::Mutex;
 use crate::sys::fd;
+use crate::sys::file::{Lock, cached_stat};
 use std::cell::{Cell, OnceCell};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
@@ -16,6 +19,8 @@ use std::sync::Arc;
 pub(super) struct Traits {
     pub(super) kind: Kind,
     pub(super) is_direct: bool,
+    /// What the offset and length of a direct read must be multiples of. At least a page.
+    pub(super) sector: usize,
     pub(super) appends: bool,
 }
 
@@ -33,6 +38,8 @@ pub(super) struct OpenFile {
     pub(super) position: Position,
     pub(super) writes: WriteQueue,
     pub(super) ledger: Rc<Ledger>,
+    /// The lock that was taken through this handle. Its guard is the turn of a call that changes that.
+    pub(super) lock: OnceCell<Rc<Mutex<Option<Lock>>>>,
     /// Who waits to take the descriptor once nothing else holds this.
     pub(super) heir: Heir,
 }
@@ -56,6 +63,12 @@ impl OpenFile {
         if flags.is_none_or(|flags| flags & libc::O_APPEND != 0) {
             position.share();
         }
+        if flags.is_none() {
+            file.note_lent();
+        }
+        if flags.is_none_or(|flags| flags & libc::O_TRUNC != 0) {
+            file.note_truncation();
+        }
         OpenFile {
             file: Arc::new(file),
             binding,
@@ -66,6 +79,7 @@ impl OpenFile {
             position,
             writes: WriteQueue::default(),
             ledger: Rc::default(),
+            lock: OnceCell::new(),
             heir: Heir::default(),
         }
     }
@@ -74,10 +88,11 @@ impl OpenFile {
     pub(super) fn traits(&self) -> Traits {
         *self.traits.get_or_init(|| {
             let flags = self.flags.unwrap_or_else(|| fd::flags(self.as_fd()).unwrap_or(0));
-            let kind = Kind::of(&self.file);
+            let kind = self.file.kind();
             // On a pipe, that flag means something else.
             let is_direct = flags & libc::O_DIRECT != 0 && !kind.is_stream();
-            Traits { kind, is_direct, appends: flags & libc::O_APPEND != 0 }
+            let alignment = is_direct.then(|| cached_stat(self.as_fd()).ok()?.direct_alignment()).flatten();
+            Traits { kind, is_direct, sector: alignment.unwrap_or(0).max(PAGE), appends: flags & libc::O_APPEND != 0 }
         })
     }
 
@@ -104,11 +119,5 @@ impl AsFd for OpenFile {
     #[inline]
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
-    }
-}
-
-impl Drop for OpenFile {
-    fn drop(&mut self) {
-        self.report_untold_failure();
     }
 }

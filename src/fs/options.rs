@@ -129,7 +129,7 @@ impl OpenOptions {
 /// Whether the kernel's caches show that `path` leads to a local file or directory, or to nothing.
 fn is_known_local(path: &CStr) -> bool {
     match cached_lookup(path) {
-        Ok(found) => cached_stat(found.as_fd()).is_ok_and(|stat| is_local_file(&stat)),
+        Ok(found) => cached_stat(found.as_fd()).is_ok_and(|stat| is_local_file(found.as_fd(), &stat)),
         Err(error) => error.kind() == io::ErrorKind::NotFound,
     }
 }

@@ -65,6 +65,28 @@ pub async fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> io::Re
     written.and(file.close().await)
 }
 
+/// Waits until the device has the names in a directory. A file that was created, renamed or removed is sure to stay so
+/// after a power cut only then. An empty path, which is the `parent` of a bare name, is the working directory.
+///
+/// ```
+/// # async fn example() -> std::io::Result<()> {
+/// ringloop::fs::rename("data/settings.draft", "data/settings").await?;
+/// ringloop::fs::sync_dir("data").await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// `NotADirectory` if `path` is something else. After a failure, a second call that succeeds proves nothing.
+///
+/// # Cancel safety
+///
+/// A dropped call may or may not have synced. Its failure goes to the error handler.
+pub async fn sync_dir(path: impl AsRef<Path>) -> io::Result<()> {
+    let path = Path::new(".").join(path);
+    File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path).await?.sync_all().await
+}
+
 /// Each of these is one operation of the ring.
 macro_rules! ring_changes {
     ($($(#[$doc:meta])+ $name:ident($($path:ident),+) => $change:ident $(+ $mode:literal)?;)+) => {$(

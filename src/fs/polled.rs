@@ -18,8 +18,6 @@ impl File {
 mod for_traits {
     use super::*;
     use crate::fs::buf_writer::Batch;
-    use crate::fs::steps::CHUNK;
-    use crate::fs::transfer::len_up_to;
     use crate::io::policy::files::BUFFER_SIZE;
     use std::io::{IoSlice, SeekFrom};
 
@@ -27,6 +25,11 @@ mod for_traits {
         pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
             ready!(budget::poll_spend(cx));
             self.poll_flush_in_turn(cx)
+        }
+
+        /// Flushes, and returns the failure that the file has kept, as a close would.
+        pub(crate) fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+            self.poll_flush(cx).map(|flushed| flushed.and(self.open.ledger.check()))
         }
 
         pub(crate) fn poll_fill_buf(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
@@ -43,7 +46,7 @@ mod for_traits {
         /// Copies the first bytes of `slices`, starts to write them, and returns their number.
         pub(crate) fn poll_accept(&mut self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
             ready!(self.poll_ready_to_accept(cx))?;
-            let len = len_up_to(slices, CHUNK);
+            let len = self.open.len_of_one_write(slices);
             let mut batch = Batch::at_position(&self.open, len);
             slices.iter().for_each(|slice| batch.push(&slice[..slice.len().min(batch.room())]));
             self.open.write_accepted(batch.into());

@@ -4,7 +4,7 @@ use super::run::{Answer, Pending};
 use super::steps::CHUNK;
 use super::transfer::{WriteAt, progress, unexpected_end};
 use super::{File, FileBuf};
-use crate::buf::{AlignedBuf, Buf, PAGE, Room, vec_cache};
+use crate::buf::{AlignedBuf, Buf, Room, vec_cache};
 use crate::io_loop::{Handle, budget};
 use crate::ring::ops::Access;
 use crate::sys::transfer::Target;
@@ -178,8 +178,9 @@ impl File {
             let (result, vec) = self.fill_room(vec, len, offset).await;
             return result.map(|()| vec.into());
         }
-        let skip = (offset % PAGE as u64) as usize;
-        let room = len.checked_add(skip).and_then(|len| len.checked_next_multiple_of(PAGE));
+        let sector = self.open.traits().sector;
+        let skip = (offset % sector as u64) as usize;
+        let room = len.checked_add(skip).and_then(|len| len.checked_next_multiple_of(sector));
         let pages = room.and_then(AlignedBuf::try_with_capacity).ok_or(io::ErrorKind::OutOfMemory)?;
         let capacity = pages.capacity();
         let (result, pages) = self.fill_room(pages, capacity, offset - skip as u64).await;
@@ -218,6 +219,11 @@ impl File {
 
     async fn write_all_pieces_at(&self, pieces: &[Buf], mut offset: u64) -> io::Result<()> {
         let mut rest: VecDeque<Buf> = pieces.iter().filter(|piece| !piece.is_empty()).cloned().collect();
+        if rest.len() > MOST_PIECES && self.open.traits().appends {
+            // Only as a copy can they go in one write.
+            let slices: Vec<_> = rest.iter().map(|piece| IoSlice::new(piece)).collect();
+            return Box::pin(self.write_all_vectored_at(&slices, offset)).await;
+        }
         while !rest.is_empty() {
             let mut count =
                 progress(self.write_once_at(rest.iter().take(MOST_PIECES).cloned().collect(), offset).await)?;
@@ -234,7 +240,8 @@ impl File {
         Ok(())
     }
 
-    /// Writes some of `bytes` at `offset`, and returns their number. In append mode they go to the end instead.
+    /// Writes some of `bytes` at `offset`, and returns their number. In append mode they go to the end instead,
+    /// in one write.
     ///
     /// # Cancel safety
     ///
@@ -250,7 +257,7 @@ impl File {
     ///
     /// As for [`write_at`](Self::write_at).
     pub async fn write_vectored_at(&self, slices: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
-        self.write_once_at(vec![self.open.copy_for_write(slices, CHUNK).await?], offset).await
+        self.open.write_copy(slices, async |copy| self.write_once_at(vec![copy], offset).await).await
     }
 
     /// Writes all of `bytes` at `offset`, and returns once the kernel has them.

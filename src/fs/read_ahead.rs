@@ -3,7 +3,7 @@
 use super::open_file::OpenFile;
 use super::run::Pending;
 use super::steps::CHUNK;
-use crate::buf::{AlignedBuf, Buf, PAGE};
+use crate::buf::{AlignedBuf, Buf};
 use crate::io::policy::files::DIRECT_READ_AHEAD;
 use std::collections::VecDeque;
 use std::io;
@@ -52,10 +52,11 @@ impl ReadAhead {
     }
 
     fn start_reads(&mut self, file: &Rc<OpenFile>, wanted: &Range<u64>, len: usize, depth: usize) {
+        let sector = file.traits().sector;
         let mut next = self.reads.back().map_or(wanted.start, |(range, _)| range.end);
         while self.reads.len() < depth && next < wanted.end.min(LAST_START) {
-            let start = next - next % PAGE as u64;
-            let len = ((wanted.end.min(next + len as u64) - start) as usize).next_multiple_of(PAGE).min(CHUNK);
+            let start = next - next % sector as u64;
+            let len = ((wanted.end.min(next + len as u64) - start) as usize).next_multiple_of(sector).min(CHUNK);
             next = start + len as u64;
             self.reads.push_back((start..next, file.start_read(Some(start), AlignedBuf::with_capacity(len), len)));
         }

@@ -30,9 +30,8 @@ pub(super) fn copy_of(error: &io::Error) -> io::Error {
 
 /// Names the cause if the kernel has cancelled an operation of its own accord, which it does when it has no worker.
 pub(super) fn explain(handle: &Handle, error: io::Error) -> io::Error {
-    let ring = handle.ring();
     let is_refusal =
-        error.raw_os_error() == Some(libc::ECANCELED) && !ring.is_closed() && ring.backend() == Backend::IoUring;
+        error.raw_os_error() == Some(libc::ECANCELED) && !handle.is_closed() && handle.backend() == Backend::IoUring;
     if is_refusal { no_thread("a kernel worker for a file operation", error) } else { error }
 }
 
@@ -118,6 +117,14 @@ impl<T, B> Pending<T, B> {
     pub(super) fn waiting_on_peer(mut self, waits: bool) -> Pending<T, B> {
         self.operation = self.operation.map(|(id, _)| (id, waits));
         self
+    }
+
+    /// Asks the kernel to end the operation, whose answer still comes.
+    pub(super) fn cancel(&self) {
+        if let Some((id, _)) = self.operation.filter(|_| Rc::strong_count(&self.answer) > 1) {
+            self.answer.expect_cancellation();
+            self.answer.handle.ring().cancel(id);
+        }
     }
 
     #[inline]

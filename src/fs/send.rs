@@ -21,7 +21,8 @@ impl File {
     /// Sends the bytes in `range` to `stream`, after what that has queued, and returns their number once the kernel
     /// has them all. It stops early at the end of the file. The file position stays.
     ///
-    /// The kernel may read the file after this returns, so a later change to it may reach the peer.
+    /// A file that has been written through this handle is copied, so it may be overwritten once this returns. Of any
+    /// other the kernel sends the cached pages themselves, as `sendfile(2)` does: replace that by a rename.
     ///
     /// ```no_run
     /// # async fn download(mut stream: ringloop::net::TcpStream) -> std::io::Result<()> {
@@ -72,7 +73,13 @@ impl File {
     /// `None` leaves the waiting, or the telling of an error, to a read and a send.
     fn send_cached(&self, writer: &Writer, offset: u64, len: usize) -> Option<usize> {
         let (ring, traits) = (self.open.handle().ring(), self.open.traits());
-        let suits = len > 0 && traits.kind == Kind::Local && !traits.is_direct && ring.allows_direct(OpKind::Read);
+        // The socket gets the pages themselves, which a writer may change before they leave.
+        let is_settled = self.open.changes.get() == 0;
+        let suits = len > 0
+            && traits.kind == Kind::Local
+            && !traits.is_direct
+            && is_settled
+            && ring.allows_direct(OpKind::Read);
         let socket = writer.idle_socket().filter(|_| suits && file::is_in_memory(self.open.as_fd(), offset, len))?;
         budget::charge(SENDFILE_COST);
         let count = ring.direct(OpKind::Send, || transfer::send_file(self.open.as_fd(), socket, offset, len));

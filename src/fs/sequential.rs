@@ -1,9 +1,9 @@
 //! Reading and writing at the file position. These calls run one at a time, in the order of their first poll.
 
 use super::cursor::{Cursor, Fetcher};
-use super::descriptor::{Kind, drop_on_thread};
+use super::descriptor::Kind;
 use super::open_file::OpenFile;
-use super::steps::{self, CHUNK};
+use super::steps;
 use super::transfer::{progress, unexpected_end};
 use super::{File, FileBuf};
 use crate::buf::Buf;
@@ -14,9 +14,6 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice, SeekFrom};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-
-/// Giving a larger block back to the kernel takes a millisecond or more.
-const LARGEST_FREED_ON_THE_LOOP: usize = 16 << 20;
 
 /// A write's turn. On a stream, such as a terminal, writes take turns only with each other.
 #[expect(dead_code, reason = "held for their destructors")]
@@ -80,16 +77,7 @@ impl File {
 
     /// Writes some of `bytes`, for a caller whose turn it is.
     async fn write_in_turn(&self, bytes: &[u8]) -> io::Result<usize> {
-        // One system call for a whole record, so that those of other appenders cannot come in between.
-        let most = if self.open.traits().appends { usize::MAX } else { CHUNK };
-        let copy = self.open.copy_for_write(&[IoSlice::new(bytes)], most).await?;
-        if copy.len() <= LARGEST_FREED_ON_THE_LOOP {
-            return self.write_buf_in_turn(copy).await;
-        }
-        let result = self.write_buf_in_turn(copy.clone()).await;
-        let block = copy.into_original_aligned().map_err(Buf::into_original_vec);
-        drop_on_thread(self.open.handle(), block);
-        result
+        self.open.write_copy(&[IoSlice::new(bytes)], async |copy| self.write_buf_in_turn(copy).await).await
     }
 
     async fn write_buf_in_turn(&self, bytes: Buf) -> io::Result<usize> {

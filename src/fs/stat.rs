@@ -147,9 +147,7 @@ impl Stat {
         /// The size of write that the file system prefers.
         blksize(raw) -> u64 = raw.block_size.into(), "let padded = stat.len().next_multiple_of(stat.blksize());";
         /// What offsets and lengths must be multiples of for `O_DIRECT`, if the file system says.
-        direct_alignment(raw) -> Option<usize> =
-            Some(raw.direct_offset_alignment.max(raw.direct_memory_alignment) as usize)
-                .filter(|&alignment| raw.mask & Statx::DIRECT_ALIGNMENT != 0 && alignment > 0),
+        direct_alignment(raw) -> Option<usize> = raw.direct_alignment(),
             "let sector = stat.direct_alignment().unwrap_or(ringloop::fs::AlignedBuf::ALIGNMENT);";
     }
 }

@@ -1,7 +1,7 @@
 //! The single reads and writes that every method is made of, each by the route that suits the file's [`Kind`].
 
-use super::descriptor::Kind;
-use super::open_file::OpenFile;
+use super::descriptor::{Kind, drop_on_thread};
+use super::open_file::{OpenFile, Traits};
 use super::run::{Answer, IfUnseen, Pending, on_thread};
 use super::steps::CHUNK;
 use crate::buf::{AlignedBuf, Buf, Room, vec_cache};
@@ -12,9 +12,12 @@ use crate::ring::{Effect, OpId, OpKind};
 use crate::sys::transfer::{self, Target};
 use crate::sys::{fd, file, mitigations};
 use crate::task::yield_now;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Seek};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
+
+/// Giving a larger block back to the kernel takes a millisecond or more.
+const LARGEST_FREED_ON_THE_LOOP: usize = 16 << 20;
 
 /// Where a write goes.
 #[derive(Clone, Copy)]
@@ -104,15 +107,20 @@ impl OpenFile {
 
     fn read_on_thread<R: Room>(self: &Rc<Self>, offset: Option<u64>, mut into: R, len: usize) -> Pending<usize, R> {
         let (this, file, len) = (self.clone(), self.file.clone(), self.len_for_thread(len.min(CHUNK)));
+        let Traits { is_direct, sector, .. } = self.traits();
         let job = move || {
             let mut bytes = AlignedBuf::with_capacity(len);
-            file::read(file.as_fd(), &mut bytes, offset).map(|_| bytes)
+            if is_direct && offset.is_none() {
+                return read_sectors_at_position(&file, &mut bytes, sector).map(|skip| (bytes, skip));
+            }
+            file::read(file.as_fd(), &mut bytes, offset).map(|_| (bytes, 0))
         };
         Pending::start(self.handle(), "a file read", IfUnseen::Ignore, |answer| {
             on_thread(self.handle(), Some(Effect::Read(self.file.as_raw_fd())), job, move |result| {
-                let result = result.map(|bytes| {
+                let result = result.map(|(bytes, skip)| {
+                    let bytes = &bytes[skip..];
                     this.handle().ring().count_bytes(OpKind::Read, bytes.len());
-                    into.push_slice(&bytes);
+                    into.push_slice(bytes);
                     bytes.len()
                 });
                 answer.give(result, into);
@@ -120,6 +128,16 @@ impl OpenFile {
             None
         })
     }
+}
+
+/// Reads from the start of the sector that has the kernel's position, and moves that past what was read. Returns how
+/// many of the bytes came before it. May block.
+fn read_sectors_at_position(mut file: &std::fs::File, into: &mut AlignedBuf, sector: usize) -> io::Result<usize> {
+    let position = file.stream_position()?;
+    let start = position - position % sector as u64;
+    let count = file::read(file.as_fd(), into, Some(start))?;
+    let skip = count.min((position - start) as usize);
+    file.seek_relative((count - skip) as i64).map(|()| skip)
 }
 
 /// Writes.
@@ -133,8 +151,11 @@ impl OpenFile {
     ) -> Option<OpId> {
         let (traits, is_ring_open) = (self.traits(), !self.handle().ring().is_closed());
         let access = match (traits.kind, at) {
+            (Kind::Local, WriteAt::Offset(_)) if is_ring_open && traits.appends && !traits.is_direct => {
+                Access::End { moves_position: false }
+            }
             (Kind::Local, WriteAt::Offset(offset)) if is_ring_open => self.access_at(offset),
-            (Kind::Local, WriteAt::Position) if is_ring_open && traits.appends => Access::End,
+            (Kind::Local, WriteAt::Position) if is_ring_open && traits.appends => Access::End { moves_position: true },
             (Kind::Pipe | Kind::Terminal, WriteAt::Position) => Access::Stream,
             (Kind::Device, WriteAt::Position) if file::polls_writable(self.as_fd()) => Access::Stream,
             // Some devices, such as /dev/kmsg, take writes but never poll as ready. The ring would wait for ever.
@@ -142,7 +163,7 @@ impl OpenFile {
                 let this = self.clone();
                 return self.write_on_thread(at, pieces.clone(), false, move |result| match result {
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock && !this.handle().ring().is_closed() => {
-                        this.writes.runs_as(this.write_on_ring(Access::Stream, pieces, done));
+                        this.runs_as(this.write_on_ring(Access::Stream, pieces, done));
                     }
                     result => done(result),
                 });
@@ -212,19 +233,39 @@ impl OpenFile {
         None
     }
 
-    /// A copy of `slices`, up to `most` bytes, that the kernel can write from. A large one is made in steps.
-    pub(super) async fn copy_for_write(&self, slices: &[IoSlice<'_>], most: usize) -> io::Result<Buf> {
-        let len = len_up_to(slices, most);
+    /// How much of `slices` one write takes. An append takes it all, so that no other appender can come in between.
+    pub(super) fn len_of_one_write(&self, slices: &[IoSlice<'_>]) -> usize {
+        len_up_to(slices, if self.traits().appends { usize::MAX } else { CHUNK })
+    }
+
+    /// A copy of what one write takes of `slices`, which the kernel can write from. A large one is made in steps.
+    async fn copy_for_write(&self, slices: &[IoSlice<'_>]) -> io::Result<Buf> {
+        let len = self.len_of_one_write(slices);
         if self.traits().is_direct {
             let pages = AlignedBuf::try_with_capacity(len).ok_or(io::ErrorKind::OutOfMemory)?;
             return Ok(Buf::from(gather(slices, len, pages).await));
         }
         Ok(gather(slices, len, vec_cache::take(len)).await.into())
     }
+
+    /// Gives `write` a [copy](Self::copy_for_write) of `slices`, and frees that afterwards.
+    pub(super) async fn write_copy(
+        &self,
+        slices: &[IoSlice<'_>],
+        write: impl AsyncFnOnce(Buf) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let copy = self.copy_for_write(slices).await?;
+        if copy.len() <= LARGEST_FREED_ON_THE_LOOP {
+            return write(copy).await;
+        }
+        let count = write(copy.clone()).await?;
+        drop_on_thread(self.handle(), copy.into_original_aligned().map_err(Buf::into_original_vec));
+        Ok(count)
+    }
 }
 
 /// The length of `slices`, or `most` if that is less. It looks no further than it has to.
-pub(super) fn len_up_to(slices: &[IoSlice<'_>], most: usize) -> usize {
+fn len_up_to(slices: &[IoSlice<'_>], most: usize) -> usize {
     slices.iter().try_fold(0, |len, slice| slice.len().checked_add(len).filter(|&len| len < most)).unwrap_or(most)
 }
 

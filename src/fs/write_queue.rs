@@ -2,8 +2,10 @@
 //!
 //! 1. A write is either *awaited*, and gives its count to a caller, or *accepted*: its caller has been told that all
 //!    of it will be written, by a [`BufWriter`](super::BufWriter) or through another crate's trait.
-//! 2. Accepted bytes are written to the end, even after the file is dropped and while the loop closes.
-//! 3. If that fails, the next call gets the error, or else the error handler does, and no later sync says `Ok`.
+//! 2. Accepted bytes are written to the end, even after the file is dropped and while the loop closes. That waits for
+//!    a local disk without limit, and for the reader of a pipe as for any peer.
+//! 3. If that fails, the next call gets the error, or else the error handler does, and no later sync says `Ok`. Nor
+//!    does the loop's close, if it is under way.
 
 use super::descriptor::Kind;
 use super::ledger::Ticket;
@@ -11,8 +13,10 @@ use super::open_file::OpenFile;
 use super::run::{Answer, Pending, copy_of, explain};
 use super::transfer::{WriteAt, progress};
 use crate::buf::{Buf, PAGE};
-use crate::io_loop::LoopError;
+use crate::io_loop::linger::{self, Lingerer};
+use crate::io_loop::{Handle, LoopError};
 use crate::ring::OpId;
+use crate::sys::fd;
 use crate::sys::file::cached_stat;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -41,18 +45,40 @@ pub(super) struct WriteQueue {
     operation: Cell<Option<OpId>>,
     /// The loop's close waits for `operation`.
     delays_close: Cell<bool>,
+    /// Joined if the close may give up on it.
+    lingering: linger::Place,
     /// Accepted bytes are queued, or have failed and nobody has been told.
     owes_news: Cell<bool>,
     /// The first failure of accepted bytes.
     loss: OnceCell<io::Error>,
-    /// With the number of accepted bytes that it has lost.
-    untold_failure: Cell<Option<(io::Error, usize)>>,
+    untold: Cell<Option<Loss>>,
+}
+
+/// Accepted bytes that were not written. Unless a caller is told, dropping this tells the error handler.
+pub(super) struct Loss {
+    handle: Handle,
+    error: Option<io::Error>,
+    bytes: usize,
+}
+
+impl Loss {
+    pub(super) fn tell(mut self) -> io::Result<()> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Loss {
+    fn drop(&mut self) {
+        if let Some(error) = self.error.take() {
+            let message = format!("{} bytes that a file had accepted were not written", self.bytes);
+            linger::report_loss(&self.handle, LoopError::io(message, error), self.handle.is_closed());
+        }
+    }
 }
 
 impl WriteQueue {
-    /// Names the operation that now carries out the first write.
-    pub(super) fn runs_as(&self, operation: OpId) {
-        self.operation.set(Some(operation));
+    pub(super) fn take_untold(&self) -> Option<Loss> {
+        self.untold.take()
     }
 }
 
@@ -70,7 +96,7 @@ impl OpenFile {
     pub(super) fn poll_flush(&self, cx: &Context<'_>) -> Poll<io::Result<()>> {
         std::task::ready!(self.poll_writes_ended(cx));
         self.writes.owes_news.set(false);
-        Poll::Ready(self.writes.untold_failure.take().map_or(Ok(()), |(error, _)| Err(error)))
+        Poll::Ready(self.writes.untold.take().map_or(Ok(()), Loss::tell))
     }
 
     /// As [`poll_flush`](Self::poll_flush), for calls that need not wait for a write unless it was accepted.
@@ -93,13 +119,26 @@ impl OpenFile {
 
     /// Writes all of `bytes`. For `O_DIRECT`, their address should be as far into a page as their place in the file.
     pub(super) fn write_accepted(self: &Rc<Self>, bytes: Buf) {
-        if let Some((error, lost)) = self.writes.untold_failure.take() {
+        if let Some(mut loss) = self.writes.untold.take() {
             // They would follow a gap.
-            self.writes.untold_failure.set(Some((error, lost + bytes.len())));
+            loss.bytes += bytes.len();
+            self.writes.untold.set(Some(loss));
         } else if !bytes.is_empty() {
             self.writes.owes_news.set(true);
             self.enqueue(bytes, Caller::WasToldOk(self.ledger.begin_unwatched()));
         }
+    }
+
+    /// Notes that `bytes` which were accepted will never be written, for the next call to hear of.
+    pub(super) fn lose(&self, bytes: usize, error: io::Error) {
+        let mut loss = self.writes.untold.take().unwrap_or_else(|| Loss {
+            handle: self.handle().clone(),
+            error: Some(error),
+            bytes: 0,
+        });
+        loss.bytes += bytes;
+        self.writes.untold.set(Some(loss));
+        self.writes.owes_news.set(true);
     }
 
     /// How far into a page the next write would start, with nothing queued. A wrong answer only costs speed.
@@ -167,10 +206,19 @@ impl OpenFile {
             self.start_write(at, vec![bytes], done)
         };
         if let Some(operation) = operation {
-            writes.runs_as(operation);
-            if is_accepted {
-                writes.delays_close.set(true);
-                crate::io_loop::linger::count_busy(self.handle(), 1);
+            self.runs_as(operation);
+        }
+    }
+
+    /// Names the operation that now carries out the first write.
+    pub(super) fn runs_as(self: &Rc<Self>, operation: OpId) {
+        let (writes, handle) = (&self.writes, self.handle());
+        writes.operation.set(Some(operation));
+        if writes.queued.borrow().front().is_some_and(|first| matches!(first.caller, Caller::WasToldOk(_))) {
+            writes.delays_close.set(true);
+            linger::count_busy(handle, 1);
+            if self.kind().is_stream() {
+                writes.lingering.join(handle, self.clone());
             }
         }
     }
@@ -179,7 +227,8 @@ impl OpenFile {
         let writes = &self.writes;
         writes.operation.set(None);
         if writes.delays_close.take() {
-            crate::io_loop::linger::count_busy(self.handle(), -1);
+            linger::count_busy(self.handle(), -1);
+            writes.lingering.leave(self.handle());
         }
         let mut first = writes.queued.borrow_mut().pop_front().expect("a write stays queued while it is in flight");
         if let Caller::Awaits(answer) = first.caller {
@@ -200,7 +249,7 @@ impl OpenFile {
                 writes.loss.get_or_init(|| copy_of(&error));
                 let mut rest = writes.queued.take();
                 let lost = first.bytes.len() + rest.iter().map(|later| later.bytes.len()).sum::<usize>();
-                writes.untold_failure.set(Some((error, lost)));
+                self.lose(lost, error);
                 first.bytes = Buf::new();
                 rest.retain(|later| matches!(later.caller, Caller::Awaits(_)));
                 writes.queued.replace(rest);
@@ -224,11 +273,19 @@ impl OpenFile {
             self.binding.abandon(operation);
         }
     }
+}
 
-    pub(super) fn report_untold_failure(&self) {
-        if let Some((error, lost)) = self.writes.untold_failure.take() {
-            self.handle()
-                .report(LoopError::io(format!("{lost} bytes that a file had accepted were not written"), error));
-        }
+impl Lingerer for OpenFile {
+    fn is_abandoned(&self) -> bool {
+        false
+    }
+
+    fn owed(&self) -> Option<usize> {
+        let in_pipe = fd::unread_len(self.as_fd()).filter(|_| self.kind() == Kind::Pipe).unwrap_or(0);
+        Some(in_pipe + self.writes.queued.borrow().iter().map(|write| write.bytes.len()).sum::<usize>())
+    }
+
+    fn give_up(self: Rc<Self>) {
+        self.writes.operation.get().into_iter().for_each(|operation| self.handle().ring().cancel(operation));
     }
 }

@@ -39,15 +39,15 @@ pub(crate) struct Statx {
     _represented_device: [u32; 2],
     pub(crate) device: [u32; 2],
     _mount_id: u64,
-    pub(crate) direct_memory_alignment: u32,
-    pub(crate) direct_offset_alignment: u32,
+    direct_memory_alignment: u32,
+    direct_offset_alignment: u32,
     _newer_fields: [u64; 12],
 }
 
 const _: () = assert!(size_of::<Statx>() == 256);
 
 impl Statx {
-    const TYPE_LINKS_AND_SIZE: u32 = 0x205;
+    const TYPE_MODE_LINKS_CHANGED_AND_SIZE: u32 = 0x287;
     pub(crate) const BASIC: u32 = 0x7ff;
     pub(crate) const CREATED: u32 = 0x800;
     pub(crate) const DIRECT_ALIGNMENT: u32 = 0x2000;
@@ -57,26 +57,48 @@ impl Statx {
         libc::mode_t::from(self.mode) & libc::S_IFMT
     }
 
-    /// Whether the file system is known to keep its files on this machine's disks or in its memory.
+    /// What the address, offset and length of a direct transfer must be multiples of, if the file system says.
+    pub(crate) fn direct_alignment(&self) -> Option<usize> {
+        Some(self.direct_offset_alignment.max(self.direct_memory_alignment) as usize)
+            .filter(|&alignment| self.mask & Statx::DIRECT_ALIGNMENT != 0 && alignment > 0)
+    }
+
+    /// Whether the file system of `fd`, which this describes, is known to keep its files on this machine's own disks or
+    /// in its memory.
     ///
     /// Asking for its type would itself wait for a server. But ext4, XFS, Btrfs, F2FS, ZFS and tmpfs say here that
-    /// they support the flags of `chattr`, as FUSE, NFS, SMB, 9P and the kernel's own file systems do not, and an
-    /// overlay answers for the layer that has the file.
-    pub(crate) fn is_local(&self) -> bool {
+    /// they support the flags of `chattr`, as FUSE, NFS, SMB, 9P, OCFS2 and the kernel's own file systems do not, and
+    /// an overlay answers for the layer that has the file.
+    pub(crate) fn is_local(&self, fd: BorrowedFd<'_>) -> bool {
+        self.is_local_by(|| file_system_type(fd))
+    }
+
+    fn is_local_by(&self, file_system_type: impl FnOnce() -> io::Result<u32>) -> bool {
         const IMMUTABLE_APPEND_AND_NODUMP: u64 = 0x70;
+        const GFS2: u32 = 0x0116_1970;
+        // GFS2 has those flags too, and waits for its cluster. It records no time of birth, which spares most
+        // others the call.
         self.supported_attributes & IMMUTABLE_APPEND_AND_NODUMP == IMMUTABLE_APPEND_AND_NODUMP
+            && (self.mask & Statx::CREATED != 0 || file_system_type().is_ok_and(|found| found != GFS2))
     }
 }
 
-/// The type, link count and size that the kernel remembers, without asking a file system's server.
+fn file_system_type(fd: BorrowedFd<'_>) -> io::Result<u32> {
+    // SAFETY: all zeroes is a valid `statfs`, and the pointer is to it.
+    unsafe {
+        let mut stat: libc::statfs = mem::zeroed();
+        check(libc::fstatfs(fd.as_raw_fd(), &mut stat)).map(|_| stat.f_type as u32)
+    }
+}
+
+/// What the kernel remembers of a file, without asking a file system's server.
 pub(crate) fn cached_stat(fd: BorrowedFd<'_>) -> io::Result<Statx> {
     const AT_STATX_DONT_SYNC: c_int = 0x4000;
     let (mut stat, flags) = (Statx::default(), libc::AT_EMPTY_PATH | AT_STATX_DONT_SYNC);
+    let wanted = Statx::TYPE_MODE_LINKS_CHANGED_AND_SIZE | Statx::CREATED | Statx::DIRECT_ALIGNMENT;
     // SAFETY: the pointers are to a string with a NUL at its end, and to a `statx`.
-    check_len(unsafe {
-        libc::syscall(libc::SYS_statx, fd.as_raw_fd(), c"".as_ptr(), flags, Statx::TYPE_LINKS_AND_SIZE, &raw mut stat)
-    } as isize)?;
-    Ok(stat)
+    let status = unsafe { libc::syscall(libc::SYS_statx, fd.as_raw_fd(), c"".as_ptr(), flags, wanted, &raw mut stat) };
+    check_len(status as isize).map(|_| stat)
 }
 
 /// Finds `path` without opening what it leads to. Fails with `WouldBlock` unless the kernel remembers every step.
@@ -172,11 +194,40 @@ pub(crate) fn write(fd: BorrowedFd<'_>, slices: &[io::IoSlice<'_>], offset: Opti
     })
 }
 
+/// A lock on a whole file, as `flock(2)` takes it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lock {
+    Shared,
+    Exclusive,
+}
+
+/// The lock that the kernel lists for this open file, whichever of its duplicates took it. It needs `/proc`.
+pub(crate) fn listed_lock(fd: BorrowedFd<'_>) -> Option<Lock> {
+    let info = std::fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", fd.as_raw_fd())).ok()?;
+    let line = info.lines().find(|line| line.starts_with("lock:") && line.contains("FLOCK"))?;
+    Some(if line.contains("WRITE") { Lock::Exclusive } else { Lock::Shared })
+}
+
 /// Closes `fd`, and returns the error that dropping it would ignore. May block.
 pub(crate) fn close(fd: OwnedFd) -> io::Result<()> {
     // SAFETY: the descriptor is ours, and Linux frees its number whatever the result.
     match check(unsafe { libc::close(mem::ManuallyDrop::new(fd).as_raw_fd()) }) {
         Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Statx;
+
+    /// GFS2's attributes are as Linux 6.1 gives them, and the same as ext4's.
+    #[test]
+    fn a_cluster_file_system_is_not_local() {
+        let stat = |supported_attributes, mask| Statx { supported_attributes, mask, ..Statx::default() };
+        assert!(!stat(0x30_3874, Statx::BASIC).is_local_by(|| Ok(0x0116_1970)), "GFS2");
+        assert!(!stat(0x20_3000, Statx::BASIC).is_local_by(|| panic!("it would wait for the cluster")), "OCFS2");
+        assert!(stat(0x30_3874, Statx::BASIC).is_local_by(|| Ok(0xef53)), "ext4 with small inodes");
+        assert!(stat(0x30_3874, Statx::BASIC | Statx::CREATED).is_local_by(|| panic!("there is no need")), "ext4");
     }
 }

@@ -1,5 +1,6 @@
 //! When a closed file is really let go of.
 
+use crate::locks::lock_on;
 use crate::support::*;
 use ringloop::fs;
 use std::io::{Read, Write};
@@ -64,6 +65,86 @@ fn a_dropped_file_frees_its_lock_after_a_direct_read() {
             drop(file);
             assert_eq!(try_lock(&other), Ok(()), "round {round}");
             rustix::fs::flock(&other, rustix::fs::FlockOperation::Unlock).unwrap();
+        }
+    });
+}
+
+/// Runs `test` while the loop's only blocking thread is busy, and then waits for the closes that were left to it.
+async fn without_threads(test: impl AsyncFnOnce()) {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let only_thread = ringloop::task::spawn_blocking(move || released.recv());
+    test().await;
+    drop((release, only_thread));
+    ringloop::task::spawn_blocking(|| ()).await.unwrap();
+}
+
+/// Whether dropping `file` closes it before that returns. Nothing else may be under way.
+async fn closes_in_place(file: impl Sized, then: impl FnOnce()) -> bool {
+    let (before, mut is_closed) = (open_descriptors(), false);
+    without_threads(async || {
+        drop(file);
+        is_closed = open_descriptors() < before;
+        then();
+    })
+    .await;
+    assert_eq!(open_descriptors(), before - 1);
+    is_closed
+}
+
+fn with_one_thread(test: impl AsyncFnOnce(&Path)) {
+    let settings = || ringloop::IoLoop::builder().max_blocking_threads(1);
+    isolated(|| run_with(settings(), test(&tempfile::tempdir().unwrap().path().join("file"))));
+}
+
+#[test]
+fn a_large_rewritten_file_is_closed_on_a_thread_however_it_was_emptied() {
+    with_one_thread(async |path| {
+        for way in 0..5 {
+            std::fs::write(path, "old").unwrap();
+            let file = match way {
+                0 => fs::File::create(path).await.unwrap(),
+                1 => fs::File::from_std(std::fs::File::create(path).unwrap()),
+                _ => fs::File::options().write(true).open(path).await.unwrap(),
+            };
+            match way {
+                2 => file.set_len(0).await.unwrap(),
+                3 => rustix::fs::ftruncate(&file, 0).unwrap(),
+                4 => drop(std::fs::File::create(path).unwrap()),
+                _ => {}
+            }
+            file.write_all(&pattern(1 << 20)).await.unwrap();
+            assert!(!closes_in_place(fs::File::open(path).await.unwrap(), || ()).await, "a reader, in way {way}");
+            assert!(!closes_in_place(file, || ()).await, "way {way}");
+        }
+    });
+}
+
+#[test]
+fn a_close_on_a_thread_frees_the_files_own_lock_at_once_and_leaves_a_duplicates() {
+    with_one_thread(async |path| {
+        for has_duplicate in [false, true] {
+            let file = fs::File::create(path).await.unwrap();
+            file.lock().await.and(file.write_all(&pattern(1 << 20)).await).unwrap();
+            let duplicate = has_duplicate.then(|| file.as_fd().try_clone_to_owned().unwrap());
+            let expected = if has_duplicate { "exclusive" } else { "none" };
+            assert!(!closes_in_place(file, || assert_eq!(lock_on(path), expected)).await);
+            assert_eq!(lock_on(path), expected);
+            drop(duplicate);
+        }
+    });
+}
+
+#[test]
+fn a_small_file_a_program_and_a_file_locked_from_outside_are_closed_in_place() {
+    with_one_thread(async |path| {
+        for (len, mode, is_locked) in [(1000, 0o644, false), (1 << 20, 0o755, false), (1 << 20, 0o644, true)] {
+            let file = fs::File::options().write(true).create_new(true).mode(mode).open(path).await.unwrap();
+            file.write_all(&pattern(len)).await.unwrap();
+            if is_locked {
+                rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive).unwrap();
+            }
+            assert!(closes_in_place(file, || ()).await, "{len} bytes, mode {mode:o}");
+            std::fs::remove_file(path).unwrap();
         }
     });
 }

@@ -127,3 +127,188 @@ fn a_writer_whose_bytes_were_lost_fails_from_then_on() {
         assert!(reports.take()[0].starts_with("7 bytes that a file had accepted were not written"));
     });
 }
+
+#[test]
+fn into_std_returns_what_a_close_would() {
+    with_small_disk(async |new_file| {
+        let (reports, file) = (collect_reports(&Handle::current()), new_file().await);
+        file.seek(std::io::SeekFrom::Start(LIMIT as u64)).await.unwrap();
+        drop(started(file.write_all(b"x")).await);
+        assert_eq!((kind(file.into_std().await), reports.take().len()), (FileTooLarge, 1));
+    });
+}
+
+#[test]
+fn into_std_never_drops_what_was_read_from_a_pipe_in_silence() {
+    use std::io::{Read, Write};
+    run(async {
+        for (sent, is_taken) in [("one\ntwo", true), ("one", true), ("one", false)] {
+            let (reader, mut writer) = std::io::pipe().unwrap();
+            let (file, mut line) = (File::from(std::os::fd::OwnedFd::from(reader)), String::new());
+            drop(started(file.read_line(&mut line)).await);
+            if is_taken {
+                writer.write_all(sent.as_bytes()).unwrap();
+                until(|| Handle::current().stats().operations_in_flight() == 0).await;
+                if sent.contains('\n') {
+                    file.read_line(&mut line).await.unwrap();
+                }
+                assert!(file.into_std().await.unwrap_err().to_string().contains("the 3 bytes"));
+            } else {
+                let (mut by_std, mut got) = (file.into_std().await.unwrap(), [0; 3]);
+                writer.write_all(sent.as_bytes()).and(by_std.read_exact(&mut got)).unwrap();
+                assert_eq!(got, sent.as_bytes());
+            }
+        }
+    });
+}
+
+#[test]
+fn a_writers_loss_is_told_once_wherever_its_close_is_dropped() {
+    with_small_disk(async |new_file| {
+        let reports = collect_reports(&Handle::current());
+        for polls in 1.. {
+            let mut writer = BufWriter::new(new_file().await);
+            writer.write_all(&[1; LIMIT + 7]).await.unwrap();
+            let (mut close, mut left) = (Box::pin(writer.close()), polls);
+            // Each poll but the first follows a wake, so this stops at every await in turn.
+            let closed = std::future::poll_fn(|cx| {
+                left -= 1;
+                match close.as_mut().poll(cx) {
+                    std::task::Poll::Pending if left > 0 => std::task::Poll::Pending,
+                    polled => std::task::Poll::Ready(polled),
+                }
+            });
+            if let std::task::Poll::Ready(closed) = closed.await {
+                return assert_eq!((kind(closed), reports.take().len(), polls > 2), (FileTooLarge, 0, true));
+            }
+            drop(close);
+            until(|| !reports.borrow().is_empty()).await;
+            assert_eq!(reports.take().len(), 1);
+        }
+    });
+}
+
+#[test]
+fn a_dropped_writer_puts_nothing_after_a_gap() {
+    with_fuse(b"", async |fuse| {
+        let reports = collect_reports(&Handle::current());
+        let mut writer = BufWriter::with_capacity(4, File::options().write(true).open(&fuse.path).await.unwrap());
+        fuse.with(|state| state.fails = Some(fuse::WRITE));
+        writer.write_all(b"lost").await.and(writer.write_all(b"end").await).unwrap();
+        writer.get_ref().stat().await.unwrap_err();
+        drop(writer);
+        until(|| !reports.borrow().is_empty()).await;
+        assert!(reports.take()[0].starts_with("3 bytes") && fuse.with(|state| state.contents.is_empty()));
+    });
+}
+
+#[test]
+fn the_failed_close_of_a_dropped_file_is_reported() {
+    with_fuse(b"", async |fuse| {
+        let reports = collect_reports(&Handle::current());
+        let file = File::options().write(true).open(&fuse.path).await.unwrap();
+        file.write_all(b"over the quota").await.unwrap();
+        fuse.with(|state| state.fails = Some(fuse::FLUSH));
+        drop(file);
+        until(|| !reports.borrow().is_empty()).await;
+        assert!(reports.take()[0].contains("closing a file that was dropped"));
+    });
+}
+
+#[test]
+fn sync_dir_takes_only_a_directory() {
+    run(async {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for folder in [file.path(), std::path::Path::new("bare name")].map(|path| path.parent().unwrap()) {
+            ringloop::fs::sync_dir(folder).await.unwrap();
+        }
+        assert_eq!(kind(ringloop::fs::sync_dir(&file).await), std::io::ErrorKind::NotADirectory);
+    });
+}
+
+/// Recovers a log whose last sync failed, adds a record, and returns what a power cut leaves for each seed.
+#[cfg(feature = "testing")]
+fn logs_after_recovery(recover: impl AsyncFn(&std::path::Path) -> std::io::Result<File>) -> Vec<Vec<u8>> {
+    use ringloop::testing::{Faults, OpKind, Simulation, power_cut};
+    let (faults, mut logs) =
+        (Faults::new().fail(OpKind::Sync, libc::EIO, 1.0).only_path("wal").only_nth(2), Vec::new());
+    Simulation::new().seeds(0..20).faults(faults).run(async || {
+        let folder = tempfile::tempdir().unwrap();
+        let log = File::create(folder.path().join("wal")).await.unwrap();
+        ringloop::fs::sync_dir(&folder).await.and(log.write_all(b"1").await).and(log.sync_data().await).unwrap();
+        log.write_all(b"2").await.unwrap();
+        log.sync_data().await.unwrap_err();
+        let log = recover(folder.path()).await.unwrap();
+        log.write_all(b"3").await.and(log.sync_data().await).unwrap();
+        power_cut().await;
+        logs.push(std::fs::read(folder.path().join("wal")).unwrap());
+    });
+    logs
+}
+
+/// The recipe of the manual's "After a failed sync".
+#[cfg(feature = "testing")]
+#[test]
+fn after_a_failed_sync_a_copy_keeps_what_was_recovered_and_reopening_does_not() {
+    let copied = logs_after_recovery(async |folder| {
+        let (records, log) =
+            (ringloop::fs::read(folder.join("wal")).await?, File::create(folder.join("wal.draft")).await?);
+        log.write_all(&records).await.and(log.sync_all().await)?;
+        ringloop::fs::rename(folder.join("wal.draft"), folder.join("wal")).await?;
+        ringloop::fs::sync_dir(folder).await.map(|()| log)
+    });
+    assert_eq!(copied, [b"123"; 20]);
+    let reopened = logs_after_recovery(async |folder| {
+        let (mut records, log) = (Vec::new(), File::options().read(true).write(true).open(folder.join("wal")).await?);
+        log.read_to_end(&mut records).await.and(log.sync_all().await)?;
+        assert_eq!(records, b"12");
+        Ok(log)
+    });
+    assert_eq!(reopened, [b"1\x003"; 20]);
+}
+
+#[test]
+fn a_loops_close_fails_if_it_cannot_write_what_a_dropped_writer_held() {
+    let (_stalled, pipe) = std::io::pipe().unwrap();
+    for file in [std::fs::File::create("/dev/full").unwrap(), std::os::fd::OwnedFd::from(pipe).into()] {
+        let io_loop = ringloop::IoLoop::builder().close_timeout(millis(20)).build().unwrap();
+        let reports = collect_reports(&io_loop.handle());
+        with_deadline(|| {
+            io_loop.run_until_complete(async { BufWriter::new(file.into()).write_all(&[1; 200_000]).await }).unwrap();
+            let error = io_loop.close().unwrap_err().to_string();
+            assert!(error.contains("bytes that a file had accepted were not written"), "{error}");
+        });
+        assert_eq!(reports.take().len(), 1);
+    }
+}
+
+#[test]
+fn run_fails_if_a_server_refuses_a_file_that_its_close_drops() {
+    with_fuse(b"", async |fuse| {
+        let file = std::fs::File::options().write(true).open(&fuse.path).unwrap();
+        fuse.with(|state| state.fails = Some(fuse::FLUSH));
+        let program = std::thread::spawn(|| {
+            ringloop::run(async {
+                collect_reports(&Handle::current());
+                ringloop::spawn(hold::<()>(File::from_std(file)));
+            })
+        });
+        assert!(program.join().unwrap().unwrap_err().to_string().contains("closing a file that was dropped"));
+    });
+}
+
+#[test]
+fn a_loops_close_waits_for_a_pipe_whose_reader_keeps_reading() {
+    use std::io::Read;
+    let ((mut reader, pipe), bytes) = (std::io::pipe().unwrap(), pattern(250_000));
+    // The reader takes longer than the default `close_timeout` in all.
+    let slow = std::thread::spawn(move || {
+        let mut got = Vec::new();
+        while (&mut reader).take(4096).read_to_end(&mut got).unwrap() > 0 {
+            std::thread::sleep(millis(if got.len() < 190_000 { 55 } else { 0 }));
+        }
+        got
+    });
+    run(async { BufWriter::new(std::os::fd::OwnedFd::from(pipe).into()).write_all(&bytes).await }).unwrap();
+    assert!(slow.join().unwrap() == bytes);
+}

@@ -76,7 +76,7 @@ fn reads_writes_and_seeks_share_one_position_which_std_gets_back() {
         file.write_all_at(b"E", 25).await.unwrap();
         assert_eq!((file.read(&mut word).await.unwrap(), &word, text.as_str()), (2, b"En", "one\nTwo\n"));
         assert_eq!(kind(file.seek(SeekFrom::Current(-99)).await), InvalidInput);
-        assert_eq!(std::io::read_to_string(file.into_std().await).unwrap(), "d");
+        assert_eq!(std::io::read_to_string(file.into_std().await.unwrap()).unwrap(), "d");
     });
 }
 

@@ -12,6 +12,8 @@ pub const READ: u32 = 15;
 pub const WRITE: u32 = 16;
 pub const FSYNC: u32 = 20;
 pub const FLUSH: u32 = 25;
+pub const SETLK: u32 = 32;
+const SETLKW: u32 = 33;
 const STATX: u32 = 52;
 
 #[derive(Default)]
@@ -23,6 +25,10 @@ pub struct State {
     /// The next request of this kind fails with EIO.
     pub fails: Option<u32>,
     pub cannot_seek: bool,
+    /// If set, reads at other offsets than its multiples fail with EINVAL.
+    pub sector: Option<usize>,
+    /// The type of the last lock that was asked for, such as `F_UNLCK`. Every one is granted.
+    pub lock: Option<i32>,
 }
 
 pub struct Fuse {
@@ -82,6 +88,7 @@ fn serve(mut device: std::fs::File, (state, changed): &(Mutex<State>, Condvar)) 
     while device.read(&mut request).is_ok() {
         let word = |at: usize| u32::from_le_bytes(request[at..at + 4].try_into().unwrap());
         let (kind, node, offset, len) = (word(4), word(16), word(48) as usize, word(56) as usize);
+        let kind = if kind == SETLKW { SETLK } else { kind };
         let stalls = |state: &mut State| {
             state.is_stalled = state.stalls == Some(if kind == STATX { GETATTR } else { kind });
             state.is_stalled
@@ -91,8 +98,8 @@ fn serve(mut device: std::fs::File, (state, changed): &(Mutex<State>, Condvar)) 
         let attributes = |node| words(22, &[(0, node), (2, size), (15, mode(node)), (16, 1)]);
         let (error, body) = match kind {
             _ if state.fails.take_if(|fails| *fails == kind).is_some() => (libc::EIO, Vec::new()),
-            // The greeting: version 7.31, and the largest write.
-            26 => (0, words(16, &[(0, 7), (1, 31), (5, 1 << 16)])),
+            // The greeting: version 7.31, that it keeps `flock` locks itself, and the largest write.
+            26 => (0, words(16, &[(0, 7), (1, 31), (3, 1 << 10), (5, 1 << 16)])),
             // A lookup: any name is node 2, for an hour.
             1 => (0, [words(10, &[(0, 2), (4, 3600)]), attributes(2)].concat()),
             GETATTR => (0, [words(4, &[]), attributes(node)].concat()),
@@ -103,6 +110,11 @@ fn serve(mut device: std::fs::File, (state, changed): &(Mutex<State>, Condvar)) 
             }
             // Not cached, and perhaps not seekable.
             OPEN => (0, words(4, &[(2, if state.cannot_seek { 1 | 4 } else { 1 })])),
+            READ if state.sector.is_some_and(|sector| offset % sector != 0) => (libc::EINVAL, Vec::new()),
+            SETLK => {
+                state.lock = Some(word(72) as i32);
+                (0, Vec::new())
+            }
             READ => (0, state.contents.iter().copied().skip(offset).take(len).collect()),
             WRITE => {
                 state.contents.resize((size as usize).max(offset + len), 0);

@@ -3,14 +3,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod appending;
 mod buffers;
 mod closing;
+mod disk;
 mod durability;
 mod files;
 mod fuse;
+mod locks;
 mod never_waiting;
 mod paths;
 mod records;
+mod sectors;
 mod sending;
 mod sharing;
 #[cfg(any(feature = "futures-io", feature = "tokio"))]

@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::rc::Rc;
 
 /// The server answers `request` only once the loop has made turns while it was stalled, so a loop that waits hangs.
-async fn beside_stalled<T>(fuse: &fuse::Fuse, request: u32, call: impl Future<Output = T>) -> T {
+pub async fn beside_stalled<T>(fuse: &fuse::Fuse, request: u32, call: impl Future<Output = T>) -> T {
     fuse.with(|state| state.stalls = Some(request));
     let release = async {
         until(|| fuse.with(|state| state.is_stalled)).await;
@@ -52,7 +52,7 @@ fn a_foreign_file_has_one_position_and_its_close_can_fail() {
         file.write_all_at(b"O", 6).await.and(file.read_line(&mut text).await).unwrap();
         assert_eq!((text.as_str(), file.seek(SeekFrom::Current(1)).await.unwrap()), ("one\nwO\n", 9));
         file.read_until(b'r', &mut Vec::new()).await.unwrap();
-        assert_eq!(std::io::read_to_string(file.into_std().await).unwrap(), "ee\n");
+        assert_eq!(std::io::read_to_string(file.into_std().await.unwrap()).unwrap(), "ee\n");
 
         let file = File::open(&fuse.path).await.unwrap();
         fuse.with(|state| state.fails = Some(fuse::FLUSH));

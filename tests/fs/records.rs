@@ -34,7 +34,7 @@ fn a_flush_leaves_exactly_the_bytes_written_wherever_the_writer_starts() {
             let mut at = if append { model.len() } else { random.usize(..=model.len()) };
             file.seek(SeekFrom::Start(at as u64)).await.unwrap();
             if is_adopted {
-                file = File::from_std(file.into_std().await);
+                file = File::from_std(file.into_std().await.unwrap());
             }
             let mut writer = BufWriter::with_capacity([3000, 4096, 50_000][seed as usize / 8], file);
             for step in 0..60 {
@@ -106,7 +106,7 @@ fn a_dropped_writer_writes_the_rest_even_as_the_loop_closes_or_after() {
         let outlives_loop = run(async {
             let mut file = open(&path, case & 1 == 1, false).await?;
             if case & 2 == 2 {
-                file = File::from_std(file.into_std().await);
+                file = File::from_std(file.into_std().await.unwrap());
             }
             let mut writer = BufWriter::with_capacity(10_000, file);
             writer.write_all(&bytes).await.unwrap();

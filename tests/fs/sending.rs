@@ -67,3 +67,16 @@ fn a_blocking_socket_never_blocks_the_loop_and_a_pipe_works_too() {
         }
     });
 }
+
+#[test]
+fn a_file_that_is_being_written_can_be_overwritten_once_it_is_sent() {
+    run(async {
+        let (spool, (mut ours, mut peer)) = (File::from_std(tempfile::tempfile().unwrap()), loopback_pair().await);
+        for message in [b"one", b"two"] {
+            spool.write_all_at(message, 0).await.and(spool.send_to(&mut ours, 0..3).await).unwrap();
+        }
+        let mut received = [0; 6];
+        peer.read_exact(&mut received).await.unwrap();
+        assert_eq!(&received, b"onetwo");
+    });
+}

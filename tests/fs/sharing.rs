@@ -79,7 +79,7 @@ fn any_mix_of_calls_on_two_duplicates_does_what_it_does_in_std() {
                 }
                 assert!(got == expected, "seed {seed}, step {step}");
             }
-            assert_eq!(file.into_std().await.stream_position().unwrap(), std.stream_position().unwrap());
+            assert_eq!(file.into_std().await.unwrap().stream_position().unwrap(), std.stream_position().unwrap());
         });
         assert!(std::fs::read(&ours).unwrap() == std::fs::read(&model).unwrap(), "seed {seed}");
     }

@@ -40,12 +40,15 @@ macro_rules! same_for_both {
                 let mut full = File::create("/dev/full").await.unwrap();
                 $write::write_all(&mut full, b"x").await.unwrap();
                 assert_eq!(kind($write::flush(&mut full).await), StorageFull);
+                assert_eq!(kind($write::$shutdown(&mut full).await), StorageFull, "a byte was lost");
                 $write::write_all(&mut full, b"x").await.unwrap();
                 assert_eq!(kind($write::write_all(&mut full, b"x").await), StorageFull);
                 $write::write_all(&mut full, b"x").await.unwrap();
                 drop(full);
                 until(|| !reports.borrow().is_empty()).await;
-                assert_eq!(reports.take().len(), 1);
+                let mut full = File::create("/dev/full").await.unwrap();
+                $write::write_all(&mut full, b"x").await.unwrap();
+                assert_eq!((kind(full.into_std().await), reports.take().len()), (StorageFull, 1));
                 $write::write_all(&mut File::create(&path).await.unwrap(), b"last").await.unwrap();
             });
             assert_eq!(std::fs::read(&path).unwrap(), b"last");

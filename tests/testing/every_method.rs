@@ -265,6 +265,13 @@ fn files_and_processes() {
         std::fs::write(&path, "abc").and(fs::File::options().read(true).write(true).open(&path).await).unwrap()
     };
     let stored = || std::fs::read_to_string(&path).unwrap();
+    let contested = async || {
+        let named = tempfile::NamedTempFile::new().unwrap();
+        let file = fs::File::create(&named).await.unwrap();
+        named.as_file().lock().unwrap();
+        later(async move { named.as_file().unlock() });
+        file
+    };
     check! {
         { let (f, mut b) = (slow_file().await, [0]); }
             f.read(&mut b) => |_| b == *b"a" && file_rest(f).await == "bc\nd";
@@ -288,6 +295,11 @@ fn files_and_processes() {
         { let f = open().await; } f.allocate(0, 5) => |_| stored().len() == 5;
         { let f = open().await; } f.sync_all() => |got| got.is_ok();
         { let f = open().await; } f.sync_data() => |got| got.is_ok();
+        { let f = contested().await; } f.lock() => |got| got.is_ok();
+        { let f = contested().await; } f.lock_shared() => |got| got.is_ok();
+        { let f = contested().await; } f.try_lock() => |got| got.is_ok();
+        { let f = contested().await; } f.try_lock_shared() => |got| got.is_ok();
+        { let f = contested().await; _ = poll_once(f.write(b"X")).await; } f.unlock() => |got| got.is_ok();
         { let (f, mut v) = (slow_file().await, vec![]); }
             f.read_until(b'c', &mut v) => |_| v == b"abc" && file_rest(f).await == "\nd";
         { let (f, mut s) = (slow_file().await, String::new()); } f.read_to_string(&mut s) => |_| s == "abc\nd";

@@ -65,7 +65,8 @@ fn files_and_folders() {
             { let (p, mut o) = (name(), fs::File::options()); }
                 o.append(true).create(true).open(&p) => |got| took_effect(got, p.exists());
             { let p = name(); let f = writing(&p).await; } f.close() => |got| took_effect(got, stored(&p) == "X");
-            { let p = name(); let f = writing(&p).await; } f.into_std() => |got| got.is_none() || stored(&p) == "X";
+            { let p = name(); let f = writing(&p).await; } f.into_std() => |got| took_effect(got, stored(&p) == "X");
+            {} fs::sync_dir(folder.path()) => |got| took_effect(got, true);
             { let p = name(); } fs::write(&p, "abc") => |got| took_effect(got, stored(&p) == "abc");
             { let p = name(); } fs::create_dir(&p) => |got| took_effect(got, p.is_dir());
             { let p = file(); } fs::remove_file(&p) => |got| took_effect(got, !p.exists());

@@ -196,12 +196,20 @@ impl Stream {
         }
         ready!(self.poll_drain(cx))?;
         self.check_writable()?;
-        let mut room = policy::MOST_PER_WRITE;
+        let len = self.len_of_one_write(len, policy::MOST_PER_WRITE);
+        let mut room = len;
         for slice in slices {
             self.send_later(&slice[..slice.len().min(room)]);
             room = room.saturating_sub(slice.len());
         }
-        Poll::Ready(Ok(len.min(policy::MOST_PER_WRITE)))
+        Poll::Ready(Ok(len))
+    }
+
+    /// At most `most`, except that an append to a file stays whole, so that no other appender can come in between.
+    #[inline]
+    fn len_of_one_write(&self, len: usize, most: usize) -> usize {
+        let appends = || fd::flags(self.as_fd()).is_ok_and(|flags| flags & libc::O_APPEND != 0);
+        if len <= most || (self.kind == Kind::Standard(policy::Inherited::File) && appends()) { len } else { most }
     }
 
     /// Sends the first of `bytes` with `control`, on a Unix socket.
@@ -323,7 +331,7 @@ impl Stream {
         match route {
             SendRoute::Thread => {
                 let (stream, buf, file) = (self.clone(), first(), self.standard_fd());
-                let bytes = &buf[..buf.len().min(policy::MOST_PER_SEND)];
+                let bytes = &buf[..self.len_of_one_write(buf.len(), policy::MOST_PER_SEND)];
                 state.set(Sending::OnThread);
                 // The call is counted here, and can be failed or shortened here, as the ring is out of the thread's reach.
                 let bytes =

@@ -21,7 +21,7 @@ pub(crate) enum Access {
     /// As `Offset`, for a read that fails with `WouldBlock` unless the page cache has its first byte.
     Cached(u64),
     /// The end of a regular file in append mode.
-    End,
+    End { moves_position: bool },
     /// The next bytes of a pipe or socket, which may take for ever.
     Stream,
     /// As `Stream`, for a terminal or other device, whose read may block even after it has polled as ready.
@@ -32,12 +32,24 @@ impl Access {
     fn offset(self) -> u64 {
         match self {
             Access::Offset(offset) | Access::Direct(offset) | Access::Cached(offset) => offset,
-            Access::End | Access::Stream | Access::Device => u64::MAX,
+            Access::End { moves_position: false } => 0,
+            Access::End { moves_position: true } | Access::Stream | Access::Device => u64::MAX,
         }
     }
 
     fn is_stream(self) -> bool {
         matches!(self, Access::Stream | Access::Device)
+    }
+
+    /// Whether a write of `len` bytes must skip the kernel's first try, on the loop's thread.
+    fn writes_on_worker(self, len: usize) -> bool {
+        match self {
+            // On XFS that try can be short, and a worker then appends the rest after whatever came in between.
+            Access::End { .. } => true,
+            // On a worker, a terminal cannot block the loop, and a broken pipe's signal reaches nobody.
+            Access::Stream | Access::Device => true,
+            Access::Offset(_) | Access::Direct(_) | Access::Cached(_) => len > MOST_TO_TRY_INLINE,
+        }
     }
 
     fn shorten(self, len: usize, to: impl FnOnce(usize) -> usize) -> usize {
@@ -117,8 +129,7 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
     fn entry(&mut self) -> squeue::Entry {
         let (fd, bytes) = (Fd(self.fd.as_fd().as_raw_fd()), &self.from.as_ref()[self.range.clone()]);
         let entry = opcode::Write::new(fd, bytes.as_ptr(), clamp_len(bytes.len())).offset(self.access.offset()).build();
-        // On a kernel worker, a terminal cannot block the loop, and a broken pipe's signal reaches nobody.
-        on_worker_if(self.access.is_stream() || bytes.len() > MOST_TO_TRY_INLINE, entry)
+        on_worker_if(self.access.writes_on_worker(bytes.len()), entry)
     }
 
     fn waits_on_peer(&self) -> bool {
@@ -179,7 +190,7 @@ unsafe impl<D: AsFd + 'static> Operation for WriteVectored<D> {
     fn entry(&mut self) -> squeue::Entry {
         let entry =
             opcode::Writev::new(Fd(self.fd.as_fd().as_raw_fd()), self.slices.as_ptr(), self.slices.len() as u32);
-        on_worker_if(self.len() > MOST_TO_TRY_INLINE, entry.offset(self.access.offset()).build())
+        on_worker_if(self.access.writes_on_worker(self.len()), entry.offset(self.access.offset()).build())
     }
 
     fn needs_fence(&self) -> bool {
