@@ -6,8 +6,8 @@
 use crate::format::{self, Marker};
 use crate::store::Store;
 use crate::warn;
-use ringloop::fs::{self, File};
-use rustix::fs::{FlockOperation, flock};
+use ringloop::fs::{self, File, TryLockError};
+use rustix::fs::{Advice, fadvise};
 use std::io;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
@@ -31,9 +31,23 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-fn lock(file: &File) -> io::Result<()> {
-    flock(file, FlockOperation::NonBlockingLockExclusive)
-        .map_err(|error| io::Error::other(format!("another server may be using it: {error}")))
+/// Opens or creates the file and locks it. Also returns its path with no symbolic link.
+async fn open_locked(path: &Path) -> io::Result<(File, PathBuf)> {
+    loop {
+        let file = File::options().read(true).write(true).create(true).open(path).await?;
+        file.try_lock().await.map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another server is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        let (path, stat) = (fs::canonicalize(path).await?, file.stat().await?);
+        if !stat.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // Otherwise the last server gave the name to a draft while we waited for its lock.
+        if stat.ino() == fs::stat(&path).await?.ino() {
+            return Ok((file, path));
+        }
+    }
 }
 
 /// Makes a file that only we can read, in place of any old one.
@@ -45,15 +59,7 @@ async fn create_private(path: &Path) -> io::Result<File> {
 impl DataFile {
     /// Opens or creates the file, fills `stores` from it, and upgrades it. An existing one needs no free space.
     pub async fn open(path: &Path, stores: &mut [Store]) -> io::Result<DataFile> {
-        let file = File::options().read(true).write(true).create(true).open(path).await?;
-        lock(&file)?;
-        let (path, metadata) = (fs::canonicalize(path).await?, file.metadata().await?);
-        if !metadata.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        if metadata.ino() != fs::metadata(&path).await?.ino() {
-            return Err(io::Error::other("another server has just replaced it"));
-        }
+        let (file, path) = open_locked(path).await?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).await?;
         let layout = format::read(&bytes, stores)?;
@@ -64,16 +70,27 @@ impl DataFile {
             // Some full disks refuse even this. The next batch then goes over the tail.
             _ = data.file.set_len(layout.tail as u64).await;
         }
-        drop(bytes);
-        // After a kill, the last batch or the file's name may be in memory only, and clients are about to see it.
-        data.sync().await?;
-        data.sync_folder().await?;
         // A new file is an empty one of version 1, so it too gets its header in one step.
         if data.marker.is_none() {
             let draft = data.draft_of(stores).await;
-            data.replace_with(draft, &[]).await?;
+            if data.replace_with(draft, &[]).await? {
+                return Ok(data);
+            }
         }
-        Ok(data)
+        // The last batch or the file's name may be in memory only, and clients are about to see it.
+        data.write_again(&bytes[layout.unsure..layout.end], layout.unsure as u64).await?;
+        data.sync().await?;
+        data.sync_folder().await.map(|()| data)
+    }
+
+    /// Makes the next sync cover `bytes`, which were read from `offset`. If an earlier sync of them failed, the page
+    /// cache shows them although the disk lacks them, and the kernel will not write them unless they are changed.
+    async fn write_again(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let Err(refusal) = self.file.write_all_at(bytes, offset).await else { return Ok(()) };
+        // Some full disks refuse even this. It does no harm if the disk has them, which shows once the cache has not.
+        self.file.sync_data().await?;
+        fadvise(&self.file, 0, None, Advice::DontNeed)?;
+        if *self.file.read_buf_at(bytes.len(), offset).await? == *bytes { Ok(()) } else { Err(refusal) }
     }
 
     async fn keep_torn(&self, tail: &[u8]) {
@@ -95,7 +112,7 @@ impl DataFile {
     }
 
     async fn sync_folder(&self) -> io::Result<()> {
-        File::open(self.path.with_file_name(".")).await?.sync_all().await
+        fs::sync_dir(self.path.with_file_name(".")).await
     }
 
     pub fn size(&self) -> u64 {
@@ -126,7 +143,7 @@ impl DataFile {
         Ok(())
     }
 
-    /// Cuts off what a failed write or sync left after `size`, which might read back well and yet not be on the disk.
+    /// Cuts off what a failed write or sync left after `size`, so that a refused write does not come back.
     pub async fn cut_back(&mut self, size: u64) {
         self.end = size;
         _ = self.file.set_len(size).await;
@@ -136,7 +153,7 @@ impl DataFile {
     pub async fn draft(&self) -> io::Result<DataFile> {
         let (path, metadata) = (beside(&self.path, ".draft"), self.file.metadata().await?);
         let mut draft = DataFile { file: create_private(&path).await?, path, marker: None, end: 0 };
-        lock(&draft.file)?;
+        draft.file.try_lock().await?;
         // Only root may give a file away, and for anyone else it is right as it is.
         _ = fchown(&draft.file, Some(metadata.uid()), Some(metadata.gid()));
         draft.file.set_permissions(metadata.permissions()).await?;

@@ -56,6 +56,8 @@ impl Marker {
 pub struct Layout {
     /// `None` for version 1.
     pub marker: Option<Marker>,
+    /// Where the bytes start that no sync is known to have covered: the last batch, or all of version 1.
+    pub unsure: usize,
     /// Where the next batch goes.
     pub end: usize,
     /// Where the torn tail starts, or the length of the file.
@@ -70,14 +72,16 @@ fn damaged(offset: usize) -> io::Error {
 pub fn read(file: &[u8], stores: &mut [Store]) -> io::Result<Layout> {
     let mut apply = |key: &[u8], op| stores[shard_of(key, stores.len())].apply(key, op, None);
     let Some(versioned) = file.strip_prefix(MAGIC) else {
-        return version1::read(file, apply).map(|end| Layout { marker: None, end, tail: end }).map_err(damaged);
+        return version1::read(file, apply)
+            .map(|end| Layout { marker: None, unsure: 0, end, tail: end })
+            .map_err(damaged);
     };
     if !versioned.starts_with(VERSION) {
         return Err(io::Error::other(format!("it is from a later release, or is damaged at byte {}", MAGIC.len())));
     }
     let marker = versioned[VERSION.len()..].first_chunk().map(|marker| Marker(*marker));
     let marker = marker.filter(|marker| file.starts_with(&marker.file_header())).ok_or_else(|| damaged(0))?;
-    let (mut end, mut words) = (FILE_HEADER, Vec::new());
+    let (mut unsure, mut end, mut words) = (FILE_HEADER, FILE_HEADER, Vec::new());
     let tail = loop {
         let Some(mut records) = marker.records_at(file, end) else { break end };
         let next = end + BATCH_HEADER + records.len();
@@ -91,10 +95,10 @@ pub fn read(file: &[u8], stores: &mut [Store]) -> io::Result<Layout> {
                 _ => return Err(damaged(end)),
             };
         }
-        end = next;
+        (unsure, end) = (end, next);
     };
     if file[end..].windows(marker.0.len()).skip(1).any(|bytes| bytes == marker.0) {
         return Err(damaged(end));
     }
-    Ok(Layout { marker: Some(marker), end, tail })
+    Ok(Layout { marker: Some(marker), unsure, end, tail })
 }

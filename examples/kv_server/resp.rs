@@ -18,27 +18,41 @@ pub enum Stop {
 /// Takes one line off `input`, and returns it without its ending.
 fn line<'a>(input: &mut &'a [u8], limit: usize) -> Result<&'a [u8], Stop> {
     match input.iter().take(limit).position(|&byte| byte == b'\n') {
-        Some(end) => Ok(input.split_off(..=end).unwrap_or_default().trim_ascii_end()),
+        Some(end) => {
+            let line = &input.split_off(..=end).unwrap_or_default()[..end];
+            Ok(line.strip_suffix(b"\r").unwrap_or(line))
+        }
         None if input.len() < limit => Err(Stop::Incomplete),
         None => Err(Stop::Invalid(TOO_LARGE)),
     }
 }
 
-/// Takes a line such as `$5`.
-fn length(input: &mut &[u8], mark: u8, limit: usize) -> Result<usize, Stop> {
-    let digits = line(input, 32)?.strip_prefix(&[mark]).filter(|digits| !digits.is_empty());
-    let append = |sum: usize, &digit| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)? as usize);
-    let length =
-        digits.and_then(|digits| digits.iter().try_fold(0, append)).ok_or(Stop::Invalid("expected a length"))?;
-    if length <= limit { Ok(length) } else { Err(Stop::Invalid(TOO_LARGE)) }
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Client,
+    /// It has no limit and may pad its lengths, so that whatever was once accepted can be read back.
+    File,
 }
 
-fn array<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>, max_words: usize, max_len: usize) -> Result<(), Stop> {
+/// Takes a line such as `$5`.
+fn length(input: &mut &[u8], mark: u8, limit: usize, source: Source) -> Result<usize, Stop> {
+    let digits = line(input, 32)?.strip_prefix(&[mark]);
+    let digits = match source {
+        Source::Client => digits.filter(|digits| !matches!(digits, [b'0', _, ..])),
+        Source::File => digits.map(<[u8]>::trim_ascii_end),
+    };
+    let append = |sum: usize, &digit| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)? as usize);
+    let length = digits.filter(|digits| !digits.is_empty()).and_then(|digits| digits.iter().try_fold(0, append));
+    let length = length.ok_or(Stop::Invalid("expected a length"))?;
+    if length <= limit || source == Source::File { Ok(length) } else { Err(Stop::Invalid(TOO_LARGE)) }
+}
+
+fn array<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>, source: Source) -> Result<(), Stop> {
     let mut rest = *input;
     words.clear();
-    for _ in 0..length(&mut rest, b'*', max_words)? {
-        let room = max_len.saturating_sub(input.len() - rest.len());
-        let len = length(&mut rest, b'$', room)?;
+    for _ in 0..length(&mut rest, b'*', MAX_ARGUMENTS, source)? {
+        let room = MAX_REQUEST.saturating_sub(input.len() - rest.len());
+        let len = length(&mut rest, b'$', room, source)?;
         let word = rest.split_off(..len.saturating_add(2)).ok_or(Stop::Incomplete)?;
         words.push(word.strip_suffix(b"\r\n").ok_or(Stop::Invalid("expected CRLF after an argument"))?);
     }
@@ -48,17 +62,17 @@ fn array<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>, max_words: usize, 
 
 /// Takes one command, in the form that client libraries send, off the front of `input` and into `words`.
 pub fn request<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>) -> Result<(), Stop> {
-    array(input, words, MAX_ARGUMENTS, MAX_REQUEST)
+    array(input, words, Source::Client)
 }
 
-/// As [`request`], for the data file. It has no limit, so that whatever was once accepted can be read back.
+/// As [`request`], for the data file.
 pub fn record<'a>(input: &mut &'a [u8], words: &mut Vec<&'a [u8]>) -> Result<(), Stop> {
-    array(input, words, usize::MAX, usize::MAX)
+    array(input, words, Source::File)
 }
 
 /// Takes one line of words, as a person types it. A word that starts with a quote is read as `redis-cli` reads it.
 pub fn typed_request(input: &mut &[u8]) -> Result<Vec<Vec<u8>>, Stop> {
-    let (mut rest, mut words) = (line(input, MAX_LINE)?.trim_ascii_start(), Vec::new());
+    let (mut rest, mut words) = (line(input, MAX_LINE)?.trim_ascii(), Vec::new());
     while let Some(&first) = rest.first() {
         words.push(if matches!(first, b'"' | b'\'') {
             quoted(&mut rest).ok_or(Stop::Invalid("unbalanced quotes in request"))?

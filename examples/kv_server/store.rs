@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use std::sync::Arc;
 
 pub const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
+pub const OVERFLOW: &str = "ERR increment or decrement would overflow";
 
 pub enum Op {
     Get,
@@ -18,8 +19,13 @@ pub fn shard_of(key: &[u8], count: usize) -> usize {
     if count == 1 { 0 } else { crc32fast::hash(key) as usize % count }
 }
 
+/// As in Redis, only a number's one plain spelling counts: not `+5`, `007` or `-0`.
 pub fn integer(text: &[u8]) -> Option<i64> {
-    str::from_utf8(text).ok()?.parse().ok()
+    str::from_utf8(text)
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|_| matches!(text, b"0" | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]))
 }
 
 #[derive(Default)]
@@ -40,10 +46,13 @@ impl Store {
                 return Reply::Integer(removed.into());
             }
             Op::Set(value) => (value, Reply::Status("OK")),
-            Op::Add(step) => match self.values.get(key).map_or(Some(step), |old| integer(old)?.checked_add(step)) {
-                Some(sum) => (itoa::Buffer::new().format(sum).as_bytes().into(), Reply::Integer(sum)),
-                None => return Reply::Error(NOT_AN_INTEGER.into()),
-            },
+            Op::Add(step) => {
+                let Some(old) = self.values.get(key).map_or(Some(0), |old| integer(old)) else {
+                    return Reply::Error(NOT_AN_INTEGER.into());
+                };
+                let Some(sum) = old.checked_add(step) else { return Reply::Error(OVERFLOW.into()) };
+                (itoa::Buffer::new().format(sum).as_bytes().into(), Reply::Integer(sum))
+            }
         };
         if let Some(records) = records {
             put_array(records, &[b"SET", key, &value]);

@@ -15,10 +15,19 @@ pub fn read(file: &[u8], mut apply: impl FnMut(&[u8], Op) -> Reply) -> Result<us
         match (&name.to_ascii_uppercase()[..], arguments) {
             (b"SET", [key, value]) => _ = apply(key, Op::Set((*value).into())),
             (b"DEL", [_, ..]) => arguments.iter().for_each(|key| _ = apply(key, Op::Delete)),
-            (b"INCR", [key]) if matches!(apply(key, Op::Add(1)), Reply::Integer(_)) => {}
+            (b"INCR", [key]) => {
+                let sum = incremented(apply(key, Op::Get)).ok_or(end)?;
+                apply(key, Op::Set(sum.to_string().as_bytes().into()));
+            }
             _ => return Err(end),
         }
     }
+}
+
+/// Release 0.1 took `+5`, `007` and `-0` for numbers, so its files may hold an `INCR` of one.
+fn incremented(old: Reply) -> Option<i64> {
+    let Reply::Value(Some(old)) = old else { return Some(1) };
+    str::from_utf8(&old).ok()?.parse::<i64>().ok()?.checked_add(1)
 }
 
 /// Whether a crash could have left `tail`, which is no whole record. A wrong length also looks like a record that was

@@ -3,7 +3,7 @@
 use crate::node::{Contents, Node, array};
 use crate::resp::{self, Reply, Stop};
 use crate::session::Next;
-use crate::store::{NOT_AN_INTEGER, Op, Store, integer};
+use crate::store::{NOT_AN_INTEGER, OVERFLOW, Op, Store, integer};
 use crate::support::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -29,9 +29,8 @@ fn expected(model: &mut Contents, command: &[Vec<u8>]) -> Reply {
         _ => {
             let [old, step] = [(model.get(&key), 0), (command.get(2), 1)]
                 .map(|(text, none)| text.map_or(Some(none), |text| integer(text)));
-            let Some(sum) = old.zip(step).and_then(|(old, step)| old.checked_add(step)) else {
-                return Reply::Error(NOT_AN_INTEGER.into());
-            };
+            let Some((old, step)) = old.zip(step) else { return Reply::Error(NOT_AN_INTEGER.into()) };
+            let Some(sum) = old.checked_add(step) else { return Reply::Error(OVERFLOW.into()) };
             model.insert(key, sum.to_string().into());
             Reply::Integer(sum)
         }

@@ -120,3 +120,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_version_1_file_is_replayed_by_the_rule_for_numbers_that_it_was_written_under() {
+    let incr = b"*02\r\n$004 \r\nincr\r\n$1\r\na\r\n";
+    for (old, new) in [("+5", "6"), ("007", "8"), ("-0", "1"), ("-007", "-6")] {
+        assert_eq!(read(&[&set(0, old.as_bytes())[..], incr].concat()).unwrap()[&b"a"[..]], new.as_bytes());
+    }
+    for never_accepted in ["five", "9223372036854775807"] {
+        assert!(read(&[&set(0, never_accepted.as_bytes())[..], incr].concat()).unwrap_err().contains("damaged"));
+    }
+}

@@ -86,9 +86,7 @@ impl Drop for Node {
 
 /// Waits for what dropped calls have left running, as the end of a process does.
 pub async fn released(path: &Path) {
-    use rustix::fs::{FlockOperation, flock};
-    let is_free =
-        || std::fs::File::open(path).map_or(true, |file| flock(file, FlockOperation::NonBlockingLockShared).is_ok());
+    let is_free = || std::fs::File::open(path).map_or(true, |file| file.try_lock_shared().is_ok());
     crate::support::turns(3).await;
     while ringloop::Handle::current().stats().operations_in_flight() > 0 || !is_free() {
         // A sleep, so that virtual time passes too.

@@ -160,3 +160,31 @@ fn nor_when_the_disk_also_writes_short_fills_up_and_fails() {
         Faults::new().short_io(0.1).fail(OpKind::Write, libc::ENOSPC, 0.03).fail(OpKind::Sync, libc::EIO, 0.02);
     survives(300, faults);
 }
+
+/// The server dies before it can cut the batch off, so the next one reads it from the page cache.
+#[test]
+fn what_is_served_after_a_failed_sync_and_a_restart_survives_a_power_cut() {
+    use crate::data_file::DataFile;
+    // The upgrade of an empty file makes three syncs in the folder, or else the start makes two.
+    for (can_upgrade, nth) in [(true, 4), (false, 3)] {
+        let faults = Faults::new().fail(OpKind::Sync, libc::EIO, 1.0).only_nth(nth);
+        Simulation::new().seeds(0..20).faults(faults).run(async || {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("data");
+            if !can_upgrade {
+                std::fs::create_dir(path.with_extension("draft")).unwrap();
+            }
+            let mut file = DataFile::open(&path, &mut crate::node::stores(1)).await.unwrap();
+            file.append(&array(&[b"SET", COUNTER, b"1"])).await.unwrap();
+            file.sync().await.unwrap_err();
+            file.close().await;
+
+            let node = Node::start(&path, 1).await.unwrap();
+            assert_eq!(node.ask(0, b"get counter\nset later x\n").await[0], Reply::Value(Some(b"1"[..].into())));
+            node.kill(&path).await;
+            power_cut().await;
+            let loaded = Node::start(&path, 1).await.unwrap().loaded.clone();
+            assert_eq!(loaded, Contents::from([(COUNTER.into(), b"1".into()), (b"later".into(), b"x".into())]));
+        });
+    }
+}

@@ -165,3 +165,55 @@ fn commands_as_people_and_their_libraries_send_them() {
     assert_eq!(ask(&server, "get a\n"), "$11|hello world|");
     assert!(server.stop(libc::SIGTERM).0.success());
 }
+
+/// Each reply is Redis 7.0's, but for the words after "Protocol error".
+#[test]
+fn numbers_are_refused_as_redis_refuses_them() {
+    let server = Server::start(example("kv_server").arg("127.0.0.1:0"));
+    let no_integer = "-ERR value is not an integer or out of range|";
+    for text in
+        ["+5", "+0", "007", "00", "-0", "-07", "--1", "-", "", " 1", "1 ", "1.0", "1e3", "0x1", "9223372036854775808"]
+    {
+        let replies =
+            ask(&server, format!("set n '{text}'\nincr n\nincrby n 1\nincrby new '{text}'\nget n\nget new\n"));
+        assert_eq!(replies, format!("+OK|{}${}|{text}|$-1|", no_integer.repeat(3), text.len()));
+    }
+    assert_eq!(
+        ask(&server, "incrby m 0\nincrby m -9223372036854775808\nincrby m -1\nincrby m 10\n"),
+        ":0|:-9223372036854775808|-ERR increment or decrement would overflow|:-9223372036854775798|"
+    );
+    for lengths in ["*01\r\n$4", "*+1\r\n$4", "*1 \r\n$4", "*-0\r\n$4", "*1\r\n$04", "*1\r\n$+4", "*1\r\n$4 "] {
+        assert!(ask(&server, format!("{lengths}\r\nping\r\n")).starts_with("-ERR Protocol error"), "{lengths:?}");
+    }
+}
+
+#[test]
+fn it_starts_while_the_last_server_is_still_dying_and_has_replaced_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, draft] = ["data", "last"].map(|name| folder.path().join(name));
+    fs::write(&path, "").and(fs::write(&draft, RELEASE_0_1)).unwrap();
+    // In virtual time, so that no delay of the test's can outlast the wait.
+    run_virtual(async {
+        let dying = fs::File::open(&path).unwrap();
+        dying.lock().unwrap();
+        let die = async {
+            ringloop::time::sleep(millis(50)).await;
+            fs::rename(&draft, &path).and(dying.unlock())
+        };
+        let (node, ()) = ringloop::try_join!(crate::node::Node::start(&path, 1), die).unwrap();
+        assert_eq!(node.loaded[&b"last"[..]], b"end");
+    });
+}
+
+#[test]
+fn it_restarts_at_once_after_a_kill_in_the_middle_of_writes() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut acknowledged) = (folder.path().join("data"), 0);
+    for _ in 0..10 {
+        let server = start(&path, 2);
+        let count: u64 = ask(&server, "incr n\n").trim_matches([':', '|']).parse().unwrap();
+        assert!(count > std::mem::replace(&mut acknowledged, count));
+        server.connect().write_all(&b"incr n\n".repeat(1000)).unwrap();
+        server.stop(libc::SIGKILL);
+    }
+}
