@@ -8,10 +8,10 @@
 use super::descriptor::Kind;
 use super::open_file::OpenFile;
 use super::read_ahead::ReadAhead;
+use super::route::{BUFFER_SIZE, DIRECT_READS_IN_FLIGHT, transfer_cost};
 use super::run::{IfUnseen, Pending, start_job};
 use super::steps::CHUNK;
 use crate::buf::{Buf, PAGE, vec_cache};
-use crate::io::policy::files::{BUFFER_SIZE, DIRECT_READS_IN_FLIGHT, transfer_cost};
 use crate::io::{ReadBuffer, Source};
 use crate::io_loop::{Handle, budget};
 use crate::ring::Effect;

@@ -32,6 +32,7 @@ mod position;
 mod positional;
 mod read_ahead;
 mod read_dir;
+mod route;
 mod run;
 mod send;
 mod sequential;

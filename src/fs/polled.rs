@@ -18,7 +18,7 @@ impl File {
 mod for_traits {
     use super::*;
     use crate::fs::buf_writer::Batch;
-    use crate::io::policy::files::BUFFER_SIZE;
+    use crate::fs::route::BUFFER_SIZE;
     use std::io::{IoSlice, SeekFrom};
 
     impl File {

@@ -6,7 +6,6 @@ use super::transfer::{WriteAt, progress, unexpected_end};
 use super::{File, FileBuf};
 use crate::buf::{AlignedBuf, Buf, Room, vec_cache};
 use crate::io_loop::{Handle, budget};
-use crate::ring::ops::Access;
 use crate::sys::transfer::Target;
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -42,13 +41,8 @@ impl File {
         mut into: R,
         len: usize,
     ) -> (io::Result<usize>, R) {
-        let cached = if self.open.batches_reads(handle, len) {
-            let result;
-            (result, into) = self.open.read_on_ring(Access::Cached(offset), into, len).await;
-            self.open.unless_uncached(result)
-        } else {
-            self.open.read_cached(handle, offset, Target::Room(&mut into, handle.ring().direct_len(len.min(CHUNK))))
-        };
+        let cached =
+            self.open.read_cached(handle, offset, Target::Room(&mut into, handle.ring().direct_len(len.min(CHUNK))));
         match cached {
             Some(result) => (result, into),
             None if handle.ring().is_closed() => (self.open.binding.check().map(|_| 0), into),
@@ -59,10 +53,7 @@ impl File {
     #[inline]
     async fn read_once_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
         let (handle, len) = (self.begin_at(offset).await?, buf.len().min(CHUNK));
-        let bytes = if self.open.batches_reads(handle, len) {
-            let (result, bytes) = self.read_once_into(handle, offset, vec_cache::take(len), len).await;
-            result.map(|_| Buf::from(bytes))?
-        } else if let Some(result) =
+        let bytes = if let Some(result) =
             self.open.read_cached(handle, offset, Target::Slice(&mut buf[..handle.ring().direct_len(len)]))
         {
             return result;

@@ -1,10 +1,10 @@
 //! Reading an `O_DIRECT` file from front to back, at any offset. The kernel does not read ahead in one, so this does.
 
 use super::open_file::OpenFile;
+use super::route::DIRECT_READ_AHEAD;
 use super::run::Pending;
 use super::steps::CHUNK;
 use crate::buf::{AlignedBuf, Buf};
-use crate::io::policy::files::DIRECT_READ_AHEAD;
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;

@@ -7,7 +7,7 @@
 use super::File;
 use super::descriptor::Kind;
 use super::read_ahead::ReadAhead;
-use crate::io::policy::files::{BUFFER_SIZE, DIRECT_READS_PER_DOWNLOAD, SENDFILE_CHUNK, SENDFILE_COST};
+use super::route::{BUFFER_SIZE, DIRECT_READS_PER_DOWNLOAD, SENDFILE_CHUNK, SENDFILE_COST};
 use crate::io::{WriteStream, Writer};
 use crate::io_loop::budget;
 use crate::ring::OpKind;

@@ -3,11 +3,11 @@
 use super::cursor::{Cursor, Fetcher};
 use super::descriptor::Kind;
 use super::open_file::OpenFile;
+use super::route::BUFFER_SIZE;
 use super::steps;
 use super::transfer::{progress, unexpected_end};
 use super::{File, FileBuf};
 use crate::buf::Buf;
-use crate::io::policy::files::BUFFER_SIZE;
 use crate::io::{ReadBuffer, Search, push_utf8};
 use crate::sync::MutexGuard;
 use std::future::poll_fn;

@@ -2,15 +2,15 @@
 
 use super::descriptor::{Kind, drop_on_thread};
 use super::open_file::{OpenFile, Traits};
+use super::route::transfer_cost;
 use super::run::{Answer, IfUnseen, Pending, on_thread};
 use super::steps::CHUNK;
 use crate::buf::{AlignedBuf, Buf, Room, vec_cache};
-use crate::io::policy::files as policy;
 use crate::io_loop::{Handle, budget};
 use crate::ring::ops::{Access, Read, Write, WriteVectored};
 use crate::ring::{Effect, OpId, OpKind};
 use crate::sys::transfer::{self, Target};
-use crate::sys::{fd, file, mitigations};
+use crate::sys::{fd, file};
 use crate::task::yield_now;
 use std::io::{self, IoSlice, Seek};
 use std::os::fd::{AsFd, AsRawFd};
@@ -38,13 +38,6 @@ impl OpenFile {
             && handle.ring().allows_direct(OpKind::Read)
     }
 
-    /// Whether a read that is likely cached had better go through the ring, with those of other tasks.
-    #[inline]
-    pub(super) fn batches_reads(&self, handle: &Handle, len: usize) -> bool {
-        policy::batches_read(len, handle.meter().jobs_in_turn(), mitigations::slow_down_system_calls)
-            && self.has_cached_reads(handle)
-    }
-
     /// `None` if a read from the page cache has found nothing there, or cannot be made on this file.
     #[inline]
     pub(super) fn unless_uncached(&self, result: io::Result<usize>) -> Option<io::Result<usize>> {
@@ -66,7 +59,7 @@ impl OpenFile {
         }
         let result = handle.ring().direct(OpKind::Read, || transfer::read_cached(self.as_fd(), into, offset));
         if let Ok(count) = result {
-            budget::charge(policy::transfer_cost(count));
+            budget::charge(transfer_cost(count));
         }
         self.unless_uncached(result)
     }

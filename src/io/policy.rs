@@ -241,39 +241,5 @@ pub(super) fn leaves_block(len: usize, block: usize) -> bool {
     block > 4096 && len < block / 8
 }
 
-/// Local files. A read of what the page cache holds is a direct call with `RWF_NOWAIT`, which saves the turn and the
-/// copy that the ring would cost. `send_to` calls `sendfile` on what is known to be in memory, since the ring's splice
-/// would take a kernel worker for each slow peer.
-pub(crate) mod files {
-    /// How much is read at a time where the caller has not said, or reads small pieces. It is also what a download
-    /// holds while its peer is slow.
-    pub(crate) const BUFFER_SIZE: usize = 64 * 1024;
-    /// The size of each read ahead in an `O_DIRECT` file, and how many are in flight for a reader and for `send_to`.
-    pub(crate) const DIRECT_READ_AHEAD: usize = 256 * 1024;
-    pub(crate) const DIRECT_READS_IN_FLIGHT: usize = 4;
-    pub(crate) const DIRECT_READS_PER_DOWNLOAD: usize = 2;
-    /// The most that one `sendfile` offers, and what that takes from the task's budget.
-    pub(crate) const SENDFILE_CHUNK: usize = 256 * 1024;
-    pub(crate) const SENDFILE_COST: u32 = 64;
-
-    /// With this many jobs in a turn, their reads are likely to share one `io_uring_enter`.
-    const JOBS_WORTH_BATCHING: usize = 16;
-    /// Above this, the copy out of the ring's buffer costs more than a system call.
-    const LARGEST_BATCHED_READ: usize = 8192;
-
-    /// What reading `len` bytes takes from the task's budget, beyond the unit that every call spends.
-    #[inline]
-    pub(crate) fn transfer_cost(len: usize) -> u32 {
-        (len / 4096) as u32
-    }
-
-    /// Whether a read at an offset that is likely cached goes through the ring after all, with those of other jobs.
-    /// Where system calls are cheap, that would be about 40% slower.
-    #[inline]
-    pub(crate) fn batches_read(len: usize, jobs: usize, are_calls_dear: impl FnOnce() -> bool) -> bool {
-        jobs >= JOBS_WORTH_BATCHING && len <= LARGEST_BATCHED_READ && are_calls_dear()
-    }
-}
-
 #[cfg(test)]
 mod tests;

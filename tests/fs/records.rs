@@ -164,27 +164,6 @@ fn a_direct_file_is_sent_from_any_offset() {
 
 #[test]
 fn many_tasks_read_cached_bytes_in_place() {
-    isolated(|| check_reads_of_64_tasks("Not affected\n", 0));
-}
-
-#[test]
-fn many_tasks_read_cached_bytes_in_one_batch_where_system_calls_are_dear() {
-    isolated(|| check_reads_of_64_tasks("Mitigation: PTI\n", 64));
-}
-
-/// On a kernel that says `meltdown` of that flaw, and nothing of any other.
-fn check_reads_of_64_tasks(meltdown: &str, ring_operations: u64) {
-    let (flaws, none) = (c"/sys/devices/system/cpu/vulnerabilities", std::ptr::null());
-    // SAFETY: every pointer is null or to a string with a NUL at its end. The mount is this thread's alone.
-    let is_mounted = unsafe {
-        libc::unshare(libc::CLONE_NEWNS) == 0
-            && libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_PRIVATE, none.cast()) == 0
-            && libc::mount(c"test".as_ptr(), flaws.as_ptr(), c"tmpfs".as_ptr(), 0, none.cast()) == 0
-    };
-    if !is_mounted {
-        return crate::skipped("changing what the kernel says of the processor needs root");
-    }
-    std::fs::write(Path::new(flaws.to_str().unwrap()).join("meltdown"), meltdown).unwrap();
     run(async {
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, pattern(64)).unwrap();
@@ -199,7 +178,7 @@ fn check_reads_of_64_tasks(meltdown: &str, ring_operations: u64) {
             ringloop::spawn(async move { file.read_exact_at(&mut byte, offset).await.map(|()| byte[0]).unwrap() })
         };
         assert_eq!(ringloop::future::try_gather((0..64).map(read)).await.unwrap(), pattern(64));
-        assert_eq!(stats().ring_operations() - before, ring_operations);
+        assert_eq!(stats().ring_operations(), before);
     });
 }
 

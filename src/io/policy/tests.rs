@@ -129,11 +129,3 @@ fn what_is_worth_a_copy_and_what_it_costs() {
         assert_eq!(leaves_block(len, block), leaves, "{len} B in {block}");
     }
 }
-
-#[test]
-fn small_cached_reads_are_batched_in_a_busy_turn_where_calls_are_dear() {
-    for (len, jobs, batches) in [(4 * KIB, 1, false), (4 * KIB, 64, true), (64 * KIB, 64, false)] {
-        assert_eq!(files::batches_read(len, jobs, || true), batches, "{len} B, {jobs} jobs");
-        assert!(!files::batches_read(len, jobs, || false));
-    }
-}

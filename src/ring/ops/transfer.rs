@@ -18,8 +18,6 @@ pub(crate) enum Access {
     Offset(u64),
     /// As `Offset`, in a file opened with `O_DIRECT`.
     Direct(u64),
-    /// As `Offset`, for a read that fails with `WouldBlock` unless the page cache has its first byte.
-    Cached(u64),
     /// The end of a regular file in append mode.
     End { moves_position: bool },
     /// The next bytes of a pipe or socket, which may take for ever.
@@ -31,7 +29,7 @@ pub(crate) enum Access {
 impl Access {
     fn offset(self) -> u64 {
         match self {
-            Access::Offset(offset) | Access::Direct(offset) | Access::Cached(offset) => offset,
+            Access::Offset(offset) | Access::Direct(offset) => offset,
             Access::End { moves_position: false } => 0,
             Access::End { moves_position: true } | Access::Stream | Access::Device => u64::MAX,
         }
@@ -48,7 +46,7 @@ impl Access {
             Access::End { .. } => true,
             // On a worker, a terminal cannot block the loop, and a broken pipe's signal reaches nobody.
             Access::Stream | Access::Device => true,
-            Access::Offset(_) | Access::Direct(_) | Access::Cached(_) => len > MOST_TO_TRY_INLINE,
+            Access::Offset(_) | Access::Direct(_) => len > MOST_TO_TRY_INLINE,
         }
     }
 
@@ -77,8 +75,7 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
     fn entry(&mut self) -> squeue::Entry {
         let (fd, spare) = (Fd(self.fd.as_fd().as_raw_fd()), self.into.spare());
         let entry = opcode::Read::new(fd, spare.as_mut_ptr().cast(), clamp_len(spare.len().min(self.len)))
-            .offset(self.access.offset())
-            .rw_flags(if matches!(self.access, Access::Cached(_)) { libc::RWF_NOWAIT } else { 0 });
+            .offset(self.access.offset());
         on_worker_if(self.access == Access::Device || self.len > MOST_TO_TRY_INLINE, entry.build())
     }
 
@@ -88,7 +85,7 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
 
     // The kernel may give a worker any read that is allowed to wait: a direct one, say, over a dirty page.
     fn needs_fence(&self) -> bool {
-        !matches!(self.access, Access::Cached(_)) || self.len > MOST_TO_TRY_INLINE
+        true
     }
 
     // A FIFO that has yet to see a writer reads as ended, but does not poll as ready.
@@ -97,7 +94,7 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
     }
 
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
-        (!matches!(self.access, Access::Cached(_))).then(|| (self.fd.as_fd().as_raw_fd(), libc::POLLIN))
+        Some((self.fd.as_fd().as_raw_fd(), libc::POLLIN))
     }
 
     fn shorten(&mut self, to: impl FnOnce(usize) -> usize) {
