@@ -279,13 +279,14 @@ fn waiting_tasks_keep_their_order_across_a_switch() {
 }
 
 #[test]
-fn a_drop_frees_the_port_at_once_and_into_std_reports_what_it_loses() {
+fn a_drop_frees_the_port_at_once_and_into_std_hands_back_what_is_held() {
     run(async {
         let (reports, (sender, receiver)) = (collect_reports(&Handle::current()), pair("127.0.0.1").await);
         let addr = receiver.local_addr().unwrap();
         fill(&sender, &receiver, 0..3).await;
-        let plain = receiver.into_std().unwrap();
-        assert!(matches!(&reports.take()[..], [report] if report.contains("3 of them")));
+        let (plain, held) = receiver.into_std().unwrap();
+        let held: Vec<_> = held.into_iter().map(|(datagram, from)| (datagram.to_vec(), from)).collect();
+        assert_eq!(held, [0, 1, 2].map(|number| (vec![number], sender.local_addr().unwrap())));
         sender.send(b"later").await.unwrap();
         assert_eq!(plain.recv(&mut [0; 8]).unwrap(), 5);
 
@@ -295,6 +296,19 @@ fn a_drop_frees_the_port_at_once_and_into_std_reports_what_it_loses() {
         drop(receiver);
         drop(std::net::UdpSocket::bind(addr).unwrap());
         assert_eq!((reports.take().len(), Handle::current().stats().operations_in_flight()), (0, 0));
+    });
+}
+
+#[test]
+fn into_std_keeps_the_bounds_of_empty_and_joined_datagrams() {
+    run(async {
+        let (sender, receiver) = pair("::1").await;
+        receiver.set_gro(true).unwrap();
+        sender.send_msg(&pattern(2500), SendMeta::default().segment_size(1000)).await.unwrap();
+        sender.send(b"").await.unwrap();
+        receiver.readable().await.unwrap();
+        let held: Vec<_> = receiver.into_std().unwrap().1.into_iter().map(|(datagram, _)| datagram.to_vec()).collect();
+        assert!(held == pattern(2500).chunks(1000).chain([&[][..]]).collect::<Vec<_>>());
     });
 }
 

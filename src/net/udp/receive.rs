@@ -11,7 +11,9 @@
 //! | `Running` | A large datagram, or enough are held | `Cancelled` |
 //! | `Running`, `Cancelled` | The last completion | `Idle` |
 
+use super::meta::{ControlFields, RecvMeta};
 use super::storage::HeldDatagrams;
+use crate::buf::Buf;
 use crate::io_loop::{Handle, LoopError, budget};
 use crate::net::datagram::DatagramSocket;
 use crate::net::options;
@@ -226,17 +228,26 @@ impl UdpReceiver {
         }
     }
 
-    /// Stops, and tells the error handler of whatever will now never be read.
-    pub(super) fn report_leftovers(&self) {
+    /// Stops, and gives up all that is held. An error cannot go back into the socket, so the error handler gets it.
+    pub(super) fn take_all(&self) -> io::Result<Vec<(Buf, SocketAddr)>> {
         self.stop();
-        let count = self.held.take().count();
-        if count > 0 {
-            let loss = io::Error::other(format!("{count} of them are lost"));
-            self.handle().report(LoopError::io("a UDP socket went to std with datagrams that it had read ahead", loss));
-        }
         if let Some(error) = self.error.take().map(io::Error::from_raw_os_error) {
             self.handle().report(LoopError::io("a UDP socket went to std with an error that it had read ahead", error));
         }
+        let (mut held, mut all) = (self.held.take(), Vec::new());
+        while let Some(datagram) = held.first() {
+            let mut fields = ControlFields::default();
+            let message = datagram.recv(&mut [], |level, kind, data| fields.note(level, kind, data));
+            let meta = RecvMeta::new(&message, fields)?;
+            let with_sender = |bytes| (Buf::copy_from_slice(bytes), meta.source());
+            match meta.segment_size() {
+                // Only this control message tells where the kernel has joined them.
+                Some(size) => all.extend(datagram.payload.chunks(size).map(with_sender)),
+                None => all.push(with_sender(datagram.payload)),
+            }
+            held.remove_first();
+        }
+        Ok(all)
     }
 
     pub(super) fn connect(&self, peer: SocketAddr) -> io::Result<()> {

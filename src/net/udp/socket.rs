@@ -3,6 +3,7 @@
 use super::meta::{ControlFields, RecvMeta, SendMeta};
 use super::queue::DatagramQueue;
 use super::receive::UdpReceiver;
+use crate::buf::Buf;
 use crate::io::Readiness;
 use crate::io_loop::{LoopBinding, budget};
 use crate::net::address::{ToSocketAddrs, first_addr, first_free, first_working, open_for};
@@ -167,7 +168,7 @@ impl UdpSocket {
     ///
     /// Every method gives the same datagrams and errors in the same order either way. The socket stops reading ahead
     /// once it holds 256 KiB, after which the kernel's buffer fills as usual, and an idle one holds nothing. Turning it
-    /// off loses nothing, but [`into_std`](Self::into_std) has to drop what is held.
+    /// off loses nothing, and [`into_std`](Self::into_std) hands back what is held.
     ///
     /// # Errors
     ///
@@ -343,13 +344,26 @@ impl UdpSocket {
         Ok(OwnedFd::from(socket).into())
     }
 
-    /// Returns the socket, in blocking mode. Datagrams that were not received are still in it, except those that were
-    /// read ahead: they are dropped, and the error handler is told.
-    pub fn into_std(self) -> io::Result<net::UdpSocket> {
-        self.receiver().report_leftovers();
-        let fd = self.receiver().socket.fd.clone();
+    /// Returns the socket, in blocking mode, and the datagrams that were [read ahead](Self::set_read_ahead), with their
+    /// senders. They are in order, and come before those that are still in the socket.
+    ///
+    /// They have no [`RecvMeta`], so those that [GRO](Self::set_gro) had joined are cut apart again. An error that was
+    /// read ahead, such as a refusal, goes to the loop's error handler.
+    ///
+    /// ```
+    /// fn go_on_blocking(socket: ringloop::net::UdpSocket, mut handle: impl FnMut(&[u8])) -> std::io::Result<()> {
+    ///     let ((socket, read_ahead), mut buf) = (socket.into_std()?, [0; 1500]);
+    ///     read_ahead.iter().for_each(|(datagram, _sender)| handle(datagram));
+    ///     loop {
+    ///         let len = socket.recv(&mut buf)?;
+    ///         handle(&buf[..len]);
+    ///     }
+    /// }
+    /// ```
+    pub fn into_std(self) -> io::Result<(net::UdpSocket, Vec<(Buf, SocketAddr)>)> {
+        let (held, fd) = (self.receiver().take_all()?, self.receiver().socket.fd.clone());
         drop(self);
-        Ok(into_blocking(fd)?.into())
+        Ok((into_blocking(fd)?.into(), held))
     }
 
     /// The address that the socket is bound to.
