@@ -15,8 +15,9 @@ async fn pair(host: &str) -> (UdpSocket, UdpSocket) {
 #[test]
 fn empty_and_large_datagrams_arrive_whole_whatever_the_pool() {
     run_with(IoLoop::builder().recv_buffers(1, 16), async {
-        for host in ["127.0.0.1", "::1"] {
+        for (host, reads_ahead) in [("127.0.0.1", false), ("::1", false), ("127.0.0.1", true), ("::1", true)] {
             let ((left, right), mut buf) = (pair(host).await, vec![0; 65_536]);
+            right.set_read_ahead(reads_ahead).unwrap();
             for len in [0, 1, 65_507] {
                 drop(started(right.recv(&mut buf)).await);
                 assert_eq!(left.send(&pattern(len)).await.unwrap(), len);
@@ -34,6 +35,9 @@ fn short_timeouts_and_single_polls_lose_no_datagram() {
     run(async {
         let ((left, right), mut buf) = (pair("127.0.0.1").await, [0]);
         for number in 0..=255 {
+            if number == 128 {
+                right.set_read_ahead(false).unwrap();
+            }
             assert!(timeout(millis(0), right.recv(&mut buf)).await.is_err());
             left.send(&[number]).await.unwrap();
             while poll_once(right.recv(&mut buf)).await.is_pending() {
@@ -82,6 +86,7 @@ fn segments_packet_info_and_congestion_bits_come_through() {
     run(async {
         for host in ["127.0.0.1", "::1"] {
             let ((left, right), mut buf, ip) = (pair(host).await, vec![0; 65_536], host.parse::<IpAddr>().unwrap());
+            right.set_read_ahead(false).unwrap();
             right.set_packet_info(true).and(left.set_dont_fragment(true)).unwrap();
             let meta = SendMeta::to(right.local_addr().unwrap()).source(ip).ecn(2).segment_size(1000);
             left.send_msg(&pattern(2500), meta).await.unwrap();

@@ -6,6 +6,7 @@ mod support;
 mod datagrams;
 mod protocols;
 mod servers;
+mod udp_default;
 mod udp_options;
 mod udp_queue;
 mod udp_read_ahead;

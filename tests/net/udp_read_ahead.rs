@@ -165,10 +165,10 @@ fn an_error_overtakes_held_datagrams_as_in_the_kernel_and_comes_once() {
 }
 
 /// What each of a seeded series of calls gives, on a socket whose peer refuses all that it sends.
-async fn outcomes_beside_refusals(seed: u64, read_ahead: bool) -> Vec<(u8, Result<usize, ErrorKind>)> {
+async fn outcomes_beside_refusals(seed: u64, read_ahead: Option<bool>) -> Vec<(u8, Result<usize, ErrorKind>)> {
     let ((peer, socket), mut random) = (connected_pair("127.0.0.1").await, fastrand::Rng::with_seed(seed));
     let (ours, theirs) = (socket.local_addr().unwrap(), peer.local_addr().unwrap());
-    socket.set_read_ahead(read_ahead).unwrap();
+    read_ahead.inspect(|&enabled| socket.set_read_ahead(enabled).unwrap());
     _ = poll_once(socket.recv(&mut [])).await;
     socket.connect(theirs).await.and(peer.connect(theirs).await).unwrap();
     let (mut outcomes, mut unread, mut buf) = (Vec::new(), 0, vec![0; 20_000]);
@@ -201,12 +201,17 @@ async fn outcomes_beside_refusals(seed: u64, read_ahead: bool) -> Vec<(u8, Resul
 #[test]
 fn the_same_call_hears_of_each_refusal_either_way() {
     for seed in 0..30 {
-        let plain = run(outcomes_beside_refusals(seed, false));
+        let plain = run(outcomes_beside_refusals(seed, Some(false)));
         assert!(plain.iter().any(|(_, outcome)| *outcome == Err(ErrorKind::ConnectionRefused)));
-        assert_eq!(run(outcomes_beside_refusals(seed, true)), plain, "seed {seed}");
-        // Beside tokio, the kernel also completes receives in the middle of a turn.
-        #[cfg(feature = "tokio-runtime")]
-        assert_eq!(run_with(IoLoop::builder().tokio_runtime(true), outcomes_beside_refusals(seed, true)), plain);
+        for read_ahead in [Some(true), None] {
+            assert_eq!(run(outcomes_beside_refusals(seed, read_ahead)), plain, "seed {seed}");
+            // Beside tokio, the kernel also completes receives in the middle of a turn.
+            #[cfg(feature = "tokio-runtime")]
+            assert_eq!(
+                run_with(IoLoop::builder().tokio_runtime(true), outcomes_beside_refusals(seed, read_ahead)),
+                plain
+            );
+        }
     }
 }
 

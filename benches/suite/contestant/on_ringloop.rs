@@ -106,7 +106,8 @@ async fn fan_out() -> io::Result<()> {
 
 async fn serve_datagrams(role: Role) -> io::Result<()> {
     let (socket, mut buf, mut count) = (UdpSocket::from_std(super::listen_udp()?)?, vec![0; READ_SIZE], 0u32);
-    socket.set_read_ahead(!matches!(role, Role::Udp))?;
+    // The default for a socket that ringloop has bound.
+    socket.set_read_ahead(true)?;
     loop {
         let (len, sender) = socket.recv_from(&mut buf).await?;
         match role {

@@ -4,6 +4,8 @@
 //! 2. Nobody receives directly unless the ring is `Idle` and nothing is held, so datagrams keep their order.
 //! 3. The kernel gives a socket's pending error, such as a refusal, to the next send or receive, ahead of any datagram.
 //!    A receive in the ring takes it as well, so every such call asks here first.
+//! 4. Nothing can be put back into the kernel. So unless the user has asked, a socket reads ahead only while no other
+//!    reader is possible, and only for a call that takes a datagram: one that just looks may be followed by a raw read.
 //!
 //! | From | On | To |
 //! | --- | --- | --- |
@@ -34,6 +36,20 @@ const LARGE: usize = 16 * 1024;
 /// A socket stops reading ahead once it holds this much.
 const MOST_HELD: usize = 256 * 1024;
 
+/// When `readable` has told of a held datagram this often and no call has taken one, the caller reads the descriptor.
+const MOST_UNHEEDED: u8 = 100;
+
+/// Whether a socket reads ahead.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ReadAheadMode {
+    /// It does, as it was made here and nothing else has its descriptor.
+    ByDefault,
+    /// It did by default, until the descriptor was taken.
+    DescriptorTaken,
+    On,
+    Off,
+}
+
 #[derive(Clone, Copy)]
 enum RingReceive {
     Idle,
@@ -43,12 +59,14 @@ enum RingReceive {
 
 pub(super) struct UdpReceiver {
     pub(super) socket: DatagramSocket,
-    reads_ahead: Cell<bool>,
+    mode: Cell<ReadAheadMode>,
     in_ring: Cell<RingReceive>,
     /// The last datagram was large, or the last receive in the ring has brought none, as when other sockets had taken
-    /// every buffer. Starting another at once could end in the same way for ever.
+    /// every buffer, and another could end in the same way for ever. Or a call has looked at the next, by rule 4.
     next_is_direct: Cell<bool>,
     held: RefCell<HeldDatagrams>,
+    /// Counts towards [`MOST_UNHEEDED`].
+    unheeded: Cell<u8>,
     /// The number of the socket's pending error, once that has left the kernel.
     error: Cell<Option<i32>>,
     /// `None` until someone asks.
@@ -58,13 +76,14 @@ pub(super) struct UdpReceiver {
 }
 
 impl UdpReceiver {
-    pub(super) fn new(socket: DatagramSocket) -> Rc<UdpReceiver> {
+    pub(super) fn new(socket: DatagramSocket, mode: ReadAheadMode) -> Rc<UdpReceiver> {
         Rc::new(UdpReceiver {
             socket,
-            reads_ahead: false.into(),
+            mode: mode.into(),
             in_ring: RingReceive::Idle.into(),
             next_is_direct: false.into(),
             held: RefCell::default(),
+            unheeded: 0.into(),
             error: None.into(),
             is_connected: None.into(),
             may_be_refused: false.into(),
@@ -115,9 +134,19 @@ impl UdpReceiver {
         if self.has_result() { take() } else { self.socket.reading.tried(take()) }
     }
 
+    /// As [`next`](Self::next), for a `peek` that leaves the datagram where it is.
+    pub(super) async fn peek<T>(self: &Rc<Self>, mut peek: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        let step = || {
+            self.leave_next_in_kernel();
+            self.poll_take(&mut peek)
+        };
+        self.socket.reading.in_line(step).await
+    }
+
     pub(super) async fn readable(self: &Rc<Self>) -> io::Result<()> {
         let step = || {
-            if self.has_result() {
+            self.leave_next_in_kernel();
+            if self.has_result() && !self.is_passed_over() {
                 Poll::Ready(Ok(()))
             } else if self.leaves_next_to_ring() {
                 Poll::Pending
@@ -126,6 +155,37 @@ impl UdpReceiver {
             }
         };
         self.socket.reading.in_line(step).await
+    }
+
+    /// Rule 4, for a call that just looks.
+    fn leave_next_in_kernel(&self) {
+        if self.mode.get() == ReadAheadMode::ByDefault && !self.has_result() {
+            self.stop();
+            self.next_is_direct.set(true);
+        }
+    }
+
+    /// Whether what is held goes unread because the descriptor is read instead. Telling of it would spin that reader.
+    fn is_passed_over(&self) -> bool {
+        if self.mode.get() != ReadAheadMode::DescriptorTaken {
+            return false;
+        }
+        let unheeded = self.unheeded.replace(self.unheeded.get().saturating_add(1));
+        if unheeded == MOST_UNHEEDED {
+            self.report_unseen("a UDP socket's descriptor is read past datagrams that were read ahead");
+        }
+        unheeded >= MOST_UNHEEDED
+    }
+
+    fn report_unseen(&self, what: &'static str) {
+        let count = self.held.borrow().count();
+        if count > 0 {
+            let why = format!(
+                "{count} were held when the descriptor was taken: take it, or call `set_read_ahead(false)`, before the \
+                 first receive"
+            );
+            self.handle().report(LoopError::io(what, io::Error::other(why)));
+        }
     }
 
     /// As [`DatagramSocket::recv_from`], from what is held if there is any.
@@ -165,6 +225,7 @@ impl UdpReceiver {
     /// Shows the oldest datagram to `read`, and removes it if `consume`.
     #[inline(always)]
     fn read_held<T>(&self, consume: bool, read: impl FnOnce(Datagram<'_>) -> T) -> io::Result<T> {
+        self.unheeded.set(0);
         if self.error.get().is_some() || (self.may_be_refused.take() && self.is_connected()) {
             self.take_error()?.map_or(Ok(()), Err)?;
         }
@@ -181,8 +242,8 @@ impl UdpReceiver {
         self.next_is_direct.set(len >= LARGE);
     }
 
-    /// Whether the ring is to bring the next datagram, for which this starts it if need be. Nothing may be held, and the
-    /// loop must be open.
+    /// Whether the ring is to bring the next datagram, for which this starts it if need be. If the socket reads ahead, nothing
+    /// may be held, and the loop must be open.
     #[inline]
     fn leaves_next_to_ring(self: &Rc<Self>) -> bool {
         if self.receive_id().is_none() && self.reads_ahead() && !self.next_is_direct.get() {
@@ -200,7 +261,7 @@ impl UdpReceiver {
     }
 
     /// Ends the receive in the ring before it returns. What that still brings is held.
-    pub(super) fn stop(&self) {
+    fn stop(&self) {
         self.receive_id().inspect(|&receive| self.handle().ring().finish(receive));
     }
 
@@ -217,14 +278,35 @@ impl UdpReceiver {
         self.socket.binding.get().expect("a socket that has read ahead has a loop")
     }
 
+    #[inline]
     pub(super) fn reads_ahead(&self) -> bool {
-        self.reads_ahead.get()
+        matches!(self.mode.get(), ReadAheadMode::ByDefault | ReadAheadMode::On)
     }
 
     pub(super) fn set_read_ahead(&self, enabled: bool) {
-        self.reads_ahead.set(enabled);
-        if !enabled {
+        if enabled {
+            self.mode.set(ReadAheadMode::On);
+            self.next_is_direct.set(false);
+        } else {
+            self.mode.set(ReadAheadMode::Off);
             self.stop();
+        }
+    }
+
+    /// From now on something else may read the socket, or connect it.
+    pub(super) fn on_descriptor_taken(&self) {
+        self.is_connected.set(None);
+        if self.mode.get() == ReadAheadMode::ByDefault {
+            self.mode.set(ReadAheadMode::DescriptorTaken);
+            self.stop();
+        }
+    }
+
+    /// What is held goes, as what the kernel holds does. But the kernel would have kept it for a duplicate.
+    pub(super) fn on_socket_dropped(&self) {
+        self.stop();
+        if self.mode.get() == ReadAheadMode::DescriptorTaken {
+            self.report_unseen("a UDP socket was dropped with datagrams that a duplicate of it cannot get");
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::meta::{ControlFields, RecvMeta, SendMeta};
 use super::queue::DatagramQueue;
-use super::receive::UdpReceiver;
+use super::receive::{ReadAheadMode, UdpReceiver};
 use crate::buf::Buf;
 use crate::io::Readiness;
 use crate::io_loop::{LoopBinding, budget};
@@ -23,7 +23,8 @@ use std::{fmt, io};
 /// A UDP socket. Any number of tasks may send and receive on it, and its port is free as soon as it is dropped and
 /// its queue has left.
 ///
-/// For many datagrams, use [`set_read_ahead`](Self::set_read_ahead) and [`queue_to`](Self::queue_to).
+/// It [reads ahead](Self::set_read_ahead), many datagrams for one system call. [`queue_to`](Self::queue_to) does the
+/// same for sends.
 ///
 /// ```
 /// use ringloop::net::UdpSocket;
@@ -52,7 +53,7 @@ struct SharedWithLoop {
 
 impl Drop for SharedWithLoop {
     fn drop(&mut self) {
-        self.receiver.stop();
+        self.receiver.on_socket_dropped();
         self.queue.get().inspect(|queue| queue.on_socket_dropped());
     }
 }
@@ -69,7 +70,7 @@ impl UdpSocket {
             let fd = open_for(addr, libc::SOCK_DGRAM)?;
             socket::bind(fd.as_fd(), &addr.into()).map(|()| fd)
         };
-        let socket = UdpSocket::from(first_free(addr, bind).await?);
+        let socket = UdpSocket::new(first_free(addr, bind).await?, ReadAheadMode::ByDefault);
         socket.binding().check()?;
         Ok(socket)
     }
@@ -141,7 +142,7 @@ impl UdpSocket {
     ///
     /// Cancel safe.
     pub async fn peek_from(&self, buf: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.receiver().next(|| self.receiver().take_from(buf, libc::MSG_PEEK, RawAddr::to_inet)).await
+        self.receiver().peek(|| self.receiver().take_from(buf, libc::MSG_PEEK, RawAddr::to_inet)).await
     }
 
     /// As [`recv_from`](Self::recv_from), but fails with `WouldBlock` instead of waiting.
@@ -163,8 +164,13 @@ impl UdpSocket {
         self.receiver().readable().await
     }
 
-    /// Lets the socket receive datagrams before they are asked for, many for one system call; off by default. Turn it on
-    /// unless something else reads the same socket, such as another process or a call on its descriptor.
+    /// Sets whether the socket receives datagrams before they are asked for, many for one system call. A datagram that was
+    /// read ahead has left the kernel, where another process or a call on the descriptor would look for it.
+    ///
+    /// So by default only a socket that this crate made and bound reads ahead, and only until its descriptor is taken
+    /// (`as_fd`, `as_raw_fd`). By default, [`readable`](Self::readable) and [`peek_from`](Self::peek_from) also leave
+    /// what they wait for in the kernel. Turn it on for a socket that you adopted or set a raw option on, if nothing else
+    /// reads it.
     ///
     /// Every method gives the same datagrams and errors in the same order either way. The socket stops reading ahead
     /// once it holds 256 KiB, after which the kernel's buffer fills as usual, and an idle one holds nothing. Turning it
@@ -339,7 +345,8 @@ impl UdpSocket {
         self.queue_limit.set(bytes);
     }
 
-    /// Adopts a socket, blocking or not. It belongs to the loop on which it first waits.
+    /// Adopts a socket, blocking or not. It belongs to the loop on which it first waits. It does not
+    /// [read ahead](Self::set_read_ahead) unless it is told to.
     pub fn from_std(socket: net::UdpSocket) -> io::Result<UdpSocket> {
         Ok(OwnedFd::from(socket).into())
     }
@@ -387,7 +394,8 @@ impl UdpSocket {
         options::GRO.get(self.fd())
     }
 
-    /// Makes [`recv_msg`](Self::recv_msg) tell each datagram's destination, interface and congestion bits.
+    /// Makes [`recv_msg`](Self::recv_msg) tell each datagram's destination, interface and congestion bits. Set it before
+    /// the first receive: datagrams that were read ahead already have none.
     pub fn set_packet_info(&self, enabled: bool) -> io::Result<()> {
         // An IPv6 socket may carry IPv4 too.
         let set = |level, name| set_option(self.fd(), level, name, c_int::from(enabled));
@@ -515,11 +523,23 @@ impl UdpSocket {
 }
 
 impl UdpSocket {
+    pub(super) fn new(fd: OwnedFd, mode: ReadAheadMode) -> UdpSocket {
+        UdpSocket {
+            shared: SharedWithLoop {
+                receiver: UdpReceiver::new(DatagramSocket::new(fd), mode),
+                queue: OnceCell::new(),
+            },
+            high_water: Cell::new(64 * 1024),
+            queue_limit: Cell::new(8 << 20),
+        }
+    }
+
     #[inline]
     fn receiver(&self) -> &Rc<UdpReceiver> {
         &self.shared.receiver
     }
 
+    /// For this type's own calls, which unlike `as_fd` leave it reading ahead.
     #[inline]
     fn fd(&self) -> BorrowedFd<'_> {
         self.receiver().socket.as_fd()
@@ -598,12 +618,16 @@ fn membership(group: &Ipv6Addr, interface: u32) -> libc::ipv6_mreq {
     libc::ipv6_mreq { ipv6mr_multiaddr: libc::in6_addr { s6_addr: group.octets() }, ipv6mr_interface: interface }
 }
 
+/// Ends [reading ahead](UdpSocket::set_read_ahead), unless that was asked for. Take the descriptor before the first
+/// receive if it is to be read: datagrams that are held by then come only from the socket's own methods.
 impl AsFd for UdpSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        self.receiver().on_descriptor_taken();
         self.fd()
     }
 }
 
+/// As for [`AsFd`].
 impl AsRawFd for UdpSocket {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
@@ -613,11 +637,7 @@ impl AsRawFd for UdpSocket {
 /// As [`UdpSocket::from_std`].
 impl From<OwnedFd> for UdpSocket {
     fn from(fd: OwnedFd) -> UdpSocket {
-        UdpSocket {
-            shared: SharedWithLoop { receiver: UdpReceiver::new(DatagramSocket::new(fd)), queue: OnceCell::new() },
-            high_water: Cell::new(64 * 1024),
-            queue_limit: Cell::new(8 << 20),
-        }
+        UdpSocket::new(fd, ReadAheadMode::Off)
     }
 }
 

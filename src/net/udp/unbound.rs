@@ -1,13 +1,15 @@
 //! A UDP socket that has no address yet.
 
+use super::receive::ReadAheadMode;
 use super::socket::UdpSocket;
 use crate::net::address::bind_patiently;
 use crate::net::options;
-use crate::sys::{impl_as_fd, socket};
+use crate::sys::socket;
+use std::cell::Cell;
 use std::io;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 /// A UDP socket on which to set options before it is bound, as [`TcpSocket`](crate::net::TcpSocket) is for TCP.
 ///
@@ -20,24 +22,29 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 #[derive(Debug)]
 pub struct UnboundUdpSocket {
     fd: OwnedFd,
+    /// It was adopted, or its descriptor has been taken, so something else may come to read it.
+    may_be_shared: Cell<bool>,
     not_send: PhantomData<*const ()>,
 }
 
 impl UnboundUdpSocket {
     /// A new IPv4 socket.
     pub fn new_v4() -> io::Result<UnboundUdpSocket> {
-        socket::open(libc::AF_INET, libc::SOCK_DGRAM).map(UnboundUdpSocket::from)
+        UnboundUdpSocket::open(libc::AF_INET)
     }
 
     /// A new IPv6 socket.
     pub fn new_v6() -> io::Result<UnboundUdpSocket> {
-        socket::open(libc::AF_INET6, libc::SOCK_DGRAM).map(UnboundUdpSocket::from)
+        UnboundUdpSocket::open(libc::AF_INET6)
     }
 
     /// Gives the socket its local address.
     pub fn bind(self, addr: SocketAddr) -> io::Result<UdpSocket> {
         bind_patiently(self.fd(), &addr.into())?;
-        Ok(self.fd.into())
+        Ok(UdpSocket::new(
+            self.fd,
+            if self.may_be_shared.get() { ReadAheadMode::Off } else { ReadAheadMode::ByDefault },
+        ))
     }
 
     /// The address that the socket is bound to.
@@ -92,17 +99,36 @@ impl UnboundUdpSocket {
         options::take_error(self.fd())
     }
 
+    fn open(family: libc::c_int) -> io::Result<UnboundUdpSocket> {
+        let fd = socket::open(family, libc::SOCK_DGRAM)?;
+        Ok(UnboundUdpSocket { fd, may_be_shared: false.into(), not_send: PhantomData })
+    }
+
+    /// For this type's own calls, which unlike `as_fd` let the bound socket read ahead.
     fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 }
 
-impl_as_fd!(UnboundUdpSocket, fd);
+/// The bound socket then does not [read ahead](UdpSocket::set_read_ahead) unless it is told to.
+impl AsFd for UnboundUdpSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.may_be_shared.set(true);
+        self.fd()
+    }
+}
+
+/// As for [`AsFd`].
+impl AsRawFd for UnboundUdpSocket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
 
 /// Adopts a socket that was made elsewhere.
 impl From<OwnedFd> for UnboundUdpSocket {
     fn from(fd: OwnedFd) -> UnboundUdpSocket {
-        UnboundUdpSocket { fd, not_send: PhantomData }
+        UnboundUdpSocket { fd, may_be_shared: true.into(), not_send: PhantomData }
     }
 }
 
