@@ -216,6 +216,26 @@ fn the_same_call_hears_of_each_refusal_either_way() {
 }
 
 #[test]
+fn while_the_ring_has_no_news_neither_a_refusal_nor_a_datagram_is_asked_for() {
+    isolated_on_io_uring(|| {
+        run(async {
+            let (peer, socket) = pair("127.0.0.1").await;
+            socket.connect(peer.local_addr().unwrap()).await.unwrap();
+            fill(&peer, &socket, 0..5).await;
+            for call in [libc::SYS_getsockopt, libc::SYS_recvfrom] {
+                deny_system_call(call, libc::EPERM).unwrap();
+            }
+            for number in 0..5 {
+                socket.send(b"thanks").await.unwrap();
+                assert_eq!(next(&socket).await, [number]);
+            }
+            assert_eq!(kind(socket.try_recv_from(&mut [0])), ErrorKind::WouldBlock);
+            assert_eq!(Handle::current().stats().operations_in_flight(), 1);
+        });
+    });
+}
+
+#[test]
 fn a_socket_that_nobody_reads_holds_a_bounded_amount() {
     run(async {
         let (sender, receiver) = pair("127.0.0.1").await;

@@ -128,6 +128,9 @@ impl UdpReceiver {
 
     pub(super) fn try_next<T>(&self, take: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         if !self.has_result() {
+            if self.is_kernel_empty() {
+                return Err(io::Error::from_raw_os_error(libc::EAGAIN));
+            }
             // The ring may have taken a datagram that it has yet to hand over, which comes before those in the socket.
             self.stop();
         }
@@ -226,7 +229,8 @@ impl UdpReceiver {
     #[inline(always)]
     fn read_held<T>(&self, consume: bool, read: impl FnOnce(Datagram<'_>) -> T) -> io::Result<T> {
         self.unheeded.set(0);
-        if self.error.get().is_some() || (self.may_be_refused.take() && self.is_connected()) {
+        if self.error.get().is_some() || (self.may_be_refused.take() && self.is_connected() && !self.is_kernel_empty())
+        {
             self.take_error()?.map_or(Ok(()), Err)?;
         }
         let mut held = self.held.borrow_mut();
@@ -258,6 +262,13 @@ impl UdpReceiver {
             self.next_is_direct.set(true);
             self.socket.reading.stop_watching();
         }
+    }
+
+    /// Whether the kernel is known, with no system call, to have neither a datagram nor an error for the socket. Either
+    /// would have woken the receive, which gives the ring work at once.
+    #[inline]
+    fn is_kernel_empty(&self) -> bool {
+        matches!(self.in_ring.get(), RingReceive::Running(_)) && !self.handle().ring().may_have_work()
     }
 
     /// Ends the receive in the ring before it returns. What that still brings is held.
