@@ -1,16 +1,15 @@
-//! The traits of `futures-io` on every byte stream.
+//! The traits of `futures-io` on every byte stream. A poll takes bytes only on its way to `Ready`.
 
 use super::SendWrapper;
-use super::bytes::{buffered_file_read, forwarding_write_methods, queueing_write_methods};
-use super::bytes::{buffered_read, for_each_read_stream, for_each_write_stream, wrapped_buffered_read};
-use crate::io::HasReader;
+use crate::io::{HasReader, HasWriter, Reader, Stderr, Stdin, Stdout, Writer};
+use crate::net::{TcpStream, UnixStream};
 use futures_io::{AsyncBufRead, AsyncRead, AsyncWrite};
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-macro_rules! read {
-    ($type:ty) => {
+macro_rules! read_through_reader {
+    ($($type:ty),+) => {$(
         impl AsyncRead for $type {
             #[inline]
             fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
@@ -18,39 +17,91 @@ macro_rules! read {
             }
         }
 
-        buffered_read!($type);
-    };
-}
+        impl AsyncBufRead for $type {
+            #[inline]
+            fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+                self.get_mut().reader().poll_fill_buf(cx)
+            }
 
-macro_rules! write {
-    ($type:ty) => {
-        impl AsyncWrite for $type {
-            queueing_write_methods!(poll_close);
+            #[inline]
+            fn consume(self: Pin<&mut Self>, count: usize) {
+                self.get_mut().reader().consume(count);
+            }
         }
-    };
+    )+};
 }
 
-for_each_read_stream!(read);
-for_each_write_stream!(write);
-buffered_file_read!();
+read_through_reader!(Reader, Stdin, TcpStream, UnixStream);
 
-impl AsyncRead for crate::fs::File {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        let file = self.get_mut();
-        let count = io::Read::read(&mut std::task::ready!(file.poll_fill_buf(cx))?, into)?;
-        file.discard(count);
-        Poll::Ready(Ok(count))
-    }
+macro_rules! write_through_writer {
+    ($($type:ty),+) => {$(
+        impl AsyncWrite for $type {
+            #[inline]
+            fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                self.get_mut().writer().poll_write(cx, &[IoSlice::new(bytes)])
+            }
+
+            #[inline]
+            fn poll_write_vectored(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                slices: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                self.get_mut().writer().poll_write(cx, slices)
+            }
+
+            #[inline]
+            fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                self.get_mut().writer().poll_flush(cx)
+            }
+
+            fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                self.get_mut().writer().poll_shutdown(cx)
+            }
+        }
+    )+};
 }
+
+write_through_writer!(Writer, Stdout, Stderr, TcpStream, UnixStream);
 
 impl<T: AsyncRead> AsyncRead for SendWrapper<T> {
+    #[inline]
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         self.get_mut().as_pin_mut().poll_read(cx, into)
     }
 }
 
-wrapped_buffered_read!();
+impl<T: AsyncBufRead> AsyncBufRead for SendWrapper<T> {
+    fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
+        self.get_mut().as_pin_mut().poll_fill_buf(cx)
+    }
+
+    fn consume(self: Pin<&mut Self>, count: usize) {
+        self.get_mut().as_pin_mut().consume(count);
+    }
+}
 
 impl<T: AsyncWrite> AsyncWrite for SendWrapper<T> {
-    forwarding_write_methods!(poll_close, |wrapper| wrapper.as_pin_mut());
+    #[inline]
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.get_mut().as_pin_mut().poll_write(cx, bytes)
+    }
+
+    #[inline]
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut().as_pin_mut().poll_write_vectored(cx, slices)
+    }
+
+    #[inline]
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().as_pin_mut().poll_flush(cx)
+    }
+
+    fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().as_pin_mut().poll_close(cx)
+    }
 }

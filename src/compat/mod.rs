@@ -30,8 +30,6 @@
 //! ```
 
 #[cfg(any(feature = "futures-io", feature = "tokio"))]
-mod bytes;
-#[cfg(any(feature = "futures-io", feature = "tokio"))]
 mod file;
 #[cfg(feature = "futures-io")]
 mod futures_io;

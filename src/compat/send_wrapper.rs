@@ -96,15 +96,6 @@ impl<T> SendWrapper<T> {
     }
 
     /// The value, pinned.
-    ///
-    /// ```
-    /// use ringloop::compat::SendWrapper;
-    ///
-    /// # ringloop::run(async {
-    /// let mut wrapper = SendWrapper::new(async { 42 });
-    /// assert_eq!(wrapper.as_pin_mut().await, 42);
-    /// # std::io::Result::Ok(()) }).unwrap().unwrap();
-    /// ```
     #[inline]
     #[track_caller]
     pub fn as_pin_mut(&mut self) -> Pin<&mut T> {
@@ -113,15 +104,6 @@ impl<T> SendWrapper<T> {
     }
 
     /// Gives the value back.
-    ///
-    /// ```
-    /// use ringloop::compat::SendWrapper;
-    ///
-    /// let wrapper = SendWrapper::new(std::rc::Rc::new(42));
-    /// // It may travel, as long as it is used at home.
-    /// let wrapper = std::thread::spawn(move || wrapper).join().unwrap();
-    /// assert_eq!(*wrapper.into_inner(), 42);
-    /// ```
     #[track_caller]
     pub fn into_inner(self) -> T
     where

@@ -13,28 +13,82 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-macro_rules! streams {
-    ($([$($generics:tt)*] $type:ty => $item:ty, |$this:ident, $cx:ident| $poll:expr;)+) => {$(
-        impl<$($generics)*> Stream for $type {
-            type Item = $item;
+impl Stream for TcpListener {
+    type Item = io::Result<TcpStream>;
 
-            fn poll_next(self: Pin<&mut Self>, $cx: &mut Context<'_>) -> Poll<Option<$item>> {
-                let $this = self.get_mut();
-                $poll
-            }
-        }
-    )+};
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<TcpStream>>> {
+        TcpListener::poll_next(self.get_mut(), cx).map(Some)
+    }
 }
 
-streams! {
-    [] TcpListener => io::Result<TcpStream>, |listener, cx| TcpListener::poll_next(listener, cx).map(Some);
-    [] UnixListener => io::Result<UnixStream>, |listener, cx| UnixListener::poll_next(listener, cx).map(Some);
-    [] Interval => Instant, |interval, cx| interval.poll_tick(cx).map(Some);
-    [] Signal => (), |signal, cx| signal.poll_recv(cx);
-    [] ReadDir => io::Result<DirEntry>, |dir, cx| dir.poll_next_entry(cx).map(Result::transpose);
-    [T] Queue<T> => T, |queue, cx| Queue::poll_next(queue, cx);
-    [T] mpsc::Receiver<T> => T, |receiver, cx| receiver.poll_recv(cx);
-    [T] mpsc::UnboundedReceiver<T> => T, |receiver, cx| receiver.poll_recv(cx);
-    [F: IntoFuture] AsCompleted<F> => (usize, F::Output), |futures, cx| AsCompleted::poll_next(futures, cx);
-    [S: Stream] SendWrapper<S> => S::Item, |wrapper, cx| wrapper.as_pin_mut().poll_next(cx);
+impl Stream for UnixListener {
+    type Item = io::Result<UnixStream>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<UnixStream>>> {
+        UnixListener::poll_next(self.get_mut(), cx).map(Some)
+    }
+}
+
+impl Stream for Interval {
+    type Item = Instant;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Instant>> {
+        self.get_mut().poll_tick(cx).map(Some)
+    }
+}
+
+impl Stream for Signal {
+    type Item = ();
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<()>> {
+        self.get_mut().poll_recv(cx)
+    }
+}
+
+impl Stream for ReadDir {
+    type Item = io::Result<DirEntry>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<DirEntry>>> {
+        self.get_mut().poll_next_entry(cx).map(Result::transpose)
+    }
+}
+
+impl<T> Stream for Queue<T> {
+    type Item = T;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        Queue::poll_next(self.get_mut(), cx)
+    }
+}
+
+impl<T> Stream for mpsc::Receiver<T> {
+    type Item = T;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        self.get_mut().poll_recv(cx)
+    }
+}
+
+impl<T> Stream for mpsc::UnboundedReceiver<T> {
+    type Item = T;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        self.get_mut().poll_recv(cx)
+    }
+}
+
+impl<F: IntoFuture> Stream for AsCompleted<F> {
+    type Item = (usize, F::Output);
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<(usize, F::Output)>> {
+        AsCompleted::poll_next(self.get_mut(), cx)
+    }
+}
+
+impl<S: Stream> Stream for SendWrapper<S> {
+    type Item = S::Item;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<S::Item>> {
+        self.get_mut().as_pin_mut().poll_next(cx)
+    }
 }

@@ -1,12 +1,12 @@
 //! Between tokio's I/O traits, which every byte stream has, and hyper's.
 
 use crate::compat::SendWrapper;
-use crate::compat::bytes::forwarding_write_methods;
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::rt;
+use std::fmt;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, io};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// Gives a stream hyper's I/O traits if it has tokio's, as this crate's streams and TLS streams over them do. It also
@@ -148,7 +148,28 @@ fn filled_from(start: *const u8, filled: &[u8]) -> usize {
 }
 
 impl<T: AsyncWrite> rt::Write for Io<T> {
-    forwarding_write_methods!(poll_shutdown, |io| io.for_write());
+    #[inline]
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.get_mut().for_write().poll_write(cx, bytes)
+    }
+
+    #[inline]
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut().for_write().poll_write_vectored(cx, slices)
+    }
+
+    #[inline]
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().for_write().poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().for_write().poll_shutdown(cx)
+    }
 
     fn is_write_vectored(&self) -> bool {
         self.get_ref().is_write_vectored()
@@ -156,7 +177,28 @@ impl<T: AsyncWrite> rt::Write for Io<T> {
 }
 
 impl<T: rt::Write> AsyncWrite for Io<T> {
-    forwarding_write_methods!(poll_shutdown, |io| io.for_write());
+    #[inline]
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.get_mut().for_write().poll_write(cx, bytes)
+    }
+
+    #[inline]
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut().for_write().poll_write_vectored(cx, slices)
+    }
+
+    #[inline]
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().for_write().poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().for_write().poll_shutdown(cx)
+    }
 
     fn is_write_vectored(&self) -> bool {
         self.get_ref().is_write_vectored()

@@ -3,9 +3,8 @@
 //! hyper drops its stream when it is done, or hands it to whoever takes an upgrade. Getting it back lets the task
 //! close it properly, and know how long an upgraded connection lives.
 
-use crate::compat::bytes::forwarding_write_methods;
 use crate::future::{LoopFuture, Promise, promise};
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -53,7 +52,28 @@ impl<S: AsyncRead + Unpin> AsyncRead for Lent<S> {
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Lent<S> {
-    forwarding_write_methods!(poll_shutdown, |lent| lent.stream());
+    #[inline]
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.get_mut().stream().poll_write(cx, bytes)
+    }
+
+    #[inline]
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.get_mut().stream().poll_write_vectored(cx, slices)
+    }
+
+    #[inline]
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().stream().poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.get_mut().stream().poll_shutdown(cx)
+    }
 
     fn is_write_vectored(&self) -> bool {
         self.loan.as_ref().is_some_and(|(stream, _)| stream.is_write_vectored())
