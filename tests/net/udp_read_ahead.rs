@@ -236,6 +236,22 @@ fn while_the_ring_has_no_news_neither_a_refusal_nor_a_datagram_is_asked_for() {
 }
 
 #[test]
+fn a_try_finds_the_rest_of_a_burst_that_the_ring_has_taken_in_part() {
+    run(async {
+        // The kernel pauses a receive after 32 datagrams, and there are 128 buffers.
+        for (count, turns_first) in [1, 33, 70, 140].into_iter().flat_map(|count| [(count, 0), (count, 1)]) {
+            let ((sender, receiver), mut buf) = (pair("127.0.0.1").await, [0]);
+            drop(started(receiver.recv(&mut buf)).await);
+            turns(1).await;
+            (0..count).for_each(|number| _ = sender.try_send(&[number]).unwrap());
+            turns(turns_first).await;
+            let got = std::iter::from_fn(|| receiver.try_recv_from(&mut buf).ok().map(|_| buf[0]));
+            assert_eq!(Vec::from_iter(got), Vec::from_iter(0..count));
+        }
+    });
+}
+
+#[test]
 fn a_socket_that_nobody_reads_holds_a_bounded_amount() {
     run(async {
         let (sender, receiver) = pair("127.0.0.1").await;
