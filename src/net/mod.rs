@@ -1,8 +1,8 @@
 //! Sockets and servers.
 
 mod acceptor;
-mod address;
 mod datagram;
+mod lookup;
 mod options;
 mod protocol;
 mod server;
@@ -10,7 +10,7 @@ mod tcp;
 mod udp;
 pub mod unix;
 
-pub use address::{ToSocketAddrs, lookup_host};
+pub use lookup::{ToSocketAddrs, lookup_host};
 pub use protocol::{Protocol, Transport, create_connection, create_server, create_unix_connection, create_unix_server};
 pub use server::Server;
 pub(crate) use tcp::listen_once;

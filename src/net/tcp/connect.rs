@@ -2,7 +2,7 @@
 
 use crate::io::Origin;
 use crate::io_loop::{LoopBinding, Op};
-use crate::net::address::{no_addresses, open_for};
+use crate::net::lookup::{no_addresses, open_for};
 use crate::ring::ops::Connect;
 use crate::time::{Sleep, sleep};
 use std::collections::VecDeque;

@@ -2,7 +2,7 @@
 
 use super::stream::TcpStream;
 use crate::net::acceptor::Acceptor;
-use crate::net::address::{ToSocketAddrs, first_free, open_for};
+use crate::net::lookup::{ToSocketAddrs, first_free, open_for};
 use crate::net::options;
 use crate::net::server::{ConnectionSource, Server};
 use crate::sys::{impl_as_fd, socket};

@@ -3,7 +3,7 @@
 use super::connect::connect;
 use super::listener::TcpListener;
 use super::stream::TcpStream;
-use crate::net::address::bind_patiently;
+use crate::net::lookup::bind_patiently;
 use crate::net::options;
 use crate::sys::{impl_as_fd, socket};
 use std::io;

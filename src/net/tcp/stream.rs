@@ -4,7 +4,7 @@ use super::connect::connect_to_any;
 use crate::io::policy::Kind;
 use crate::io::{Origin, Reader, Writer, read_stream, write_stream};
 use crate::io_loop::Remote;
-use crate::net::address::{ToSocketAddrs, resolve};
+use crate::net::lookup::{ToSocketAddrs, resolve};
 use crate::net::options;
 use crate::sys::{impl_as_fd, socket};
 use crate::task::RemoteTask;

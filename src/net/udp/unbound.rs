@@ -2,7 +2,7 @@
 
 use super::receive::ReadAheadMode;
 use super::socket::UdpSocket;
-use crate::net::address::bind_patiently;
+use crate::net::lookup::bind_patiently;
 use crate::net::options;
 use crate::sys::socket;
 use std::cell::Cell;

@@ -2,8 +2,8 @@
 
 use crate::io::{fds_lost, retry_while};
 use crate::io_loop::budget;
-use crate::net::address::bind_patiently;
 use crate::net::datagram::{DatagramSocket, into_blocking};
+use crate::net::lookup::bind_patiently;
 use crate::net::options;
 use crate::sys::message::{self, Control};
 use crate::sys::socket::{self, RawAddr};

@@ -48,7 +48,7 @@ impl UnixListener {
     /// As [`bind`](Self::bind), for an address.
     pub fn bind_addr(addr: &SocketAddr) -> io::Result<UnixListener> {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
-        crate::net::address::bind_patiently(fd.as_fd(), &addr.into())?;
+        crate::net::lookup::bind_patiently(fd.as_fd(), &addr.into())?;
         socket::listen(fd.as_fd(), u32::MAX)?;
         Ok(UnixListener { acceptor: Acceptor::new(fd), kind: Kind::Unix })
     }
