@@ -40,7 +40,7 @@
 //!
 //! | Feature | What it adds |
 //! | --- | --- |
-//! | `fallback` | A stand-in for io_uring, where a container or the kernel refuses that: see [`Backend`] |
+//! | `fallback` | Runs without io_uring where a container or the kernel refuses that: see [`Backend`] |
 //! | `tokio-runtime` | `compat::run_with_tokio`, for libraries that need tokio's timers, sockets or tasks |
 //! | `tokio`, `futures-io` | Those crates' I/O traits on every stream and file |
 //! | `hyper`, `rustls` | `compat::hyper`, which serves axum and tower; and HTTPS for it |
@@ -63,6 +63,10 @@ mod sys;
 
 #[cfg(target_os = "linux")]
 mod ring;
+
+#[cfg(target_os = "linux")]
+#[cfg(any(feature = "fallback", feature = "testing"))]
+mod fallback;
 
 #[cfg(target_os = "linux")]
 mod io_loop;

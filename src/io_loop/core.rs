@@ -71,7 +71,7 @@ impl Core {
             deferred: RefCell::default(),
             locals: RefCell::default(),
             meter: Meter::new(settings.track_busy_time),
-            random: Random::new(settings.ring.seed.unwrap_or(0)),
+            random: Random::new(0),
             id,
             phase: Cell::new(Phase::Open),
             stop_requested: Cell::new(false),

@@ -8,6 +8,7 @@ use super::sched::debug::waiting_for;
 use super::sched::waker::WakeKey;
 use super::sched::{blocks, budget};
 use super::timers::{Action, TimerId, Timers};
+use crate::ring::hook::Hook;
 use crate::sys::random::Random;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::hash::{BuildHasher, RandomState};
@@ -59,7 +60,12 @@ pub(crate) fn next_rotation() -> usize {
     thread_local! {
         static OFF_LOOP: Random = Random::new(RandomState::new().hash_one(()));
     }
-    with(|core| core.map_or_else(|| OFF_LOOP.with(Random::next), |core| core.random.next())) as usize
+    with(|core| {
+        core.map_or_else(
+            || OFF_LOOP.with(Random::next),
+            |core| core.ring.hook().map_or_else(|| core.random.next(), Hook::random),
+        )
+    }) as usize
 }
 
 #[track_caller]

@@ -108,7 +108,7 @@ impl Guest for Hosted<'_, '_> {
         if self.waiter.step == Step::Idle {
             // The host's tasks are now alone, so to them this is a turn with one job.
             core.meter.begin_turn(1);
-            core.ring.park(waker);
+            crate::ring::park(waker);
         }
         self.waiter.step
     }

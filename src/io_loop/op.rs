@@ -9,6 +9,7 @@ use super::remote::pool::{Job, JobError};
 use super::report::LoopError;
 use super::sched::debug::waiting_for;
 use super::sched::waker::WakerSlot;
+use crate::ring::hook::InTurn;
 use crate::ring::{Effect, OpId, Operation};
 use std::cell::RefCell;
 use std::io;
@@ -157,12 +158,10 @@ impl<T: Send + 'static> Op<io::Result<T>> {
         effect: Effect,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Op<io::Result<T>> {
-        #[cfg(feature = "testing")]
-        if handle.ring().is_simulated() && !handle.ring().is_closed() {
-            return Op::submit(handle, what, crate::ring::ops::Job::new(effect, call));
+        match handle.ring().simulator() {
+            Some(hook) if !handle.ring().is_closed() => Op::submit(handle, what, InTurn::new(hook, effect, call)),
+            _ => Op::blocking(handle, what, call),
         }
-        _ = effect;
-        Op::blocking(handle, what, call)
     }
 
     /// As [`blocking`](Self::blocking), for a destructor's call. A loop that is closing, or simulated, has nothing to be
@@ -172,7 +171,7 @@ impl<T: Send + 'static> Op<io::Result<T>> {
         what: &'static str,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Op<io::Result<T>> {
-        if !handle.is_closed() && !handle.ring().is_simulated() {
+        if !handle.is_closed() && handle.ring().simulator().is_none() {
             return Op::blocking(handle, what, call);
         }
         let (op, resolver) = Op::unresolved(handle, what);

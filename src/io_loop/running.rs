@@ -10,7 +10,7 @@ use super::timers::deadline_after;
 use super::turn::{Main, RingWaits, Run, begin_turn, collect_mail, fire, run_next_job};
 use super::{current, handlers, wait};
 use crate::buf::vec_cache;
-use crate::ring::{FdPoll, PollOwner, Ring, Trigger, Wait};
+use crate::ring::{FdPoll, PollOwner, Ring, StartFallback, Trigger, Wait};
 use libc::c_short;
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -21,6 +21,11 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Instant;
 use std::{fmt, io};
+
+#[cfg(any(feature = "fallback", feature = "testing"))]
+const FALLBACK: Option<StartFallback> = Some(crate::fallback::start);
+#[cfg(not(any(feature = "fallback", feature = "testing")))]
+const FALLBACK: Option<StartFallback> = None;
 
 /// Runs `main` to its end on a new loop, and closes the loop.
 ///
@@ -248,7 +253,7 @@ fn open(settings: &Builder) -> io::Result<Handle> {
     if settings.max_blocking_threads == 0 {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "max_blocking_threads must be at least 1"));
     }
-    let ring = Ring::new(&settings.ring)?;
+    let ring = Ring::new(&settings.ring, FALLBACK)?;
     let eventfd = crate::sys::eventfd().map_err(|error| {
         let why = format!("cannot create the loop's eventfd: {error}: raise RLIMIT_NOFILE (ulimit -n)");
         io::Error::new(error.kind(), why)

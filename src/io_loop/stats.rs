@@ -60,7 +60,7 @@ impl Stats {
     /// How often the loop has called `io_uring_enter`, or moved bytes or accepted a connection without the ring.
     ///
     /// Calls that only set things up or close them, such as `socket`, `setsockopt` and `close`, are not counted. On
-    /// the [stand-in](crate::Backend::Emulated), one pass over the queues counts as one.
+    /// the [fallback](crate::Backend::Emulated), one pass over the queues counts as one.
     pub fn system_calls(&self) -> u64 {
         self.system_calls
     }

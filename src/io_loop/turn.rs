@@ -105,9 +105,8 @@ impl<'a> Run<'a> {
 /// Returns how many jobs are ready.
 #[inline(always)]
 pub(super) fn begin_turn(core: &Core) -> usize {
-    #[cfg(feature = "testing")]
-    if core.settings.ring.seed.is_some() {
-        core.scheduler.shuffle(&core.random);
+    if let Some(hook) = core.ring.hook() {
+        core.scheduler.reorder(|count, swap| hook.order_jobs(count, swap));
     }
     let ready = core.scheduler.ready();
     core.meter.begin_turn(ready);

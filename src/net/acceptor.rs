@@ -7,7 +7,7 @@
 use super::options::NODELAY;
 use crate::io::{Clients, Origin};
 use crate::io_loop::{Handle, LoopBinding, Scheduled, budget, waiting_for};
-use crate::ring::ops::{Accept, Accepted};
+use crate::ring::ops::{Accept, NewConnection};
 use crate::ring::{OpId, OpKind};
 use crate::sync::Queue;
 use crate::sys::{self, socket, socket::RawAddr};
@@ -170,15 +170,15 @@ impl Listening {
         self.accept.set(Some(accept));
     }
 
-    fn on_accepted(self: Rc<Self>, result: io::Result<Accepted>) {
+    fn on_accepted(self: Rc<Self>, result: io::Result<NewConnection>) {
         let handle = self.binding.get().expect("a listener that accepts has a loop");
         self.accept.set(None);
         // A direct accept on a blocking listener could block.
-        let more = matches!(result, Ok(Accepted { more: true, .. }));
+        let more = matches!(result, Ok(NewConnection { more: true, .. }));
         self.backlog
             .set(more && handle.ring().allows_direct(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd()));
         match result {
-            Ok(Accepted { fd, peer, .. }) => _ = self.results.try_put(Ok((fd, peer))),
+            Ok(NewConnection { fd, peer, .. }) => _ = self.results.try_put(Ok((fd, peer))),
             Err(error) if is_passing(&error) && !handle.is_closed() => {}
             Err(error) => {
                 self.not_before.set(Some(handle.now() + PAUSE_AFTER_ERROR));

@@ -1,57 +1,156 @@
-//! The one path that every completion takes: it is sorted, perhaps held for a fence or retried, and then delivered.
+//! The way out: the one path that every completion takes to its operation's owner.
+//!
+//! It is sorted by its tag, perhaps held for a fence or retried, counted, and delivered. The ring is released before an
+//! owner is called or dropped, since that may call back in.
 
-use super::queues::Cqe;
-use super::table::Tag;
-use super::{OpId, Open, Ring};
+use super::counters::Counters;
+use super::entry::{Cqe, OpId, Tag};
+use super::ops::datagrams::{self, PAYLOAD_OFFSET};
+use super::ops::stream::{ReceiveBytes, ReceiveMode, SendBytes};
+use super::ops::wait::Trigger;
+use super::submit::OpenRing;
+use super::table::{CancelledBy, Work};
 use io_uring::cqueue;
-use std::mem;
+use std::cell::RefMut;
+use std::{io, mem};
 
-impl Ring {
-    #[inline]
-    pub(super) fn complete(&self, cqe: Cqe) {
-        let mut open = self.open();
-        let (id, is_fence) = match Tag::of(cqe.user_data) {
-            Tag::Operation(id) => (id, false),
-            Tag::Fence(id) => (id, true),
-            Tag::Cancel(id) => return open.on_cancel_answered(id, cqe.result),
-            Tag::Trim => return open.on_trim_due(),
-            Tag::Ignored => return,
-        };
-        let slot = open.table.get(id).expect("an operation stays in the table until its final completion");
-        let Some(result) = slot.fence.pass(is_fence, cqe.result) else { return };
-        let mut result = self.hook.result_of(id, result);
-        if slot.polling || result < 0 {
-            let Some(final_result) = open.retry(id, result, cqe.flags) else { return };
-            result = final_result;
+/// How many unused envelopes are kept for the next receives.
+const KEPT_ENVELOPES: usize = 256;
+
+/// `cqe` comes from this ring's queue, and is passed here only once.
+#[inline]
+pub(super) fn complete(mut open: RefMut<'_, OpenRing>, counters: &Counters, cqe: Cqe) {
+    let (id, is_fence) = match Tag::of(cqe.user_data) {
+        Tag::Operation(id) => (id, false),
+        Tag::Fence(id) => (id, true),
+        Tag::Cancel(id) => return open.on_cancel_answered(id, cqe.result),
+        Tag::Trim => return open.buffers.end_trim_period(),
+        Tag::Ignored => return,
+    };
+    let slot = open.table.get(id).expect("an operation stays in the table until its final completion");
+    let Some(mut result) = slot.fence.pass(is_fence, cqe.result) else { return };
+    if slot.polling || result < 0 {
+        let Some(error) = retry(&mut open, id, result, cqe.flags) else { return };
+        result = error;
+    } else {
+        let overhead = if matches!(slot.work, Work::Datagrams(_)) { PAYLOAD_OFFSET } else { 0 };
+        counters.add_bytes(slot.work.kind(), (result as usize).saturating_sub(overhead));
+    }
+    deliver(open, id, Cqe { result, ..cqe });
+}
+
+/// Follows EAGAIN or EINTR with a poll, and that poll with the operation. If it does neither, returns the
+/// operation's error.
+fn retry(open: &mut OpenRing, id: OpId, mut result: i32, flags: u32) -> Option<i32> {
+    let slot = open.table.get(id).expect("the caller has just seen it");
+    let entry = if mem::take(&mut slot.polling) {
+        let is_ready = result >= 0;
+        if is_ready {
+            // The result is the poll's, and must not be taken for the operation's own.
+            result = -libc::ECANCELED;
         }
-        let work = &open.table.get(id).expect("it is still there").work;
-        if result > 0 && !matches!(work, super::operation::Work::Datagrams(_)) {
-            self.counters.add_bytes(work.kind(), result as usize);
+        (is_ready && !slot.is_cancelled()).then(|| slot.work.entry())
+    } else if matches!(-result, libc::EAGAIN | libc::EINTR) && !cqueue::more(flags) && !slot.is_cancelled() {
+        slot.work.entry_before_retry().inspect(|_| slot.polling = true)
+    } else {
+        None
+    };
+    let Some(entry) = entry else { return Some(result) };
+    let is_fenced = slot.raise_fence();
+    open.push_attempt(entry, id, is_fenced);
+    None
+}
+
+/// `cqe` is the kernel's answer to the operation itself, or an error, and is passed here only once.
+#[inline]
+fn deliver(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
+    match &open.table.get(id).expect("the caller has just seen it").work {
+        Work::Poll(_) => return deliver_events(open, id, cqe),
+        Work::Datagrams(_) => return deliver_datagram(open, id, cqe),
+        Work::Recv(ReceiveBytes { owner, .. }) if cqueue::more(cqe.flags) => {
+            let owner = owner.clone();
+            // SAFETY: this is a receive's completion, and the only place that sees it.
+            let received = unsafe { open.buffers.take(cqe.outcome(), cqe.flags) };
+            drop(open);
+            return owner.received(received, false);
         }
-        self.deliver(open, id, Cqe { result, ..cqe });
+        _ if cqueue::more(cqe.flags) => return,
+        _ => {}
+    }
+    match open.table.remove(id) {
+        Work::Recv(receive) => deliver_last_bytes(open, receive, cqe),
+        Work::Send(SendBytes { owner, buf }) => {
+            drop(open);
+            owner.sent(buf, if matches!(-cqe.result, libc::EAGAIN | libc::EINTR) { Ok(0) } else { cqe.outcome() });
+        }
+        Work::Once(operation, _) => {
+            drop(open);
+            // SAFETY: the completion carries this operation's id, and a poll's success never gets here.
+            unsafe { operation.complete(cqe.outcome(), cqe.flags) };
+        }
+        Work::Poll(_) | Work::Datagrams(_) => unreachable!("their completions are delivered above"),
     }
 }
 
-impl Open {
-    /// Follows EAGAIN or EINTR with a poll, and that poll with the operation. If it does neither, returns the
-    /// operation's result.
-    fn retry(&mut self, id: OpId, mut result: i32, flags: u32) -> Option<i32> {
-        let slot = self.table.get(id).expect("the caller has just seen it");
-        let entry = if mem::take(&mut slot.polling) {
-            let is_ready = result >= 0;
-            if is_ready {
-                // The result is the poll's, and must not be taken for the operation's own.
-                result = -libc::ECANCELED;
-            }
-            (is_ready && !slot.cancelled).then(|| slot.work.entry())
-        } else if matches!(-result, libc::EAGAIN | libc::EINTR) && !cqueue::more(flags) && !slot.cancelled {
-            slot.work.entry_before_retry().inspect(|_| slot.polling = true)
-        } else {
-            None
-        };
-        let Some(entry) = entry else { return Some(result) };
-        let is_fenced = slot.raise_fence();
-        self.push_attempt(entry, id, is_fenced);
-        None
+#[inline]
+fn deliver_last_bytes(mut open: RefMut<'_, OpenRing>, ReceiveBytes { owner, mode }: ReceiveBytes, cqe: Cqe) {
+    // SAFETY: this is a receive's completion, and the only place that sees it.
+    let received = unsafe { open.buffers.take(cqe.outcome(), cqe.flags) };
+    let mut passed = None;
+    if let ReceiveMode::WithFds(mut envelope) = mode {
+        if received.is_ok() {
+            // SAFETY: the `recvmsg` that was given this envelope has succeeded, and this is its one completion.
+            passed = unsafe { envelope.take_passed() };
+        }
+        if open.envelopes.len() < KEPT_ENVELOPES {
+            open.envelopes.push(envelope);
+        }
     }
+    drop(open);
+    if let Some(passed) = passed {
+        owner.received_fds(passed);
+    }
+    owner.received(received, true);
+}
+
+fn deliver_events(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
+    let slot = open.table.get(id).expect("the caller has just seen it");
+    let Work::Poll(poll) = &slot.work else { unreachable!("the caller has checked its kind") };
+    let (events, has_ended) = (cqe.outcome().map(|events| events as libc::c_short), !cqueue::more(cqe.flags));
+    if !slot.is_cancelled() && events.as_ref().is_ok_and(|&events| !poll.wants(events)) {
+        if has_ended {
+            let entry = poll.entry(true);
+            open.push(entry, Tag::Operation(id));
+        }
+        return;
+    }
+    let events = if slot.is_cancelled() { Err(io::Error::from_raw_os_error(libc::ECANCELED)) } else { events };
+    let is_ended_by_close = has_ended && slot.cancelled_by == Some(CancelledBy::Close);
+    let owner = (!slot.is_cancelled() || is_ended_by_close).then(|| poll.owner.clone());
+    let (interest, is_level) = (poll.events, poll.trigger == Trigger::Level);
+    let _ended = has_ended.then(|| open.table.remove(id));
+    if is_level && !has_ended {
+        open.cancel(id, CancelledBy::Owner);
+    }
+    drop(open);
+    if let Some(owner) = owner {
+        owner.ready(interest, events, has_ended || is_level);
+    }
+}
+
+#[inline]
+fn deliver_datagram(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
+    let OpenRing { table, datagram_buffers, .. } = &mut *open;
+    let (Some(Work::Datagrams(receive)), Some(Some(buffers))) =
+        (table.get(id).map(|slot| &slot.work), datagram_buffers)
+    else {
+        unreachable!("the caller has checked its kind, and it started after the buffers were made")
+    };
+    let owner = receive.owner.clone();
+    let store = |bytes: &[u8]| owner.store(datagrams::parse(bytes).expect("the kernel always writes the header"));
+    // SAFETY: this is the completion of a receive of datagrams, and the only place that sees it.
+    let result = unsafe { buffers.read(cqe.outcome(), cqe.flags, store) };
+    let ended = (!cqueue::more(cqe.flags)).then(|| table.remove(id));
+    drop(open);
+    owner.completed(result, ended.is_some());
 }

@@ -1,131 +1,91 @@
-//! The io_uring and everything that the kernel may touch. No other module names the `io_uring` crate.
+//! The io_uring, and all that is in flight on it.
 //!
 //! 1. The table owns an operation's memory and descriptor until its final completion is reaped.
 //! 2. A cancelled operation is still completed, so a late descriptor closes and a late buffer returns.
 //! 3. Completions call their owners, who may call back in, so none runs while anything here is borrowed.
 //! 4. If the kernel cannot be shown to have let go, memory is leaked rather than freed.
+//!
+//! This file has all that the layers above can ask. An operation from [`ops`] goes in through [`Ring::start`], which puts
+//! it in the [`table`] and has [`submit`] queue its entry. [`Ring::enter`] hands the [`queues`] to the kernel.
+//! [`Ring::reap`] gives each completion to [`complete`], which calls the owner.
 
-mod backend;
 mod cancel;
 mod complete;
 mod counters;
-mod datagrams;
-mod deliver;
-mod direct;
-#[cfg(any(feature = "fallback", feature = "testing"))]
-mod emulated;
-#[cfg(feature = "testing")]
-mod faults;
-mod hook;
-#[cfg(feature = "testing")]
-mod inject;
-mod operation;
+mod entry;
+pub(crate) mod hook;
 pub(crate) mod ops;
 mod parking;
 mod pool;
-mod queues;
+pub(crate) mod queues;
 mod set_aside;
 mod setup;
-mod stream;
+mod submit;
 mod table;
-mod uring;
-mod watch;
 
-pub use backend::Backend;
-pub(crate) use datagrams::DatagramSink;
-#[cfg(feature = "testing")]
-pub use faults::Faults;
-pub use operation::OpKind;
-pub(crate) use operation::Operation;
-pub(crate) use ops::effect::Effect;
-pub(crate) use parking::{forget_parked_waker, unpark, wake_parked_loop};
-pub(crate) use setup::RingConfig;
-pub(crate) use stream::Transfers;
-pub(crate) use table::OpId;
-pub(crate) use watch::{FdPoll, PollOwner, Trigger};
+pub use entry::OpKind;
+pub use setup::Backend;
+
+pub(crate) use entry::{Cqe, OpId};
+pub(crate) use hook::Effect;
+pub(crate) use ops::Operation;
+pub(crate) use ops::datagrams::DatagramSink;
+pub(crate) use ops::stream::Transfers;
+pub(crate) use ops::wait::{FdPoll, PollOwner, Trigger};
+pub(crate) use parking::{forget_parked_waker, park, unpark, wake_parked_loop};
+pub(crate) use queues::Wait;
+pub(crate) use setup::{RingConfig, StartFallback};
 
 use crate::buf::Buf;
 use crate::sys::message::Envelope;
-use counters::Counters;
-use datagrams::DatagramBuffers;
-use hook::Hook;
-use io_uring::opcode;
-use operation::{WithCallback, Work};
-use pool::BufRing;
-use queues::Queues;
-use set_aside::SetAside;
+use complete::complete;
+use counters::{Counters, RingCounts};
+use entry::Tag;
+use hook::{Hook, HookSlot};
+use ops::WithCallback;
+use ops::datagrams::ReceiveDatagrams;
+use ops::stream::{ReceiveBytes, ReceiveMode, SendBytes};
+use pool::DatagramBuffers;
+use queues::Behind;
 use std::cell::{Cell, RefCell, RefMut};
+use std::os::fd::{OwnedFd, RawFd};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem};
-use stream::{Mode, Receive, Send};
-use table::{Table, Tag};
+use submit::OpenRing;
+use table::{CancelledBy, Work};
 
-/// How long [`Ring::enter`] may sleep.
-#[derive(Clone, Copy)]
-pub(crate) enum Wait {
-    No,
-    AtMost(Duration),
-    Forever,
-    /// As `AtMost`, and within the ring's batch window it waits for many completions rather than one.
-    Batch(Duration),
-}
-
-/// What the kernel shares with us. Fields drop in order: the ring goes before the memory it names.
-struct Open {
-    queues: Queues,
-    buffers: BufRing,
-    /// `None` until a socket reads ahead, and `Some(None)` if they could not be made.
-    datagram_buffers: Option<Option<DatagramBuffers>>,
-    table: Table,
-    set_aside: SetAside,
-    /// The operations to cancel with the next enter.
-    cancels: Vec<OpId>,
-    /// Kept for the next receives on Unix streams.
-    #[expect(clippy::vec_box, reason = "each goes to an operation, where it must not move")]
-    envelopes: Vec<Box<Envelope>>,
-    hook: Hook,
-}
+/// How long a close waits for the kernel to give up cancelled operations. Only disk I/O takes any time.
+const REAP_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Ring {
-    open: RefCell<Option<Open>>,
+    open: RefCell<Option<OpenRing>>,
     backend: Backend,
     capped_multishot: bool,
     buffer_size: usize,
     /// Set once a close has begun; nothing may be submitted after that.
     closed: Cell<bool>,
     counters: Counters,
-    hook: Hook,
+    hook: HookSlot,
 }
 
+// Opening, and what it is.
 impl Ring {
-    pub(crate) fn new(config: &RingConfig) -> io::Result<Ring> {
-        let setup::Opened { mut queues, buffers, capped_multishot } = setup::open(config)?;
-        let (hook, backend) = (Hook::new(config), queues.backend());
-        queues.hook = hook.clone();
-        let open = Open {
-            queues,
-            buffers,
-            datagram_buffers: None,
-            table: Table::default(),
-            set_aside: SetAside::default(),
-            cancels: Vec::new(),
-            envelopes: Vec::new(),
-            hook: hook.clone(),
-        };
+    pub(crate) fn new(config: &RingConfig, fallback: Option<StartFallback>) -> io::Result<Ring> {
+        let setup::Opened { queues, buffers, capped_multishot } = setup::open(config, fallback)?;
         Ok(Ring {
-            backend,
-            hook,
-            open: Some(open).into(),
+            backend: if matches!(queues.behind, Behind::Kernel(_)) { Backend::IoUring } else { Backend::Emulated },
+            open: Some(OpenRing::new(queues, buffers)).into(),
             capped_multishot,
             buffer_size: config.buffer_size,
             closed: false.into(),
             counters: Counters::default(),
+            hook: HookSlot::default(),
         })
     }
 
     #[inline]
-    fn open(&self) -> RefMut<'_, Open> {
+    fn open(&self) -> RefMut<'_, OpenRing> {
         RefMut::map(self.open.borrow_mut(), |open| open.as_mut().expect("callers check that the ring is open"))
     }
 
@@ -140,46 +100,61 @@ impl Ring {
         self.buffer_size
     }
 
-    /// Whether an operation is in flight that ends without help from a peer, such as a file read.
-    pub(crate) fn has_brief_operations(&self) -> bool {
-        // In a simulation, one either has its turn coming, which counts as work, or waits for the clock.
-        self.open().table.brief > 0 && !self.is_simulated()
+    /// Never `Auto`.
+    pub(crate) fn backend(&self) -> Backend {
+        self.backend
     }
 
+    /// Becomes readable when there are completions to reap, if the ring was opened as `hosted`.
+    pub(crate) fn descriptor(&self) -> RawFd {
+        self.open().queues.descriptor()
+    }
+
+    pub(crate) fn counts(&self) -> RingCounts {
+        let (counters, open) = (&self.counters, self.open.borrow());
+        RingCounts {
+            enters: open.as_ref().map_or(counters.enters_at_close.get(), |open| open.queues.enters),
+            operations: counters.operations.get(),
+            direct_calls: counters.direct_calls.get(),
+            bytes_in: counters.bytes_in.get(),
+            bytes_out: counters.bytes_out.get(),
+            in_flight: open.as_ref().map_or(0, |open| open.table.len()),
+            free_buffers: open.as_ref().map_or(0, |open| open.buffers.free()),
+        }
+    }
+}
+
+// Starting operations.
+impl Ring {
     #[inline]
     fn start(&self, work: Work) -> OpId {
         assert!(!self.is_closed(), "callers check that the ring is open");
         self.counters.operations.update(|count| count + 1);
         wake_parked_loop();
         let mut open = self.open();
-        let Open { table, queues, .. } = &mut *open;
-        let (id, slot) = table.insert(work);
-        slot.polling = matches!(&slot.work, Work::Once(operation) if operation.polls_first());
-        if let Some(entry) = self.hook.tamper(id, slot, queues, self.buffer_size) {
-            open.push(entry.user_data(Tag::Operation(id).user_data()));
+        let (id, slot) = open.table.insert(work);
+        if let Some(hook) = self.hook()
+            && let Some(entry) = hook::tamper(hook, Tag::Operation(id).user_data(), slot, self.buffer_size)
+        {
+            open.push(entry, Tag::Operation(id));
             return id;
         }
-        let entry = if slot.polling {
-            slot.work.entry_before_retry().expect("it says what to poll for")
-        } else {
-            slot.work.entry()
-        };
-        let is_fenced = slot.raise_fence();
+        let (entry, is_fenced) = (slot.first_entry(), slot.raise_fence());
         open.push_attempt(entry, id, is_fenced);
         id
     }
 
     /// Starts `operation`. `done` gets its output during a later reap, even after a cancel.
     pub(crate) fn submit<T: Operation>(&self, operation: T, done: impl FnOnce(T::Output) + 'static) -> OpId {
-        self.start(Work::Once(Box::new(WithCallback { operation, done })))
+        self.start(Work::Once(Box::new(WithCallback { operation, done }), T::KIND))
     }
 
     /// Receives from a stream socket into pool buffers: up to a byte cap if the kernel can enforce one, or else once.
     #[inline]
     pub(crate) fn recv(&self, owner: Rc<dyn Transfers>) -> OpId {
-        self.start(Work::Recv(Receive {
+        self.start(Work::Recv(ReceiveBytes {
             owner,
-            mode: if self.capped_multishot { Mode::Multishot } else { Mode::Once },
+            mode: if self.capped_multishot { ReceiveMode::Multishot } else { ReceiveMode::Once },
         }))
     }
 
@@ -187,19 +162,75 @@ impl Ring {
     #[inline]
     pub(crate) fn recv_with_fds(&self, owner: Rc<dyn Transfers>) -> OpId {
         let envelope = self.open().envelopes.pop().unwrap_or_else(Envelope::new);
-        self.start(Work::Recv(Receive { owner, mode: Mode::WithFds(envelope) }))
+        self.start(Work::Recv(ReceiveBytes { owner, mode: ReceiveMode::WithFds(envelope) }))
     }
 
     /// Sends as much of `buf` on a stream socket as there is room for.
     #[inline]
     pub(crate) fn send(&self, owner: Rc<dyn Transfers>, buf: Buf) -> OpId {
-        self.start(Work::Send(Send { owner, buf }))
+        self.start(Work::Send(SendBytes { owner, buf }))
+    }
+
+    /// Receives datagrams from a UDP socket until it is cancelled or fails, or the buffers run out. Returns `None` if
+    /// this ring cannot have the buffers.
+    pub(crate) fn recv_datagrams(&self, socket: Rc<OwnedFd>, owner: Rc<dyn DatagramSink>) -> Option<OpId> {
+        {
+            let OpenRing { datagram_buffers, queues, .. } = &mut *self.open();
+            datagram_buffers.get_or_insert_with(|| DatagramBuffers::register(queues).ok()).as_ref()?;
+        }
+        Some(self.start(Work::Datagrams(ReceiveDatagrams::new(socket, owner))))
     }
 
     /// Starts a poll. Upper layers use `io_loop::Watch`.
     #[inline]
     pub(crate) fn poll(&self, poll: FdPoll) -> OpId {
         self.start(Work::Poll(poll))
+    }
+}
+
+// Entering and reaping.
+impl Ring {
+    /// Submits everything and waits for a completion. An error means that the ring is broken.
+    #[inline]
+    pub(crate) fn enter(&self, wait: Wait) -> io::Result<()> {
+        let mut open = self.open();
+        let wait = if open.has_completions() { Wait::No } else { wait };
+        if matches!(wait, Wait::No) && !open.needs_enter() {
+            // A hosted ring goes on receiving without any enter.
+            open.offer_buffers();
+            return Ok(());
+        }
+        let has_completed = !open.cancels.is_empty() && open.push_cancels()?;
+        self.start_trim_timer(&mut open);
+        open.enter(if has_completed { Wait::No } else { wait })
+    }
+
+    /// Hands every completion to its owner, and returns whether there was one. May be resumed after a panic.
+    #[inline]
+    pub(crate) fn reap(&self) -> bool {
+        if let Some(hook) = self.hook().filter(|_| !self.is_closed()) {
+            return self.reap_as_told(hook);
+        }
+        let mut any = false;
+        while let Some(cqe) = { self.open().next_completion() } {
+            complete(self.open(), &self.counters, cqe);
+            any = true;
+        }
+        any
+    }
+
+    /// Handles the completions that the kernel has posted for one operation, ahead of the loop's next reap.
+    pub(crate) fn complete_posted(&self, id: OpId) {
+        while let Some(cqe) = self.take_completion_of(id) {
+            complete(self.open(), &self.counters, cqe);
+        }
+    }
+
+    fn take_completion_of(&self, id: OpId) -> Option<Cqe> {
+        let mut open = self.open.borrow_mut();
+        let open = open.as_mut()?;
+        open.set_completions_aside();
+        open.set_aside.take(id)
     }
 
     /// Whether a turn may have anything to submit or to reap. Costs no system call.
@@ -218,29 +249,162 @@ impl Ring {
         open.queues.has_entries() || !open.cancels.is_empty() || open.has_completions()
     }
 
-    /// Submits everything and waits for a completion. An error means that the ring is broken.
-    #[inline]
-    pub(crate) fn enter(&self, wait: Wait) -> io::Result<()> {
-        let mut open = self.open();
-        let wait = if open.has_completions() { Wait::No } else { wait };
-        if matches!(wait, Wait::No) && !open.needs_enter() {
-            // A hosted ring goes on receiving without any enter.
-            open.offer_buffers();
-            return Ok(());
-        }
-        open.enter(wait)
+    /// Whether an operation is in flight that ends without help from a peer, such as a file read.
+    pub(crate) fn has_brief_operations(&self) -> bool {
+        // In a simulation, one either has its turn coming, which counts as work, or waits for the clock.
+        self.open().table.brief > 0 && self.simulator().is_none()
     }
 
-    /// Hands every completion to its owner, and returns whether there was one. May be resumed after a panic.
+    /// Looks after the pool as an enter does, since a hosted ring goes on receiving without one. Returns false if
+    /// there is something to submit or reap first.
+    pub(crate) fn is_ready_to_park(&self) -> bool {
+        self.open().buffers.refill();
+        self.start_trim_timer(&mut self.open());
+        !self.has_work()
+    }
+
     #[inline]
-    pub(crate) fn reap(&self) -> bool {
-        let mut any = false;
-        self.hook.count_reap();
-        while let Some(cqe) = { self.open().next_completion() } {
-            self.complete(cqe);
-            any = true;
+    fn start_trim_timer(&self, open: &mut OpenRing) {
+        // The real clock has no say in a simulation.
+        if self.simulator().is_none() {
+            open.start_trim_timer();
         }
-        any
+    }
+}
+
+// Cancelling and closing.
+impl Ring {
+    /// Asks the kernel to end the operation, if it has not ended yet. It may still succeed.
+    pub(crate) fn cancel(&self, id: OpId) {
+        if let Some(open) = &mut *self.open.borrow_mut() {
+            open.cancel(id, CancelledBy::Owner);
+            wake_parked_loop();
+        }
+    }
+
+    /// Cancels an operation that waits on a peer, and completes it, and no other, before returning.
+    pub(crate) fn finish(&self, id: OpId) {
+        self.cancel(id);
+        let is_live = || self.open.borrow_mut().as_mut().is_some_and(|open| open.table.get(id).is_some());
+        while is_live() {
+            if let Some(cqe) = self.take_completion_of(id) {
+                complete(self.open(), &self.counters, cqe);
+                continue;
+            }
+            let mut open = self.open();
+            let waited = open
+                .push_cancels()
+                .and_then(|has_completed| if has_completed { Ok(()) } else { open.enter(Wait::Forever) });
+            // The next turn meets the same error, and says so.
+            if waited.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Cancels everything and reaps, through `reap`, until the kernel holds nothing.
+    pub(crate) fn close(&self, reap: impl Fn()) -> io::Result<()> {
+        self.closed.set(true);
+        // No injected failure may hold up the close.
+        self.open().queues.hook = HookSlot::default();
+        let in_flight = self.open().table.ids();
+        in_flight.into_iter().for_each(|id| self.open().cancel(id, CancelledBy::Close));
+        let (mut deadline, mut left_before) = (Instant::now(), usize::MAX);
+        while let left @ 1.. = { self.open().table.len() } {
+            if left < mem::replace(&mut left_before, left) {
+                deadline = Instant::now() + REAP_LIMIT;
+            } else if Instant::now() >= deadline {
+                let why = format!("the kernel has not finished {left} cancelled operations; their memory is leaked");
+                return Err(io::Error::new(io::ErrorKind::TimedOut, why));
+            }
+            self.enter(Wait::AtMost(Duration::from_millis(50)))?;
+            reap();
+        }
+        self.counters.enters_at_close.set(self.counts().enters);
+        drop(self.open.take());
+        Ok(())
+    }
+}
+
+// System calls that the layers above make without an operation. They pass through here to be counted, and for the hook.
+impl Ring {
+    /// Makes `call`, which must not block, and gives the number of bytes that it moved.
+    #[inline(always)]
+    pub(crate) fn direct(&self, kind: OpKind, call: impl FnOnce() -> io::Result<usize>) -> io::Result<usize> {
+        self.direct_with(kind, call, |&count| count)
+    }
+
+    /// As [`direct`](Self::direct), for a call that gives something else, from which `bytes_moved` tells that number.
+    #[inline(always)]
+    pub(crate) fn direct_with<T>(
+        &self,
+        kind: OpKind,
+        call: impl FnOnce() -> io::Result<T>,
+        bytes_moved: impl FnOnce(&T) -> usize,
+    ) -> io::Result<T> {
+        self.counters.direct_calls.update(|calls| calls + 1);
+        let injected = self.hook().and_then(|hook| hook.direct_error(kind));
+        let result = injected.map_or_else(call, |errno| Err(io::Error::from_raw_os_error(errno)));
+        result.inspect(|output| self.counters.add_bytes(kind, bytes_moved(output)))
+    }
+
+    /// How many of `len` bytes a direct read or write should ask for: all of them, unless a test says otherwise.
+    #[inline]
+    pub(crate) fn direct_len(&self, len: usize) -> usize {
+        self.hook().map_or(len, |hook| hook.shorten(len))
+    }
+
+    /// Whether a direct call may take the place of an operation of that kind: always, unless a test says otherwise.
+    #[inline]
+    pub(crate) fn allows_direct(&self, kind: OpKind) -> bool {
+        self.hook().is_none_or(|hook| hook.allows_direct(kind))
+    }
+
+    /// For bytes that move by neither a completion nor a direct call, as those of a thread's call do.
+    #[inline]
+    pub(crate) fn count_bytes(&self, kind: OpKind, count: usize) {
+        self.counters.add_bytes(kind, count);
+    }
+}
+
+// The hook.
+impl Ring {
+    #[inline(always)]
+    pub(crate) fn hook(&self) -> Option<&dyn Hook> {
+        self.hook.get()
+    }
+
+    /// The hook, if it decides when each operation is carried out.
+    #[inline(always)]
+    pub(crate) fn simulator(&self) -> Option<&dyn Hook> {
+        self.hook().filter(|hook| hook.is_simulated())
+    }
+
+    /// A reap in which `hook` makes some completions wait.
+    #[cold]
+    fn reap_as_told(&self, hook: &dyn Hook) -> bool {
+        self.open().set_completions_aside();
+        let mut completed = self.open().set_aside.operations();
+        hook.on_reap(&mut completed);
+        completed.iter().for_each(|&id| self.complete_posted(id));
+        !completed.is_empty()
+    }
+}
+
+#[cfg(feature = "testing")]
+impl Ring {
+    pub(crate) fn set_hook(&self, hook: Rc<dyn Hook>) {
+        self.hook.0.get_or_init(|| hook.clone());
+        self.open().queues.hook.0.get_or_init(|| hook);
+    }
+
+    /// What is behind the queues, if it is a `T`.
+    pub(crate) fn fallback<T: queues::FallbackQueues>(&self) -> Option<RefMut<'_, T>> {
+        let behind = RefMut::filter_map(self.open(), |open| match &mut open.queues.behind {
+            Behind::Fallback(fallback) => (&mut **fallback as &mut dyn std::any::Any).downcast_mut(),
+            Behind::Kernel(_) => None,
+        });
+        behind.ok()
     }
 }
 
@@ -250,73 +414,5 @@ impl Drop for Ring {
         if let Some(open) = self.open.get_mut().take_if(|open| open.table.len() > 0) {
             mem::forget(open);
         }
-    }
-}
-
-impl Open {
-    #[inline]
-    fn push(&mut self, entry: io_uring::squeue::Entry) {
-        // SAFETY: entries come from `Work`, which the table keeps until the final completion, or name no memory.
-        if !unsafe { self.queues.push(entry) } {
-            // The entry waits in the backlog. If the ring is broken, the turn's own enter says so.
-            _ = self.submit(Wait::No);
-        }
-    }
-
-    #[inline]
-    fn push_attempt(&mut self, entry: io_uring::squeue::Entry, id: OpId, is_fenced: bool) {
-        if is_fenced {
-            self.push_with_fence(entry, id);
-        } else {
-            self.push(entry.user_data(Tag::Operation(id).user_data()));
-        }
-    }
-
-    fn push_with_fence(&mut self, entry: io_uring::squeue::Entry, id: OpId) {
-        // A link holds only within one submission.
-        if !self.queues.has_room_for(2) {
-            _ = self.submit(Wait::No);
-        }
-        self.push(entry.flags(io_uring::squeue::Flags::IO_HARDLINK).user_data(Tag::Operation(id).user_data()));
-        self.push(opcode::Nop::new().build().user_data(Tag::Fence(id).user_data()));
-    }
-
-    #[inline]
-    fn needs_enter(&mut self) -> bool {
-        self.queues.needs_enter() || !self.cancels.is_empty()
-    }
-
-    #[inline]
-    fn enter(&mut self, wait: Wait) -> io::Result<()> {
-        let has_news = !self.cancels.is_empty() && self.push_cancels()?;
-        self.start_trim_timer();
-        self.submit(if has_news { Wait::No } else { wait })
-    }
-
-    /// Enters with the entries that are already queued.
-    #[inline]
-    fn submit(&mut self, wait: Wait) -> io::Result<()> {
-        self.offer_buffers();
-        self.queues.enter(wait)
-    }
-
-    #[inline]
-    fn offer_buffers(&mut self) {
-        self.buffers.refill();
-        if let Some(Some(buffers)) = &self.datagram_buffers {
-            buffers.publish();
-        }
-    }
-
-    #[inline]
-    fn start_trim_timer(&mut self) {
-        // The real clock has no say in a simulation.
-        if !self.hook.is_simulated() && self.buffers.begin_trim_period() {
-            self.push(opcode::Timeout::new(&raw const pool::TRIM_PERIOD).build().user_data(Tag::Trim.user_data()));
-        }
-    }
-
-    fn on_trim_due(&mut self) {
-        self.buffers.end_trim_period();
     }
 }

@@ -1,18 +1,22 @@
-//! The ring of a loop that is *parked*: idle inside another runtime, which does the waiting.
+//! Waking a loop that is *parked*: idle inside another runtime, which does the waiting.
 //!
 //! That runtime's tasks use the loop meanwhile, so whatever gives the loop work calls [`wake_parked_loop`]. The flag
 //! is the thread's, as only one loop runs on a thread at a time.
 
-use super::Ring;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use std::os::fd::RawFd;
 use std::task::Waker;
 
 thread_local! {
     static IS_PARKED: Cell<bool> = const { Cell::new(false) };
     /// Has no destructor, so it is cheap to reach and usable while the thread exits.
     static WAKER: RefCell<ManuallyDrop<Option<Waker>>> = const { RefCell::new(ManuallyDrop::new(None)) };
+}
+
+/// Parks the loop until `waker` is woken or the ring's descriptor is readable.
+pub(crate) fn park(waker: &Waker) {
+    WAKER.with_borrow_mut(|kept| kept.get_or_insert_with(|| waker.clone()).clone_from(waker));
+    IS_PARKED.set(true);
 }
 
 /// Has the parked loop polled again, if there is one. Runs no user code, and is nothing in a build that cannot park.
@@ -38,25 +42,4 @@ pub(crate) fn unpark() {
 pub(crate) fn forget_parked_waker() {
     unpark();
     WAKER.with_borrow_mut(|waker| drop(waker.take()));
-}
-
-impl Ring {
-    /// Becomes readable when there are completions to reap, if the ring was opened as `hosted`.
-    pub(crate) fn descriptor(&self) -> RawFd {
-        self.open().queues.descriptor()
-    }
-
-    /// Looks after the pool as an enter does, since a hosted ring goes on receiving without one. Returns false if
-    /// there is something to submit or reap first.
-    pub(crate) fn is_ready_to_park(&self) -> bool {
-        self.open().buffers.refill();
-        self.open().start_trim_timer();
-        !self.has_work()
-    }
-
-    /// Parks the loop until `waker` is woken or the [descriptor](Self::descriptor) is readable.
-    pub(crate) fn park(&self, waker: &Waker) {
-        WAKER.with_borrow_mut(|kept| kept.get_or_insert_with(|| waker.clone()).clone_from(waker));
-        IS_PARKED.set(true);
-    }
 }

@@ -1,11 +1,8 @@
-//! Creating a ring or its stand-in, probing what it can do, and explaining why it would not start.
+//! Creating a ring or its fallback, probing what it can do, and explaining why it would not start.
 
-#[cfg(any(feature = "fallback", feature = "testing"))]
-use super::emulated::Emulator;
-use super::pool::{BufRing, GROUP};
-use super::queues::{Queues, Server};
-use super::uring::Uring;
-use super::{Backend, Wait};
+use super::entry::STREAM_GROUP;
+use super::pool::StreamBuffers;
+use super::queues::{Behind, FallbackQueues, Kernel, Queues, Wait};
 use io_uring::{IoUring, opcode, types::Fd};
 use std::io;
 use std::time::Duration;
@@ -14,6 +11,30 @@ const MAX_KERNEL_WORKERS: u32 = 1024;
 const MAX_ENTRIES: u32 = 32_768;
 const MAX_BUFFERS: usize = 32_768;
 const MAX_BUFFER_SIZE: usize = 1 << 30;
+
+/// What carries out a loop's operations. Programs behave the same on both.
+///
+/// ```
+/// use ringloop::{Backend, Handle};
+///
+/// ringloop::run(async {
+///     if Handle::current().backend() == Backend::Emulated {
+///         eprintln!("io_uring is not available here, so this will be slower");
+///     }
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// io_uring, or the fallback if the kernel refuses that and the default feature `fallback` is on.
+    #[default]
+    Auto,
+    /// io_uring, or an error that says why it cannot start.
+    IoUring,
+    /// The fallback for io_uring, made of epoll, ordinary system calls and a few threads. Needs the `fallback` feature.
+    Emulated,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct RingConfig {
@@ -27,25 +48,18 @@ pub(crate) struct RingConfig {
     pub(crate) batch_window: Duration,
     /// Another runtime does the waiting, by watching the ring's descriptor.
     pub(crate) hosted: bool,
-    /// A simulation's: it draws the order of tasks and of operations, and the faults.
-    pub(crate) seed: Option<u64>,
-    #[cfg(feature = "testing")]
-    pub(crate) faults: Option<super::Faults>,
 }
 
 impl Default for RingConfig {
     fn default() -> RingConfig {
         RingConfig {
             backend: Backend::Auto,
-            seed: None,
             entries: 256,
             buffer_count: 512,
             buffer_size: 32 * 1024,
             kernel_workers: 16,
             batch_window: Duration::ZERO,
             hosted: false,
-            #[cfg(feature = "testing")]
-            faults: None,
         }
     }
 }
@@ -70,23 +84,26 @@ impl RingConfig {
 /// Queues that work, with their receive buffers.
 pub(super) struct Opened {
     pub(super) queues: Queues,
-    pub(super) buffers: BufRing,
+    pub(super) buffers: StreamBuffers,
     /// A multishot receive can be given a byte cap (Linux 6.17).
     pub(super) capped_multishot: bool,
 }
 
-pub(super) fn open(config: &RingConfig) -> io::Result<Opened> {
+/// The fallback lies above the ring, so the loop passes down the way to start it.
+pub(crate) type StartFallback = fn(&RingConfig) -> io::Result<Box<dyn FallbackQueues>>;
+
+pub(super) fn open(config: &RingConfig, fallback: Option<StartFallback>) -> io::Result<Opened> {
     config.validate()?;
     match config.backend {
         Backend::IoUring => open_uring(config).map_err(explain),
-        Backend::Auto if config.seed.is_none() => open_uring(config).or_else(|error| {
+        Backend::Auto => open_uring(config).or_else(|error| {
             if cfg!(feature = "fallback") && !is_out_of_descriptors(&error) {
-                open_emulated(config)
+                open_fallback(config, fallback)
             } else {
                 Err(explain(error))
             }
         }),
-        Backend::Auto | Backend::Emulated => open_emulated(config),
+        Backend::Emulated => open_fallback(config, fallback),
     }
 }
 
@@ -94,17 +111,17 @@ fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-#[cfg(any(feature = "fallback", feature = "testing"))]
-fn open_emulated(config: &RingConfig) -> io::Result<Opened> {
-    Emulator::new(config).and_then(|emulator| prepare(Server::Emulated(Box::new(emulator)), config)).map_err(|error| {
+fn open_fallback(config: &RingConfig, start: Option<StartFallback>) -> io::Result<Opened> {
+    let Some(start) = start else {
+        return Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "Backend::Emulated needs ringloop's default feature `fallback`",
+        ));
+    };
+    start(config).and_then(|fallback| prepare(Behind::Fallback(fallback), config)).map_err(|error| {
         let advice = if is_out_of_descriptors(&error) { ": raise RLIMIT_NOFILE (ulimit -n)" } else { "" };
-        io::Error::new(error.kind(), format!("cannot start the stand-in for io_uring: {error}{advice}"))
+        io::Error::new(error.kind(), format!("cannot start the fallback for io_uring: {error}{advice}"))
     })
-}
-
-#[cfg(not(any(feature = "fallback", feature = "testing")))]
-fn open_emulated(_: &RingConfig) -> io::Result<Opened> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "Backend::Emulated needs ringloop's default feature `fallback`"))
 }
 
 fn open_uring(config: &RingConfig) -> io::Result<Opened> {
@@ -141,12 +158,12 @@ fn try_open(config: &RingConfig) -> io::Result<Opened> {
         result => result?,
     };
     uring.submitter().register_iowq_max_workers(&mut [config.kernel_workers; 2])?;
-    prepare(Server::Uring(Uring::new(uring, config.batch_window)), config)
+    prepare(Behind::Kernel(Kernel::new(uring, config.batch_window)), config)
 }
 
-fn prepare(server: Server, config: &RingConfig) -> io::Result<Opened> {
-    let mut queues = Queues::new(server);
-    let buffers = BufRing::register(&mut queues, config.buffer_count, config.buffer_size)?;
+fn prepare(behind: Behind, config: &RingConfig) -> io::Result<Opened> {
+    let mut queues = Queues::new(behind);
+    let buffers = StreamBuffers::register(&mut queues, config.buffer_count, config.buffer_size)?;
     let capped_multishot = has_capped_multishot(&mut queues)?;
     Ok(Opened { queues, buffers, capped_multishot })
 }
@@ -181,7 +198,7 @@ fn explain(error: io::Error) -> io::Error {
 /// Also proves that entering is allowed.
 fn has_capped_multishot(queues: &mut Queues) -> io::Result<bool> {
     // SAFETY: the entry names no memory and no open descriptor.
-    unsafe { queues.push(opcode::RecvMulti::new(Fd(-1), GROUP).total_len(1).build()) };
+    unsafe { queues.push(opcode::RecvMulti::new(Fd(-1), STREAM_GROUP).total_len(1).build()) };
     loop {
         queues.enter(Wait::Forever)?;
         if let Some(cqe) = queues.pop() {

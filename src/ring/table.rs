@@ -1,76 +1,76 @@
-//! The table of operations that the kernel has not finished with.
+//! The table of operations that the kernel has not finished with. It owns all that their entries name.
 
-use super::operation::Work;
+use super::entry::{OpId, OpKind};
+use super::ops::Once;
+use super::ops::datagrams::ReceiveDatagrams;
+use super::ops::stream::{ReceiveBytes, SendBytes};
+use super::ops::wait::{FdPoll, Trigger, poll};
+use io_uring::squeue;
 use slab::Slab;
-use std::num::NonZeroU64;
 
-/// Bits of `user_data` that tell an operation's fence and its cancel from itself. Slot numbers stay below both.
-const FENCE: u64 = 1 << 31;
-const CANCEL: u64 = 1 << 30;
-
-/// Names one operation. The generation keeps a late cancel from hitting the slot's next user. Newer ones sort later.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
-pub(crate) struct OpId(NonZeroU64);
-
-impl OpId {
-    #[inline]
-    fn new(generation: u32, index: usize) -> OpId {
-        OpId(NonZeroU64::new((u64::from(generation) << 32) + index as u64).expect("generations start at 1"))
-    }
-
-    #[inline]
-    fn index(self) -> usize {
-        (self.0.get() % CANCEL) as usize
-    }
-
-    #[inline]
-    fn generation(self) -> u32 {
-        (self.0.get() >> 32) as u32
-    }
+/// An operation of any kind. Nothing that its entry names moves when the `Work` does.
+pub(super) enum Work {
+    Recv(ReceiveBytes),
+    Send(SendBytes),
+    Datagrams(ReceiveDatagrams),
+    Poll(FdPoll),
+    Once(Box<dyn Once>, OpKind),
 }
 
-/// What an entry's `user_data` says that the entry is.
-#[derive(Clone, Copy)]
-pub(super) enum Tag {
-    Operation(OpId),
-    Fence(OpId),
-    Cancel(OpId),
-    /// The timer after which the pool gives unused memory back.
-    Trim,
-    Ignored,
-}
-
-impl Tag {
+impl Work {
     #[inline]
-    pub(super) fn user_data(self) -> u64 {
+    pub(super) fn entry(&mut self) -> squeue::Entry {
         match self {
-            Tag::Operation(id) => id.0.get(),
-            Tag::Fence(id) => id.0.get() | FENCE,
-            Tag::Cancel(id) => id.0.get() | CANCEL,
-            Tag::Trim => CANCEL,
-            Tag::Ignored => 0,
+            Work::Recv(receive) => receive.entry(),
+            Work::Send(send) => send.first(usize::MAX),
+            Work::Datagrams(receive) => receive.entry(),
+            Work::Poll(wait) => wait.entry(wait.trigger == Trigger::Edge),
+            Work::Once(operation, _) => operation.entry(),
         }
     }
 
     #[inline]
-    pub(super) fn of(user_data: u64) -> Tag {
-        match (NonZeroU64::new(user_data & !(FENCE | CANCEL)).map(OpId), user_data & (FENCE | CANCEL)) {
-            (Some(id), 0) => Tag::Operation(id),
-            (Some(id), FENCE) => Tag::Fence(id),
-            (Some(id), _) => Tag::Cancel(id),
-            (None, CANCEL) => Tag::Trim,
-            (None, _) => Tag::Ignored,
+    pub(super) fn kind(&self) -> OpKind {
+        match self {
+            Work::Recv(_) | Work::Datagrams(_) => OpKind::Recv,
+            Work::Send(_) => OpKind::Send,
+            Work::Poll(_) => OpKind::Other,
+            Work::Once(_, kind) => *kind,
         }
+    }
+
+    /// The poll to put in the operation's place after EAGAIN or EINTR, if the ring should retry it.
+    pub(super) fn entry_before_retry(&self) -> Option<squeue::Entry> {
+        let (fd, events) = match self {
+            Work::Recv(_) | Work::Send(_) | Work::Datagrams(_) => return None,
+            Work::Poll(wait) => (wait.fd, wait.events),
+            Work::Once(operation, _) => operation.retry_when()?,
+        };
+        Some(poll(fd, events).build())
+    }
+
+    /// Whether it ends without help from a peer.
+    #[inline]
+    pub(super) fn is_brief(&self) -> bool {
+        matches!(self, Work::Once(operation, _) if operation.is_brief())
     }
 }
 
-/// See [`Operation::needs_fence`](super::Operation::needs_fence).
+/// Why the ring has asked the kernel to end an operation.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CancelledBy {
+    Owner,
+    /// The owner does not know yet.
+    Close,
+}
+
+/// See [`Operation::needs_fence`](super::ops::Operation::needs_fence).
 #[derive(Clone, Copy)]
 pub(super) enum Fence {
     /// There is none, or it has completed.
     None,
     Pending,
-    /// The operation itself has completed, with this result.
+    /// The operation has this result, which waits for one more completion.
     Holds(i32),
 }
 
@@ -89,23 +89,31 @@ impl Fence {
     }
 }
 
-pub(super) struct Slot {
+pub(super) struct InFlight {
     pub(super) work: Work,
     generation: u32,
-    pub(super) cancelled: bool,
-    /// The ring's close has cancelled it, and not its owner.
-    pub(super) is_cancel_news: bool,
+    pub(super) cancelled_by: Option<CancelledBy>,
     pub(super) missed_cancels: u8,
-    /// The operation got EAGAIN. The entry in flight is a poll, after which the operation is tried again.
+    /// The entry in flight is a poll, after which the operation is tried.
     pub(super) polling: bool,
     pub(super) fence: Fence,
 }
 
-impl Slot {
+impl InFlight {
+    #[inline]
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.cancelled_by.is_some()
+    }
+
+    #[inline]
+    pub(super) fn first_entry(&mut self) -> squeue::Entry {
+        if self.polling { self.work.entry_before_retry().expect("it says what to poll for") } else { self.work.entry() }
+    }
+
     /// Returns whether the entry that is about to be submitted needs a fence, and if so expects that to complete.
     #[inline]
     pub(super) fn raise_fence(&mut self) -> bool {
-        let is_needed = !self.polling && matches!(&self.work, Work::Once(operation) if operation.needs_fence());
+        let is_needed = !self.polling && matches!(&self.work, Work::Once(operation, _) if operation.needs_fence());
         if is_needed {
             self.fence = Fence::Pending;
         }
@@ -115,7 +123,7 @@ impl Slot {
 
 #[derive(Default)]
 pub(super) struct Table {
-    slots: Slab<Slot>,
+    slots: Slab<InFlight>,
     last_generation: u32,
     /// How many operations end without help from a peer.
     pub(super) brief: usize,
@@ -128,26 +136,18 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn insert(&mut self, work: Work) -> (OpId, &mut Slot) {
+    pub(super) fn insert(&mut self, work: Work) -> (OpId, &mut InFlight) {
         let generation = self.last_generation.checked_add(1).unwrap_or(1);
         self.last_generation = generation;
         self.brief += usize::from(work.is_brief());
+        let polling = matches!(&work, Work::Once(operation, _) if operation.polls_first());
         let vacant = self.slots.vacant_entry();
-        assert!((vacant.key() as u64) < CANCEL, "fewer than 2^30 operations are in flight");
-        let slot = Slot {
-            work,
-            generation,
-            cancelled: false,
-            is_cancel_news: false,
-            missed_cancels: 0,
-            polling: false,
-            fence: Fence::None,
-        };
+        let slot = InFlight { work, generation, cancelled_by: None, missed_cancels: 0, polling, fence: Fence::None };
         (OpId::new(generation, vacant.key()), vacant.insert(slot))
     }
 
     #[inline]
-    pub(super) fn get(&mut self, id: OpId) -> Option<&mut Slot> {
+    pub(super) fn get(&mut self, id: OpId) -> Option<&mut InFlight> {
         self.slots.get_mut(id.index()).filter(|slot| slot.generation == id.generation())
     }
 

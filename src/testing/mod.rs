@@ -20,10 +20,13 @@
 //! ```
 
 mod cancellation;
-mod power_cut;
+mod disk;
+mod faults;
 mod simulation;
+mod simulator;
+mod turns;
 
-pub use crate::ring::{Faults, OpKind};
+pub use crate::ring::OpKind;
 pub use cancellation::{Interruption, check_cancellation};
-pub use power_cut::power_cut;
-pub use simulation::{Simulation, seed};
+pub use faults::Faults;
+pub use simulation::{Simulation, power_cut, seed};

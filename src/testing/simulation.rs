@@ -1,6 +1,8 @@
-//! Running a test once for each of many seeds.
+//! Running a test once for each of many seeds, and what a test can ask of its run.
 
-use super::Faults;
+use super::faults::Faults;
+use super::simulator::Simulator;
+use crate::fallback::Fallback;
 use crate::io_loop::{Builder, Handle, IoLoop, LoopError};
 use crate::ring::Backend;
 use std::cell::RefCell;
@@ -26,7 +28,61 @@ const SEED_VARIABLE: &str = "RINGLOOP_SEED";
 /// Outside a [`Simulation`].
 #[track_caller]
 pub fn seed() -> u64 {
-    Handle::try_current().and_then(|handle| handle.settings().ring.seed).expect("`seed` needs a running `Simulation`")
+    Handle::try_current()
+        .and_then(|handle| Some(Simulator::of(&handle)?.seed))
+        .expect("`seed` needs a running `Simulation`")
+}
+
+/// Leaves the files as a real disk might after a power cut. Needs the `testing` feature.
+///
+/// - Each write that no sync covered is kept, lost, or torn at a 512-byte sector, as the seed draws. So is a change of
+///   length. Writes that a failed sync covered are lost, even if a later sync succeeded.
+/// - A create, rename or removal may be undone, unless its folder was synced afterwards. Syncing a file does not sync
+///   its name. A new folder that is lost takes its contents with it.
+/// - What was synced is not touched otherwise, nor is a file that the test has not changed through ringloop.
+/// - File operations under way fail, and do nothing. Files that were open fail from now on, with
+///   [`StaleNetworkFileHandle`](std::io::ErrorKind::StaleNetworkFileHandle), which does not fail the simulation if it
+///   reaches the error handler.
+///
+/// Tasks and sockets go on, so cancel the tasks that stand for the program first. Then open the files again, and check
+/// that they hold all that the program had promised.
+///
+/// ```
+/// use ringloop::fs::{self, File};
+/// use ringloop::testing::{Simulation, power_cut};
+///
+/// Simulation::new().seeds(0..20).run(async || {
+///     let folder = tempfile::tempdir().unwrap();
+///     let log = File::create(folder.path().join("log")).await.unwrap();
+///     File::open(&folder).await.unwrap().sync_all().await.unwrap();
+///     log.write_all(b"promised").await.unwrap();
+///     log.sync_data().await.unwrap();
+///     log.write_all(b", and perhaps this").await.unwrap();
+///
+///     power_cut().await;
+///
+///     assert!(fs::read(folder.path().join("log")).await.unwrap().starts_with(b"promised"));
+/// });
+/// ```
+///
+/// # Panics
+///
+/// Outside a [`Simulation`], in one that insists on io_uring, or if the files cannot be changed.
+///
+/// # Cancel safety
+///
+/// Cancel safe. It does all its work in its first poll.
+pub async fn power_cut() {
+    let handle = Handle::try_current();
+    let Some((handle, turns)) =
+        handle.as_ref().and_then(|handle| Some((handle, Simulator::of(handle)?.turns.as_ref()?)))
+    else {
+        panic!("`power_cut` needs a `Simulation`, and one that does not insist on `Backend::IoUring`")
+    };
+    let cut = turns.cut_power(&mut handle.ring().fallback::<Fallback>().expect("turns are taken in the fallback"));
+    if let Err(error) = cut {
+        panic!("cannot simulate a power cut: {error}");
+    }
 }
 
 /// Runs a test on a new loop for each seed. Needs the `testing` feature, and no io_uring.
@@ -65,32 +121,16 @@ impl Default for Simulation {
 
 impl Simulation {
     /// The seeds from 0 to 99, with no faults, in virtual time.
-    ///
-    /// ```
-    /// ringloop::testing::Simulation::new().run(async || {
-    ///     ringloop::time::sleep(std::time::Duration::from_secs(3600)).await;
-    /// });
-    /// ```
     pub fn new() -> Simulation {
         Simulation::default()
     }
 
     /// The seeds to try, unless `RINGLOOP_SEED` names one.
-    ///
-    /// ```
-    /// let thorough = ringloop::testing::Simulation::new().seeds(0..10_000);
-    /// ```
     pub fn seeds(self, seeds: Range<u64>) -> Simulation {
         Simulation { seeds, ..self }
     }
 
     /// The faults to inject.
-    ///
-    /// ```
-    /// use ringloop::testing::{Faults, Simulation};
-    ///
-    /// let rough = Simulation::new().faults(Faults::harmless());
-    /// ```
     pub fn faults(self, faults: Faults) -> Simulation {
         Simulation { faults: Some(faults), ..self }
     }
@@ -109,12 +149,6 @@ impl Simulation {
     }
 
     /// Runs `test` for each seed, and stops at the first failure.
-    ///
-    /// ```
-    /// let mut runs = 0;
-    /// ringloop::testing::Simulation::new().seeds(0..10).run(async || runs += 1);
-    /// assert_eq!(runs, 10);
-    /// ```
     ///
     /// # Panics
     ///
@@ -140,7 +174,9 @@ impl Simulation {
 
     fn run_once(&self, seed: u64, test: &mut impl AsyncFnMut()) -> Option<String> {
         let mut builder = self.builder.clone();
-        (builder.ring.seed, builder.ring.faults) = (Some(seed), self.faults.clone());
+        if builder.ring.backend == Backend::Auto {
+            builder.ring.backend = Backend::Emulated;
+        }
         let failures = Rc::new(RefCell::new(Vec::new()));
         let run = catch_unwind(AssertUnwindSafe(|| {
             let (io_loop, sink) = (builder.build().unwrap_or_else(|error| panic!("{error}")), failures.clone());
@@ -149,7 +185,7 @@ impl Simulation {
                     sink.borrow_mut().push(error.to_string());
                 }
             });
-            lend_clock(io_loop.handle());
+            Simulator::install(&io_loop.handle(), seed, self.faults.clone().unwrap_or_default());
             io_loop.run_until_complete(test());
         }));
         let mut failures = failures.take();
@@ -161,13 +197,4 @@ impl Simulation {
 /// A program that has lost its power reports nothing.
 fn is_from_power_cut(error: &LoopError) -> bool {
     error.io_error().is_some_and(|error| error.kind() == ErrorKind::StaleNetworkFileHandle)
-}
-
-/// Lets the ring time its latencies by the loop's timers.
-fn lend_clock(handle: Handle) {
-    handle.clone().ring().set_timer(Box::new(move |time, latency| {
-        if !handle.is_closed() {
-            handle.call_later(time, move || drop(latency));
-        }
-    }));
 }

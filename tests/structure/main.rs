@@ -3,10 +3,11 @@
 use std::path::Path;
 
 /// From the bottom up. Modules in one row do not import from each other.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 10] = [
     &["buf"],
     &["sys"],
     &["ring"],
+    &["fallback"],
     &["io_loop"],
     &["sync", "future"],
     &["task", "time"],
@@ -16,9 +17,10 @@ const LAYERS: [&[&str]; 9] = [
 ];
 
 /// Where `unsafe` may appear: the ring, system calls, the task cell, wakers, pin projection and the adapters.
-const MAY_BE_UNSAFE: [&str; 10] = [
+const MAY_BE_UNSAFE: [&str; 11] = [
     "buf/",
     "ring/",
+    "fallback/",
     "io_loop/sched/blocks.rs",
     "sys/",
     "compat/",
@@ -69,14 +71,23 @@ fn imports_point_down_the_layers() {
 }
 
 #[test]
-fn only_the_ring_names_io_uring_and_unsafe_stays_where_it_belongs() {
+fn only_the_ring_and_its_fallback_name_io_uring_and_unsafe_stays_where_it_belongs() {
     for (path, text) in sources() {
-        assert!(path.starts_with("ring/") || !code(text).any(|line| line.contains("io_uring::")), "{path}");
+        let takes_entries = path.starts_with("ring/") || path.starts_with("fallback/");
+        assert!(takes_entries || !code(text).any(|line| line.contains("io_uring::")), "{path}");
         assert!(
             MAY_BE_UNSAFE.iter().any(|place| path.starts_with(place))
                 || !code(text).any(|line| line.contains("unsafe ")),
             "{path}"
         );
+    }
+}
+
+#[test]
+fn the_testing_feature_is_named_only_at_its_seams() {
+    let seams = ["ring/hook.rs", "ring/mod.rs", "fallback/mod.rs", "io_loop/running.rs"];
+    for (path, text) in sources().filter(|(path, _)| !seams.contains(&path.as_str())) {
+        assert!(!code(text).any(|line| line.contains("feature = \"testing\"")), "{path} must go through the hook");
     }
 }
 

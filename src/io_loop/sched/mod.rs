@@ -204,13 +204,10 @@ impl Scheduler {
         Some(Ok(Job::Task(task.key().slot, task)))
     }
 
-    /// Reorders what is ready. Callbacks keep their order among themselves, as their entries are alike.
-    #[cfg(feature = "testing")]
-    pub(super) fn shuffle(&self, random: &crate::sys::random::Random) {
+    /// Lets `order` swap the jobs that are ready. Callbacks keep their order among themselves, as their entries are alike.
+    pub(super) fn reorder(&self, order: impl FnOnce(usize, &mut dyn FnMut(usize, usize))) {
         let queue = &mut self.inner.borrow_mut().queue;
-        for index in 1..queue.len() {
-            queue.swap(index, random.next() as usize % (index + 1));
-        }
+        order(queue.len(), &mut |first, second| queue.swap(first, second));
     }
 
     /// Marks and schedules every task, so that running the foreground queue drops them.

@@ -1,6 +1,7 @@
 //! Accepting and making connections.
 
-use crate::ring::{OpKind, Operation};
+use super::Operation;
+use crate::ring::entry::OpKind;
 use crate::sys::socket::{self, RawAddr};
 use io_uring::{cqueue, opcode, squeue, types::Fd};
 use std::io;
@@ -12,7 +13,7 @@ pub(crate) struct Accept {
     peer: RawAddr,
 }
 
-pub(crate) struct Accepted {
+pub(crate) struct NewConnection {
     pub(crate) fd: OwnedFd,
     pub(crate) peer: RawAddr,
     /// The kernel says that more connections are waiting (Linux 6.10).
@@ -27,7 +28,7 @@ impl Accept {
 
 // SAFETY: the entry names only `listener` and the fields of `peer`, whose length is that of its storage.
 unsafe impl Operation for Accept {
-    type Output = io::Result<Accepted>;
+    type Output = io::Result<NewConnection>;
     const KIND: OpKind = OpKind::Accept;
 
     fn waits_on_peer(&self) -> bool {
@@ -46,7 +47,7 @@ unsafe impl Operation for Accept {
     unsafe fn complete(self, result: io::Result<usize>, flags: u32) -> Self::Output {
         // SAFETY: a successful accept's result is a new descriptor that nothing else owns.
         let fd = unsafe { OwnedFd::from_raw_fd(result? as RawFd) };
-        Ok(Accepted { fd, peer: self.peer, more: cqueue::sock_nonempty(flags) })
+        Ok(NewConnection { fd, peer: self.peer, more: cqueue::sock_nonempty(flags) })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Operations that users define.
 
-use crate::ring::{self, OpKind};
+use crate::ring::entry::OpKind;
 use io_uring::squeue;
 use std::io;
 
@@ -46,7 +46,7 @@ impl<T: Operation> Custom<T> {
 }
 
 // SAFETY: the user's trait promises the same, and the operation stays in its heap block until `complete`.
-unsafe impl<T: Operation> ring::Operation for Custom<T> {
+unsafe impl<T: Operation> super::Operation for Custom<T> {
     type Output = T::Output;
     const KIND: OpKind = OpKind::Custom;
 

@@ -1,6 +1,7 @@
 //! Opening, syncing and examining files, and changing directories.
 
-use crate::ring::{OpKind, Operation};
+use super::Operation;
+use crate::ring::entry::OpKind;
 use crate::sys::file::Statx;
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{opcode, squeue};

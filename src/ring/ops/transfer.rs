@@ -1,8 +1,8 @@
 //! Reading and writing anything that is not a socket.
 
+use super::Operation;
 use crate::buf::{Buf, Room};
-use crate::ring::operation::clamp_len;
-use crate::ring::{OpKind, Operation};
+use crate::ring::entry::{OpKind, clamp_len};
 use io_uring::{opcode, squeue, types::Fd};
 use std::io;
 use std::ops::Range;

@@ -2,7 +2,7 @@
 //!
 //! Every fault is one that a real kernel could cause. A failed operation is never started, so it has done nothing.
 
-use super::OpKind;
+use crate::ring::OpKind;
 use crate::sys::random::Random;
 use std::cell::Cell;
 use std::ops::Range;
@@ -30,13 +30,13 @@ pub struct Faults {
 #[derive(Clone, Debug)]
 struct Rule {
     kind: OpKind,
-    action: Action,
+    mishap: Mishap,
     path: Option<PathBuf>,
     nth: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
-enum Action {
+enum Mishap {
     Fail { errno: i32, probability: f64 },
     Take(Range<Duration>),
 }
@@ -58,12 +58,6 @@ fn checked_errno(errno: i32) -> i32 {
 /// Each method panics on a probability outside 0 to 1, or an error number that is not positive.
 impl Faults {
     /// No faults.
-    ///
-    /// ```
-    /// use ringloop::testing::Faults;
-    ///
-    /// let slow_and_short = Faults::new().delay(0.5).short_io(0.5);
-    /// ```
     pub fn new() -> Faults {
         Faults::default()
     }
@@ -102,24 +96,12 @@ impl Faults {
     }
 
     /// Holds a completion back for a few turns, so that others overtake it.
-    ///
-    /// ```
-    /// use ringloop::testing::Faults;
-    ///
-    /// let one_in_five_is_late = Faults::new().delay(0.2);
-    /// ```
     #[track_caller]
     pub fn delay(self, probability: f64) -> Faults {
         Faults { delay: checked(probability), ..self }
     }
 
     /// Makes a receive find the buffer pool empty.
-    ///
-    /// ```
-    /// use ringloop::testing::Faults;
-    ///
-    /// let short_of_buffers = Faults::new().empty_pool(0.5);
-    /// ```
     #[track_caller]
     pub fn empty_pool(self, probability: f64) -> Faults {
         Faults { empty_pool: checked(probability), ..self }
@@ -139,7 +121,7 @@ impl Faults {
     /// ```
     #[track_caller]
     pub fn fail(self, kind: OpKind, errno: i32, probability: f64) -> Faults {
-        self.with_rule(kind, Action::Fail { errno: checked_errno(errno), probability: checked(probability) })
+        self.with_rule(kind, Mishap::Fail { errno: checked_errno(errno), probability: checked(probability) })
     }
 
     /// Makes each operation of that kind take a time drawn from `range`, on the loop's clock. A range such as
@@ -165,7 +147,7 @@ impl Faults {
     #[track_caller]
     pub fn latency(self, kind: OpKind, range: Range<Duration>) -> Faults {
         assert!(range.start <= range.end, "a latency's range must not end before it starts, as {range:?} does");
-        self.with_rule(kind, Action::Take(range))
+        self.with_rule(kind, Mishap::Take(range))
     }
 
     /// Narrows the latest [`fail`](Self::fail) or [`latency`](Self::latency) to one file, or to a folder and all that
@@ -219,26 +201,20 @@ impl Faults {
 
     /// Makes `io_uring_enter` fail with `errno`, having submitted nothing. The loop rides out EINTR, EAGAIN, EBUSY
     /// and ENOMEM, and panics on any other.
-    ///
-    /// ```
-    /// use ringloop::testing::Faults;
-    ///
-    /// let under_a_profiler = Faults::new().fail_enter(libc::EINTR, 0.1);
-    /// ```
     #[track_caller]
     pub fn fail_enter(mut self, errno: i32, probability: f64) -> Faults {
         self.enter_errors.push((checked_errno(errno), checked(probability)));
         self
     }
 
-    pub(crate) fn has_latency(&self) -> bool {
+    pub(super) fn has_latency(&self) -> bool {
         self.rules.iter().any(Rule::is_latency)
     }
 
     #[track_caller]
-    fn with_rule(mut self, kind: OpKind, action: Action) -> Faults {
+    fn with_rule(mut self, kind: OpKind, mishap: Mishap) -> Faults {
         assert!(kind != OpKind::Other, "the loop's own operations cannot be made to fail, or slowed");
-        self.rules.push(Rule { kind, action, path: None, nth: None });
+        self.rules.push(Rule { kind, mishap, path: None, nth: None });
         self
     }
 
@@ -253,7 +229,7 @@ impl Faults {
 
 impl Rule {
     fn is_latency(&self) -> bool {
-        matches!(self.action, Action::Take(_))
+        matches!(self.mishap, Mishap::Take(_))
     }
 
     fn covers(&self, paths: &[PathBuf]) -> bool {
@@ -299,25 +275,25 @@ impl Injector {
     }
 
     /// Counts an operation of that kind, on those paths, and returns the failures or the latencies that apply to it.
-    fn applying(&self, latencies: bool, kind: OpKind, paths: &[PathBuf]) -> impl Iterator<Item = (&Action, &Random)> {
+    fn applying(&self, latencies: bool, kind: OpKind, paths: &[PathBuf]) -> impl Iterator<Item = (&Mishap, &Random)> {
         self.faults.rules.iter().zip(&self.rules).filter_map(move |(rule, (random, count))| {
             let applies = rule.is_latency() == latencies && rule.kind == kind && rule.covers(paths);
             count.set(count.get() + u64::from(applies));
-            (applies && rule.nth.is_none_or(|nth| nth == count.get())).then_some((&rule.action, random))
+            (applies && rule.nth.is_none_or(|nth| nth == count.get())).then_some((&rule.mishap, random))
         })
     }
 
     pub(super) fn error(&self, kind: OpKind, paths: &[PathBuf]) -> Option<i32> {
         // Every rule sees the operation, even after one has struck.
-        self.applying(false, kind, paths).fold(None, |error, (action, random)| match *action {
-            Action::Fail { errno, probability } if strikes(random, probability) => error.or(Some(errno)),
+        self.applying(false, kind, paths).fold(None, |error, (mishap, random)| match *mishap {
+            Mishap::Fail { errno, probability } if strikes(random, probability) => error.or(Some(errno)),
             _ => error,
         })
     }
 
     pub(super) fn latency(&self, kind: OpKind, paths: &[PathBuf]) -> Duration {
-        self.applying(true, kind, paths).fold(Duration::ZERO, |total, (action, random)| {
-            let Action::Take(range) = action else { return total };
+        self.applying(true, kind, paths).fold(Duration::ZERO, |total, (mishap, random)| {
+            let Mishap::Take(range) = mishap else { return total };
             let width = u64::try_from((range.end - range.start).as_nanos()).unwrap_or(u64::MAX);
             total.saturating_add(range.start + Duration::from_nanos(random.next().checked_rem(width).unwrap_or(0)))
         })

@@ -11,7 +11,7 @@ const POLL_ADD_MULTI: u32 = 1;
 /// The kernel's `io_uring_sqe`. What a field means depends on the opcode; `io_uring_enter(2)` has the list.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub(super) struct Sqe {
+pub(crate) struct Sqe {
     pub(super) opcode: u8,
     flags: u8,
     ioprio: u16,
@@ -22,7 +22,7 @@ pub(super) struct Sqe {
     pub(super) len: u32,
     /// The flags of the system call that the entry stands for.
     pub(super) op_flags: u32,
-    pub(super) user_data: u64,
+    pub(crate) user_data: u64,
     pub(super) buf_group: u16,
     personality: u16,
     /// A multishot receive's byte cap, a splice's source, the length of a send's address, or a direct descriptor.
@@ -39,12 +39,6 @@ impl From<squeue::Entry> for Sqe {
 }
 
 impl Sqe {
-    #[cfg(feature = "testing")]
-    pub(super) fn into_entry(self) -> squeue::Entry {
-        // SAFETY: the layouts are the same, and any bits make an `Entry`.
-        unsafe { mem::transmute(self) }
-    }
-
     #[inline]
     pub(super) fn has(&self, flags: squeue::Flags) -> bool {
         self.flags & flags.bits() != 0
@@ -57,13 +51,18 @@ impl Sqe {
     }
 
     #[inline]
-    pub(super) fn is_receive(&self) -> bool {
+    pub(crate) fn is_receive(&self) -> bool {
         matches!(self.opcode, opcode::Recv::CODE | opcode::RecvMsg::CODE)
     }
 
     #[inline]
     pub(super) fn is_send(&self) -> bool {
         matches!(self.opcode, opcode::Send::CODE | opcode::SendMsg::CODE)
+    }
+
+    #[inline]
+    pub(crate) fn is_poll(&self) -> bool {
+        self.opcode == opcode::PollAdd::CODE
     }
 
     pub(super) fn is_read(&self) -> bool {
@@ -75,7 +74,7 @@ impl Sqe {
     }
 
     #[inline]
-    pub(super) fn is_multishot(&self) -> bool {
+    pub(crate) fn is_multishot(&self) -> bool {
         match self.opcode {
             opcode::PollAdd::CODE => self.len & POLL_ADD_MULTI != 0,
             _ => self.is_receive() && self.ioprio & RECV_MULTISHOT != 0,
@@ -85,13 +84,13 @@ impl Sqe {
     /// Whether to wait for the descriptor before the first try.
     #[inline]
     pub(super) fn polls_first(&self) -> bool {
-        self.opcode == opcode::PollAdd::CODE
+        self.is_poll()
             || (self.is_receive() || self.is_send()) && self.ioprio & (RECVSEND_POLL_FIRST | RECV_MULTISHOT) != 0
     }
 
     /// The `poll(2)` events that let it go on.
     #[inline]
-    pub(super) fn events(&self) -> u32 {
+    pub(crate) fn events(&self) -> u32 {
         match self.opcode {
             opcode::PollAdd::CODE => {
                 let asked = if cfg!(target_endian = "big") { self.op_flags >> 16 } else { self.op_flags & 0xffff };

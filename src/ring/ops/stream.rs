@@ -1,8 +1,7 @@
 //! Receives and sends on stream sockets. They repeat so often that they go without an allocation.
 
-use super::operation::clamp_len;
-use super::pool::GROUP;
 use crate::buf::Buf;
+use crate::ring::entry::{STREAM_GROUP, clamp_len};
 use crate::sys::message::{Envelope, Passed};
 use io_uring::{opcode, squeue, types::Fd};
 use std::os::fd::{AsFd, AsRawFd};
@@ -25,7 +24,7 @@ pub(crate) trait Transfers: AsFd {
     fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>);
 }
 
-pub(super) enum Mode {
+pub(in crate::ring) enum ReceiveMode {
     Once,
     /// Up to [`MULTISHOT_CAP`].
     Multishot,
@@ -34,45 +33,48 @@ pub(super) enum Mode {
 }
 
 /// A receive into a buffer of the pool.
-pub(super) struct Receive {
-    pub(super) owner: Rc<dyn Transfers>,
-    pub(super) mode: Mode,
+pub(in crate::ring) struct ReceiveBytes {
+    pub(in crate::ring) owner: Rc<dyn Transfers>,
+    pub(in crate::ring) mode: ReceiveMode,
 }
 
-impl Receive {
+impl ReceiveBytes {
     #[inline]
-    pub(super) fn entry(&mut self) -> squeue::Entry {
-        if !matches!(self.mode, Mode::Multishot) {
+    pub(in crate::ring) fn entry(&mut self) -> squeue::Entry {
+        if !matches!(self.mode, ReceiveMode::Multishot) {
             return self.once(0);
         }
-        opcode::RecvMulti::new(Fd(self.owner.as_fd().as_raw_fd()), GROUP).total_len(MULTISHOT_CAP).build()
+        opcode::RecvMulti::new(Fd(self.owner.as_fd().as_raw_fd()), STREAM_GROUP).total_len(MULTISHOT_CAP).build()
     }
 
     /// Receives at most `len` bytes, where zero means a whole buffer.
     #[inline]
-    pub(super) fn once(&mut self, len: usize) -> squeue::Entry {
+    pub(in crate::ring) fn once(&mut self, len: usize) -> squeue::Entry {
         let fd = Fd(self.owner.as_fd().as_raw_fd());
         // Polling first keeps an idle socket from failing while the pool is empty.
-        let entry = if let Mode::WithFds(envelope) = &mut self.mode {
+        let entry = if let ReceiveMode::WithFds(envelope) = &mut self.mode {
             let receive = opcode::RecvMsg::new(fd, envelope.prepare(len)).flags(libc::MSG_CMSG_CLOEXEC as u32);
-            receive.ioprio(RECVSEND_POLL_FIRST).buf_group(GROUP).build()
+            receive.ioprio(RECVSEND_POLL_FIRST).buf_group(STREAM_GROUP).build()
         } else {
-            opcode::Recv::new(fd, ptr::null_mut(), clamp_len(len)).ioprio(RECVSEND_POLL_FIRST).buf_group(GROUP).build()
+            opcode::Recv::new(fd, ptr::null_mut(), clamp_len(len))
+                .ioprio(RECVSEND_POLL_FIRST)
+                .buf_group(STREAM_GROUP)
+                .build()
         };
         entry.flags(squeue::Flags::BUFFER_SELECT)
     }
 }
 
 /// A send that never waits for room. One that did would end up on a kernel worker if the peer half-closed.
-pub(super) struct Send {
-    pub(super) owner: Rc<dyn Transfers>,
-    pub(super) buf: Buf,
+pub(in crate::ring) struct SendBytes {
+    pub(in crate::ring) owner: Rc<dyn Transfers>,
+    pub(in crate::ring) buf: Buf,
 }
 
-impl Send {
+impl SendBytes {
     /// Sends at most the first `len` bytes.
     #[inline]
-    pub(super) fn first(&self, len: usize) -> squeue::Entry {
+    pub(in crate::ring) fn first(&self, len: usize) -> squeue::Entry {
         opcode::Send::new(Fd(self.owner.as_fd().as_raw_fd()), self.buf.as_ptr(), clamp_len(self.buf.len().min(len)))
             .flags(libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT)
             .build()

@@ -3,7 +3,8 @@
 //! A change is undone only if its names are as it left them, so one that a surviving change depends on survives too,
 //! and nothing that was done behind the simulation's back is disturbed.
 
-use super::disk::{Disk, FileId, LIMIT};
+use super::files::{FileId, Files, LIMIT};
+use crate::sys::random::Random;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 pub(super) struct Name {
     folder: FileId,
     /// Absolute, with no symbolic link before its last part.
-    pub(super) path: PathBuf,
+    path: PathBuf,
 }
 
 /// What it takes to bring back something that has lost its name.
@@ -37,7 +38,7 @@ pub(super) enum NameChange {
 }
 
 impl NameChange {
-    pub(super) fn names(&mut self) -> impl Iterator<Item = &mut Name> {
+    fn names(&mut self) -> impl Iterator<Item = &mut Name> {
         let (first, second) = match self {
             NameChange::Created(name, _) | NameChange::Removed(name, _) => (name, None),
             NameChange::Renamed { from, to, .. } => (from, Some(to)),
@@ -75,8 +76,16 @@ fn entries_of(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// The files, with the changes to their names.
+#[derive(Default)]
+pub(super) struct Tree {
+    pub(super) files: Files,
+    /// Oldest first.
+    pub(super) changes: Vec<NameChange>,
+}
+
 /// Recording. Each method makes `call`, and returns its result.
-impl Disk {
+impl Tree {
     pub(super) fn create(&mut self, path: &Path, call: impl FnOnce() -> i32) -> i32 {
         let missing: Vec<_> =
             path.ancestors().take_while(|path| !is_taken(path) && path.file_name().is_some()).collect();
@@ -88,17 +97,17 @@ impl Disk {
     pub(super) fn link(&mut self, to: &Path, call: impl FnOnce() -> i32) -> i32 {
         let result = call();
         if result >= 0
-            && let (Some(name), Some(file)) = (self.name(to), self.file_at(to))
+            && let (Some(name), Some(file)) = (self.name(to), self.files.file_at(to))
         {
-            self.add_path(file, &name.path);
+            self.files.add_path(file, &name.path);
             self.push_change(NameChange::Created(name, file));
         }
         result
     }
 
     pub(super) fn rename(&mut self, from: &Path, to: &Path, call: impl FnOnce() -> i32) -> i32 {
-        let (names, file) = (self.name(from).zip(self.name(to)), self.file_at(from));
-        let (old, replaced) = (self.file_at(to), self.remains_of(to, LIMIT));
+        let (names, file) = (self.name(from).zip(self.name(to)), self.files.file_at(from));
+        let (old, replaced) = (self.files.file_at(to), self.remains_of(to, LIMIT));
         let result = call();
         if let (Some((from, to)), Some(file), true) = (names, file, result >= 0 && !is_taken(from)) {
             replaced.iter().for_each(|remains| self.lost_name(remains));
@@ -129,15 +138,20 @@ impl Disk {
 
     /// What is at `path` has just been made.
     pub(super) fn created(&mut self, path: &Path) -> Option<()> {
-        let (name, file) = (self.name(path)?, self.new_file(&path.symlink_metadata().ok()?));
+        let (name, file) = (self.name(path)?, self.files.new_file(&path.symlink_metadata().ok()?));
         self.push_change(NameChange::Created(name, file));
         Some(())
+    }
+
+    fn push_change(&mut self, change: NameChange) {
+        self.files.size += change.size();
+        self.changes.push(change);
     }
 
     fn name(&mut self, path: &Path) -> Option<Name> {
         let path = std::path::absolute(path).ok()?;
         let folder = path.parent()?.canonicalize().ok()?;
-        Some(Name { folder: self.file_at(&folder)?, path: folder.join(path.file_name()?) })
+        Some(Name { folder: self.files.file_at(&folder)?, path: folder.join(path.file_name()?) })
     }
 
     /// `None` if there is nothing at `path` that can be brought back with `room` bytes.
@@ -150,20 +164,25 @@ impl Disk {
             _ => return None,
         };
         let had_one_name = metadata.is_dir() || metadata.nlink() == 1;
-        Some(Remains { file: self.identify(&metadata), permissions: metadata.permissions(), content, had_one_name })
+        Some(Remains {
+            file: self.files.identify(&metadata),
+            permissions: metadata.permissions(),
+            content,
+            had_one_name,
+        })
     }
 
     fn lost_name(&mut self, remains: &Remains) {
         if remains.had_one_name {
-            self.retire(remains.file);
+            self.files.retire(remains.file);
         }
     }
 
     fn moved(&mut self, file: FileId, from: &Path, to: &Path) {
-        self.add_path(file, to);
+        self.files.add_path(file, to);
         if to.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             let names = self.changes.iter_mut().flat_map(NameChange::names).map(|name| &mut name.path);
-            for path in names.chain(self.edits.values_mut().flat_map(|edits| &mut edits.paths)) {
+            for path in names.chain(self.files.edits.values_mut().flat_map(|edits| &mut edits.paths)) {
                 if let Some(rest) = path.strip_prefix(from).ok().filter(|rest| rest.file_name().is_some()) {
                     *path = to.join(rest);
                 }
@@ -173,10 +192,10 @@ impl Disk {
 }
 
 /// Undoing.
-impl Disk {
-    pub(super) fn undo_some_changes(&mut self) -> io::Result<()> {
+impl Tree {
+    pub(super) fn undo_some_changes(&mut self, random: &Random) -> io::Result<()> {
         while let Some(change) = self.changes.pop() {
-            if self.can_undo(&change) && self.random.next().is_multiple_of(2) {
+            if self.can_undo(&change) && random.next().is_multiple_of(2) {
                 self.undo(change)?;
             }
         }
@@ -192,14 +211,15 @@ impl Disk {
     }
 
     fn holds(&mut self, name: &Name, file: Option<FileId>) -> bool {
-        name.path.parent().and_then(|folder| self.file_at(folder)) == Some(name.folder)
-            && self.file_at(&name.path) == file
+        name.path.parent().and_then(|folder| self.files.file_at(folder)) == Some(name.folder)
+            && self.files.file_at(&name.path) == file
     }
 
     /// A folder takes its contents with it, so it stays if any of them came from elsewhere.
     fn made_all_within(&mut self, folder: &Path) -> bool {
-        let is_ours = |disk: &mut Disk, path: &Path| disk.file_at(path).is_some_and(|file| disk.made.contains(&file));
-        entries_of(folder).iter().all(|path| is_ours(self, path) && self.made_all_within(path))
+        let is_ours =
+            |files: &mut Files, path: &Path| files.file_at(path).is_some_and(|file| files.made.contains(&file));
+        entries_of(folder).iter().all(|path| is_ours(&mut self.files, path) && self.made_all_within(path))
     }
 
     fn undo(&mut self, change: NameChange) -> io::Result<()> {
@@ -223,8 +243,8 @@ impl Disk {
             Content::Folder => fs::create_dir(path).and_then(|()| fs::set_permissions(path, remains.permissions)),
             Content::Symlink(target) => symlink(target, path),
         }?;
-        self.identify_as(&path.symlink_metadata()?, remains.file);
-        self.add_path(remains.file, path);
+        self.files.identify_as(&path.symlink_metadata()?, remains.file);
+        self.files.add_path(remains.file, path);
         Ok(())
     }
 }

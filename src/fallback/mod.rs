@@ -1,8 +1,8 @@
-//! A stand-in for the kernel's side of the queues. It takes the same entries, carries them out with ordinary system
-//! calls, and posts the same completions.
+//! The kernel's side of the queues, for where io_uring is refused. It takes the same entries, carries them out with
+//! ordinary system calls, and posts the same completions.
 //!
-//! 1. Like a ring with deferred completions, it works only during [`Emulator::enter`], apart from its worker threads.
-//! 2. No call on the loop's thread blocks, except in a simulation, which has no workers for files.
+//! 1. Like a ring with deferred completions, it works only during an enter, apart from its worker threads.
+//! 2. No call on the loop's thread blocks, unless a [`Gate`] asks for one.
 //! 3. After an entry's final completion, nothing here uses its memory or its descriptor.
 //!
 //! | A request that is | Waits for | And is then |
@@ -10,54 +10,88 @@
 //! | `Parked` | Its descriptor, in epoll | Tried again |
 //! | `Timing` | Its deadline | Complete |
 //! | `OnWorker` | A thread's call | Complete, or parked if the call found nothing. One that is stuck is interrupted |
-//! | `Held` | Its turn in a simulation, or a latency | Carried out |
+//! | `Held` | The gate | Taken on from where it was stopped |
 
 mod attempt;
-mod buffers;
 mod calls;
-mod cancel;
-mod interrupt;
 mod poller;
 #[cfg(feature = "testing")]
-pub(super) mod simulated;
+pub(crate) mod seam;
 mod sqe;
-mod timeouts;
 mod workers;
 
-use super::queues::{BATCH, Cqe};
-use super::{RingConfig, Wait};
-use attempt::{Blocking, CQE_MORE, Step};
-use buffers::ProvidedBuffers;
+use crate::ring::queues::{BATCH, FallbackQueues};
+use crate::ring::{Cqe, RingConfig, Wait};
+use attempt::{Blocking, CQE_MORE, ProvidedBuffers, Tried};
 use io_uring::types::BufRingEntry;
 use io_uring::{opcode, squeue};
-use poller::{Poller, Trigger, Waiter};
+use poller::{EpollMode, EpollWaiter, Poller, Timeouts};
 use slab::Slab;
 use sqe::Sqe;
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::ptr::NonNull;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
-use timeouts::Timeouts;
 use workers::Workers;
 
 /// The most that one multishot receive completes for one event, so that a flooded socket starves no other.
 const RECEIVES_PER_EVENT: usize = 32;
 /// How long a worker may stay in a call that was cancelled, or should not have waited, before it is interrupted.
 const PATIENCE: Duration = Duration::from_millis(10);
+const CANCEL_ALL: u32 = 1;
+const CANCEL_FD: u32 = 2;
+const CANCEL_ANY: u32 = 4;
 
 #[derive(Clone, Copy)]
-enum State {
+enum RequestState {
     /// Being tried now.
     Running,
     Parked,
     Timing(Instant),
     OnWorker {
-        ticket: u64,
+        serial: u64,
         blocking: Blocking,
     },
-    #[cfg(feature = "testing")]
-    Held,
+    #[cfg_attr(not(feature = "testing"), allow(dead_code))]
+    Held(Stage),
+}
+
+/// The fallback's one seam. A test can put a gate in it, to decide when each request moves on; `seam.rs` has what it
+/// can do with those that it holds. Requests go by their keys.
+pub(crate) trait Gate {
+    /// Returns how long the enter may wait.
+    fn before_enter(&self, fallback: &mut Fallback, wait: Wait) -> Wait;
+
+    /// Whether the next enter has something to do for it.
+    fn has_work(&self) -> bool;
+
+    /// May reorder the descriptors that have become ready.
+    fn order_events(&self, events: &mut [(RawFd, u32)]);
+
+    fn passage(&self, key: usize, sqe: &Sqe, stage: Stage) -> Passage;
+
+    /// Gives up a request that it holds, for a cancel, or returns false.
+    fn withdraw(&self, key: usize) -> bool;
+}
+
+/// The points at which a request passes the gate.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    Starting,
+    /// Its descriptor has become ready.
+    Woken,
+    /// It is about to go to a worker.
+    Calling(Blocking),
+}
+
+#[cfg_attr(not(feature = "testing"), allow(dead_code))]
+pub(crate) enum Passage {
+    Go,
+    Hold,
+    /// For one that is starting: it waits for its descriptor before the first try.
+    Park,
 }
 
 /// An entry that has begun, and has yet to post its final completion.
@@ -65,7 +99,7 @@ struct Request {
     sqe: Sqe,
     /// The entries that are linked behind it.
     followers: Vec<Sqe>,
-    state: State,
+    state: RequestState,
     /// It is in `by_user_data`.
     is_findable: bool,
     /// A cancel came while a worker had it.
@@ -85,7 +119,7 @@ enum Progress {
     Continues,
 }
 
-pub(super) struct Emulator {
+pub(crate) struct Fallback {
     submitted: Vec<Sqe>,
     /// Chains whose first entry no longer waits for another.
     unblocked: VecDeque<Vec<Sqe>>,
@@ -100,98 +134,62 @@ pub(super) struct Emulator {
     timeouts: Timeouts,
     workers: Workers,
     batch_window: Duration,
-    #[cfg(feature = "testing")]
-    simulator: Option<simulated::Simulator>,
+    gate: Option<Rc<dyn Gate>>,
 }
 
-/// The methods that `Queues` describes.
-impl Emulator {
-    pub(super) fn new(config: &RingConfig) -> io::Result<Emulator> {
-        let (poller, timeouts, workers) =
-            (Poller::new()?, Timeouts::new()?, Workers::new(config.kernel_workers as usize)?);
-        poller.listen_to(timeouts.as_fd())?;
-        poller.listen_to(workers.bell())?;
-        Ok(Emulator {
-            submitted: Vec::new(),
-            unblocked: VecDeque::new(),
-            completions: VecDeque::new(),
-            requests: Slab::new(),
-            by_user_data: HashMap::new(),
-            buffers: ProvidedBuffers::default(),
-            poller,
-            ready: Vec::new(),
-            timeouts,
-            workers,
-            batch_window: config.batch_window,
-            #[cfg(feature = "testing")]
-            simulator: config.seed.map(simulated::Simulator::new),
-        })
-    }
+pub(crate) fn start(config: &RingConfig) -> io::Result<Box<dyn FallbackQueues>> {
+    let (poller, timeouts, workers) = (Poller::new()?, Timeouts::new()?, Workers::new(config.kernel_workers as usize)?);
+    poller.listen_to(timeouts.as_fd())?;
+    poller.listen_to(workers.bell())?;
+    Ok(Box::new(Fallback {
+        submitted: Vec::new(),
+        unblocked: VecDeque::new(),
+        completions: VecDeque::new(),
+        requests: Slab::new(),
+        by_user_data: HashMap::new(),
+        buffers: ProvidedBuffers::default(),
+        poller,
+        ready: Vec::new(),
+        timeouts,
+        workers,
+        batch_window: config.batch_window,
+        gate: None,
+    }))
+}
 
-    /// Readable when an enter would find an event.
-    pub(super) fn descriptor(&self) -> RawFd {
+// SAFETY: each call gets the arguments that the kernel would take from its entry, and a request posts its final
+// completion only once epoll, the workers and the gate have let go of it.
+unsafe impl FallbackQueues for Fallback {
+    fn descriptor(&self) -> RawFd {
         self.poller.as_raw_fd()
     }
 
-    /// # Safety
-    ///
-    /// As for [`Queues::register_buffers`](super::queues::Queues::register_buffers).
-    pub(super) unsafe fn register_buffers(
-        &mut self,
-        entries: NonNull<BufRingEntry>,
-        count: u16,
-        group: u16,
-    ) -> io::Result<()> {
+    unsafe fn register_buffers(&mut self, entries: NonNull<BufRingEntry>, count: u16, group: u16) {
         // SAFETY: the caller's promise.
         unsafe { self.buffers.register(entries, count, group) };
-        Ok(())
     }
 
-    /// # Safety
-    ///
-    /// As for [`Queues::push`](super::queues::Queues::push).
-    pub(super) unsafe fn push(&mut self, entry: squeue::Entry) -> bool {
+    unsafe fn push(&mut self, entry: squeue::Entry) {
         self.submitted.push(entry.into());
-        true
     }
 
-    pub(super) fn has_room_for(&self, _: usize) -> bool {
-        true
+    fn has_entries(&self) -> bool {
+        !self.submitted.is_empty() || !self.unblocked.is_empty() || self.gate().is_some_and(|gate| gate.has_work())
     }
 
-    pub(super) fn has_backlog(&self) -> bool {
-        false
-    }
-
-    /// Only a system call can tell whether a descriptor has become ready.
-    pub(super) fn needs_enter(&self) -> bool {
-        true
-    }
-
-    /// Whether an enter has work to do, whatever epoll says.
-    pub(super) fn has_entries(&self) -> bool {
-        #[cfg(feature = "testing")]
-        if self.simulator.as_ref().is_some_and(simulated::Simulator::has_work) {
-            return true;
-        }
-        !self.submitted.is_empty() || !self.unblocked.is_empty()
-    }
-
-    pub(super) fn has_completions(&self) -> bool {
+    fn has_completions(&self) -> bool {
         !self.completions.is_empty()
     }
 
-    pub(super) fn pop(&mut self) -> Option<Cqe> {
+    fn pop(&mut self) -> Option<Cqe> {
         self.completions.pop_front()
     }
 
     /// Starts what was submitted, waits if nothing has completed, and moves on whatever is ready. Like the kernel, it
     /// may return early with no completion.
-    #[inline(never)]
-    pub(super) fn enter(&mut self, wait: Wait) -> io::Result<usize> {
+    fn enter(&mut self, wait: Wait) -> io::Result<usize> {
         let taken = self.submitted.len();
-        #[cfg(feature = "testing")]
-        let wait = self.simulate(wait);
+        let wait = self.gate().cloned().map_or(wait, |gate| gate.before_enter(self, wait));
         self.start_submitted();
         let limit = match wait {
             Wait::No => Some(Duration::ZERO),
@@ -210,12 +208,11 @@ impl Emulator {
     }
 }
 
-impl Emulator {
+impl Fallback {
     fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let mut ready = mem::take(&mut self.ready);
         let waited = self.poller.wait(timeout, &mut ready);
-        #[cfg(feature = "testing")]
-        self.shuffle_events(&mut ready);
+        self.gate().inspect(|gate| gate.order_events(&mut ready));
         for (fd, events) in ready.drain(..) {
             if fd == self.workers.bell().as_raw_fd() {
                 self.collect_from_workers();
@@ -252,18 +249,16 @@ impl Emulator {
         let request = Request {
             sqe,
             followers,
-            state: State::Running,
+            state: RequestState::Running,
             is_findable: false,
             is_cancelled: false,
             interrupt_at: None,
             received: 0,
         };
         let key = self.requests.insert(request);
-        #[cfg(feature = "testing")]
-        if self.starts_late(key) {
-            return;
+        if self.passes_gate(key, Stage::Starting) {
+            self.begin(key);
         }
-        self.begin(key);
     }
 
     fn begin(&mut self, key: usize) {
@@ -279,7 +274,7 @@ impl Emulator {
                 Some(time) => {
                     let deadline = Instant::now() + time;
                     self.timeouts.add(deadline, key);
-                    self.leave_waiting(key, State::Timing(deadline));
+                    self.leave_waiting(key, RequestState::Timing(deadline));
                 }
                 None => self.finish(key, -libc::EINVAL, 0),
             },
@@ -300,13 +295,13 @@ impl Emulator {
             let request = &mut self.requests[key];
             // SAFETY: the entry is in flight, and no worker has it.
             match unsafe { attempt::attempt(&request.sqe, woken, &mut self.buffers) } {
-                Step::NotReady => break,
-                Step::Done { result, flags } => self.finish(key, result, flags),
-                Step::Blocks(blocking) => self.hand_to_worker(key, blocking),
-                Step::Received { result, flags, drained } => {
+                Tried::NotReady => break,
+                Tried::Done { result, flags } => self.finish(key, result, flags),
+                Tried::Blocks(blocking) => self.hand_to_worker(key, blocking),
+                Tried::Received { result, flags, drained } => {
                     request.received = request.received.saturating_add(result as u32);
                     if !(1..=request.received).contains(&request.sqe.extra) {
-                        self.completions.push_back(Cqe::new(request.sqe.user_data, result, flags | CQE_MORE));
+                        self.completions.push_back(completion(request.sqe.user_data, result, flags | CQE_MORE));
                         progress = Progress::Continues;
                         if drained { break } else { continue }
                     }
@@ -320,11 +315,10 @@ impl Emulator {
 
     fn park(&mut self, key: usize) {
         let sqe = self.requests[key].sqe;
-        let is_poll = sqe.opcode == opcode::PollAdd::CODE;
-        match self.poller.add(sqe.fd, Waiter { key, events: sqe.events(), trigger: trigger_for(&sqe) }) {
-            Ok(()) => self.leave_waiting(key, State::Parked),
+        match self.poller.add(sqe.fd, EpollWaiter { key, events: sqe.events(), mode: mode_for(&sqe) }) {
+            Ok(()) => self.leave_waiting(key, RequestState::Parked),
             // What cannot be polled is always ready.
-            Err(error) if error == -libc::EPERM && is_poll => {
+            Err(error) if error == -libc::EPERM && sqe.is_poll() => {
                 match sqe.events() as i32 & (libc::EPOLLIN | libc::EPOLLOUT) {
                     0 => self.finish(key, -libc::EINVAL, 0),
                     events => self.finish(key, events, 0),
@@ -344,13 +338,12 @@ impl Emulator {
             if events == 0 {
                 return true;
             }
-            #[cfg(feature = "testing")]
-            if self.waits_out_latency(key) {
+            if !self.passes_gate(key, Stage::Woken) {
                 return false;
             }
-            if sqe.opcode == opcode::PollAdd::CODE {
+            if sqe.is_poll() {
                 if sqe.is_multishot() {
-                    self.completions.push_back(Cqe::new(sqe.user_data, events as i32, CQE_MORE));
+                    self.completions.push_back(completion(sqe.user_data, events as i32, CQE_MORE));
                 } else {
                     self.finish(key, events as i32, 0);
                 }
@@ -359,8 +352,8 @@ impl Emulator {
             match self.try_once(key, true) {
                 Progress::Left => return false,
                 // It may stay ready for a reason that the call cannot use, so wait for something new.
-                Progress::FoundNothing => waiter.trigger = Trigger::Edge,
-                Progress::Continues => (waiter.trigger, look_again) = (Trigger::Level, true),
+                Progress::FoundNothing => waiter.mode = EpollMode::Edge,
+                Progress::Continues => (waiter.mode, look_again) = (EpollMode::Level, true),
             }
             true
         });
@@ -368,15 +361,14 @@ impl Emulator {
     }
 
     fn hand_to_worker(&mut self, key: usize, blocking: Blocking) {
-        #[cfg(feature = "testing")]
-        if self.awaits_turn(key, blocking) {
+        if !self.passes_gate(key, Stage::Calling(blocking)) {
             return;
         }
         // SAFETY: the request finishes only when its result has been collected, or it has been withdrawn.
-        let Some(ticket) = (unsafe { self.workers.submit(key, self.requests[key].sqe, blocking) }) else {
+        let Some(serial) = (unsafe { self.workers.submit(key, self.requests[key].sqe, blocking) }) else {
             return self.finish(key, -libc::ENOMEM, 0);
         };
-        self.leave_waiting(key, State::OnWorker { ticket, blocking });
+        self.leave_waiting(key, RequestState::OnWorker { serial, blocking });
         if blocking.waits_only_by_mishap(&self.requests[key].sqe) {
             self.interrupt_soon(key);
         }
@@ -396,15 +388,19 @@ impl Emulator {
     }
 
     fn on_deadline(&mut self, key: usize) {
-        let State::OnWorker { ticket, .. } = self.requests[key].state else { return self.finish(key, -libc::ETIME, 0) };
-        self.workers.interrupt(ticket);
+        let RequestState::OnWorker { serial, .. } = self.requests[key].state else {
+            return self.finish(key, -libc::ETIME, 0);
+        };
+        self.workers.interrupt(serial);
         self.requests[key].interrupt_at = None;
         self.interrupt_soon(key);
     }
 
     fn collect_from_workers(&mut self) {
         for (key, result) in self.workers.take_finished() {
-            let State::OnWorker { blocking, .. } = self.requests[key].state else { unreachable!("a worker had it") };
+            let RequestState::OnWorker { blocking, .. } = self.requests[key].state else {
+                unreachable!("a worker had it")
+            };
             self.stop_interrupting(key);
             self.finish_call(key, blocking, result);
         }
@@ -420,7 +416,61 @@ impl Emulator {
         }
     }
 
-    fn leave_waiting(&mut self, key: usize, state: State) {
+    /// Carries out a cancel entry, and returns its own result.
+    fn cancel_matching(&mut self, cancel: &Sqe) -> i32 {
+        let flags = cancel.op_flags;
+        let mut keys: Vec<usize> = if flags & (CANCEL_FD | CANCEL_ANY) == 0 {
+            self.by_user_data.get(&cancel.addr).copied().into_iter().collect()
+        } else {
+            let matches = |sqe: &Sqe| flags & CANCEL_ANY != 0 || sqe.fd == cancel.fd;
+            let waiting = self.requests.iter().filter(|(_, request)| request.is_findable && matches(&request.sqe));
+            waiting.map(|(key, _)| key).collect()
+        };
+        if flags & (CANCEL_ALL | CANCEL_ANY) == 0 {
+            keys.truncate(1);
+            return keys.pop().map_or(-libc::ENOENT, |key| if self.cancel(key) { 0 } else { -libc::EALREADY });
+        }
+        keys.into_iter().filter(|&key| self.cancel(key)).count() as i32
+    }
+
+    /// Returns false if it is too late.
+    fn cancel(&mut self, key: usize) -> bool {
+        let request = &mut self.requests[key];
+        request.is_cancelled = true;
+        let (state, sqe) = (request.state, request.sqe);
+        match state {
+            RequestState::Parked => self.poller.remove(sqe.fd, key),
+            RequestState::Timing(deadline) => self.timeouts.remove(deadline, key),
+            RequestState::OnWorker { serial, .. } if self.workers.withdraw(serial) => self.stop_interrupting(key),
+            RequestState::OnWorker { blocking, .. } if blocking.may_interrupt(&sqe) => {
+                self.interrupt_soon(key);
+                return false;
+            }
+            RequestState::Held(_) if self.gate().is_some_and(|gate| gate.withdraw(key)) => {}
+            _ => return false,
+        }
+        self.finish(key, -libc::ECANCELED, 0);
+        true
+    }
+
+    /// There is never one without the `testing` feature, so its calls then fold away.
+    #[inline(always)]
+    fn gate(&self) -> Option<&Rc<dyn Gate>> {
+        self.gate.as_ref().filter(|_| cfg!(feature = "testing"))
+    }
+
+    /// Returns false if the request has been left waiting.
+    #[inline]
+    fn passes_gate(&mut self, key: usize, stage: Stage) -> bool {
+        match self.gate().map(|gate| gate.passage(key, &self.requests[key].sqe, stage)) {
+            Some(Passage::Hold) => self.leave_waiting(key, RequestState::Held(stage)),
+            Some(Passage::Park) if stage == Stage::Starting => self.park(key),
+            _ => return true,
+        }
+        false
+    }
+
+    fn leave_waiting(&mut self, key: usize, state: RequestState) {
         let request = &mut self.requests[key];
         request.state = state;
         if !mem::replace(&mut request.is_findable, true) {
@@ -434,25 +484,23 @@ impl Emulator {
         if is_findable {
             self.by_user_data.remove(&sqe.user_data);
         }
-        self.completions.push_back(Cqe::new(sqe.user_data, result, flags));
+        self.completions.push_back(completion(sqe.user_data, result, flags));
         if result < 0 && !sqe.has(squeue::Flags::IO_HARDLINK) {
-            self.completions.extend(followers.iter().map(|sqe| Cqe::new(sqe.user_data, -libc::ECANCELED, 0)));
+            self.completions.extend(followers.iter().map(|sqe| completion(sqe.user_data, -libc::ECANCELED, 0)));
         } else if !followers.is_empty() {
             self.unblocked.push_back(followers);
         }
     }
 }
 
-impl Cqe {
-    fn new(user_data: u64, result: i32, flags: u32) -> Cqe {
-        Cqe { user_data, result, flags }
-    }
+fn completion(user_data: u64, result: i32, flags: u32) -> Cqe {
+    Cqe { user_data, result, flags }
 }
 
-fn trigger_for(sqe: &Sqe) -> Trigger {
+fn mode_for(sqe: &Sqe) -> EpollMode {
     match (sqe.is_multishot(), sqe.opcode) {
-        (false, _) => Trigger::Once,
-        (true, opcode::PollAdd::CODE) => Trigger::Edge,
-        (true, _) => Trigger::Level,
+        (false, _) => EpollMode::Once,
+        (true, opcode::PollAdd::CODE) => EpollMode::Edge,
+        (true, _) => EpollMode::Level,
     }
 }

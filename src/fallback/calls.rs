@@ -3,8 +3,8 @@
 use super::sqe::{Sqe, pointer};
 use io_uring::opcode::*;
 use libc::{c_int, c_long};
+use std::io;
 use std::os::fd::RawFd;
-use std::{io, mem};
 
 /// The answer to an entry that only a real ring can carry out. It reads as `ErrorKind::Unsupported`.
 pub(super) const UNSUPPORTED: i32 = -libc::ENOSYS;
@@ -20,12 +20,12 @@ pub(super) fn result_of(status: c_long) -> i32 {
 /// Makes a system call, with every argument widened to a register.
 macro_rules! syscall {
     ($name:ident $(, $argument:expr)*) => {
-        $crate::ring::emulated::calls::result_of(libc::syscall(libc::$name $(, $argument as libc::c_long)*))
+        $crate::fallback::calls::result_of(libc::syscall(libc::$name $(, $argument as libc::c_long)*))
     };
 }
 pub(super) use syscall;
 
-/// Makes the entry's call, which may block.
+/// Makes the entry's call, which may block. This is the table in which the fallback learns a new opcode.
 ///
 /// # Safety
 ///
@@ -133,7 +133,7 @@ unsafe fn open(sqe: &Sqe) -> i32 {
 }
 
 /// One of the `S_IF*` constants, or zero. Unlike `fstat`, this never asks a file system's server.
-pub(super) fn file_type(fd: RawFd) -> libc::mode_t {
+pub(crate) fn file_type(fd: RawFd) -> libc::mode_t {
     /// `struct statx` in 16-bit words, and the place of its mode. Not every C library declares it.
     const WORDS: usize = 128;
     const MODE: usize = 14;
@@ -147,7 +147,7 @@ pub(super) fn file_type(fd: RawFd) -> libc::mode_t {
 }
 
 /// The access mode and the flags such as `O_NONBLOCK`, or all of them if `fd` is not open.
-pub(super) fn status_flags(fd: RawFd) -> c_int {
+pub(crate) fn status_flags(fd: RawFd) -> c_int {
     // SAFETY: the call takes no pointers.
     unsafe { libc::fcntl(fd, libc::F_GETFL) }
 }
@@ -188,21 +188,6 @@ pub(super) unsafe fn timeout_of(sqe: &Sqe) -> Option<std::time::Duration> {
     let [seconds, nanoseconds] = unsafe { *pointer::<[i64; 2]>(sqe.addr) };
     let seconds = u64::try_from(seconds).ok()?.min(u32::MAX.into());
     Some(std::time::Duration::new(seconds, nanoseconds.try_into().ok()?))
-}
-
-/// Runs `start` with every signal blocked, so that a thread which it starts takes none, like a kernel worker.
-pub(super) fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: all zeroes is a valid set, and every pointer is to one of the two sets.
-    let before = unsafe {
-        let (mut all, mut before): (libc::sigset_t, libc::sigset_t) = mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
-        before
-    };
-    let started = start();
-    // SAFETY: the set is valid, and the old one is not asked for.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
-    started
 }
 
 /// Makes a call on the loop's thread, and discards the SIGPIPE that it may raise.

@@ -1,13 +1,17 @@
-//! Polls for readiness.
+//! Waiting for a descriptor to be ready, or for a time.
 //!
 //! The kernel ends a poll for events that nobody asked for, such as a peer's half-close during a wait for room, and
 //! would end the next at once. Such a poll goes on as a multishot one, which speaks only when something changes.
 
-use io_uring::{opcode, squeue, types::Fd};
+use super::Operation;
+use crate::ring::entry::OpKind;
+use io_uring::types::{Fd, Timespec};
+use io_uring::{opcode, squeue};
 use libc::c_short;
 use std::io;
 use std::os::fd::RawFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 const ALWAYS_WANTED: c_short = libc::POLLERR | libc::POLLHUP | libc::POLLNVAL;
 
@@ -34,15 +38,43 @@ pub(crate) struct FdPoll {
 }
 
 impl FdPoll {
-    pub(super) fn entry(&self, multishot: bool) -> squeue::Entry {
+    pub(in crate::ring) fn entry(&self, multishot: bool) -> squeue::Entry {
         poll(self.fd, self.events).multi(multishot).build()
     }
 
-    pub(super) fn wants(&self, events: c_short) -> bool {
+    pub(in crate::ring) fn wants(&self, events: c_short) -> bool {
         events & (self.events | ALWAYS_WANTED) != 0
     }
 }
 
-pub(super) fn poll(fd: RawFd, events: c_short) -> opcode::PollAdd {
+pub(in crate::ring) fn poll(fd: RawFd, events: c_short) -> opcode::PollAdd {
     opcode::PollAdd::new(Fd(fd), events.cast_unsigned().into())
+}
+
+/// A wait in real time, which the loop's virtual clock cannot shorten. Gives false if it was cancelled.
+pub(crate) struct Timeout(Timespec);
+
+impl Timeout {
+    pub(crate) fn new(time: Duration) -> Timeout {
+        // The kernel's seconds are signed.
+        Timeout(time.min(Duration::from_secs(u32::MAX.into())).into())
+    }
+}
+
+// SAFETY: the entry points only at the one field.
+unsafe impl Operation for Timeout {
+    type Output = bool;
+    const KIND: OpKind = OpKind::Other;
+
+    fn waits_on_peer(&self) -> bool {
+        true
+    }
+
+    fn entry(&mut self) -> squeue::Entry {
+        opcode::Timeout::new(&raw const self.0).build()
+    }
+
+    unsafe fn complete(self, result: io::Result<usize>, _: u32) -> bool {
+        result.is_err_and(|error| error.raw_os_error() == Some(libc::ETIME))
+    }
 }

@@ -1,12 +1,13 @@
-//! Waiting for descriptors, in one epoll.
+//! Waiting for descriptors and deadlines, in one epoll.
 //!
 //! Nothing tells the poller of a close, so no registration may be live once a descriptor's last waiter has gone. Epoll
-//! takes one registration for each descriptor, whose trigger is the strongest that any of its waiters needs.
+//! takes one registration for each descriptor, whose mode is the strongest that any of its waiters needs.
 
 use super::calls::{result_of, syscall};
 use crate::sys::{check, impl_as_fd};
+use std::collections::BTreeSet;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
 const EVENTS_PER_WAIT: usize = 256;
@@ -14,7 +15,7 @@ const EVENTS_PER_WAIT: usize = 256;
 const ALWAYS: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trigger {
+pub(super) enum EpollMode {
     /// One event, after which the registration is inert, and costs no call to remove.
     #[default]
     Once,
@@ -25,13 +26,13 @@ pub(super) enum Trigger {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Waiter {
+pub(super) struct EpollWaiter {
     pub(super) key: usize,
     pub(super) events: u32,
-    pub(super) trigger: Trigger,
+    pub(super) mode: EpollMode,
 }
 
-impl Waiter {
+impl EpollWaiter {
     /// Those of `events` that concern it.
     #[inline]
     pub(super) fn hears(&self, events: u32) -> u32 {
@@ -40,11 +41,11 @@ impl Waiter {
 }
 
 #[derive(Default)]
-struct Descriptor {
+struct Registration {
     /// Oldest first.
-    waiters: Vec<Waiter>,
+    waiters: Vec<EpollWaiter>,
     /// What epoll will report.
-    armed: Option<(u32, Trigger)>,
+    armed: Option<(u32, EpollMode)>,
     /// Epoll has a registration, perhaps inert, unless the descriptor has been closed since.
     is_known: bool,
 }
@@ -52,7 +53,7 @@ struct Descriptor {
 pub(super) struct Poller {
     epoll: OwnedFd,
     /// By their numbers.
-    descriptors: Vec<Descriptor>,
+    descriptors: Vec<Registration>,
     events: Vec<libc::epoll_event>,
     /// `epoll_pwait2` has not been refused. Without it, waits are rounded up to a millisecond.
     has_fine_timeouts: bool,
@@ -76,13 +77,13 @@ impl Poller {
 
     /// Adds a waiter, who is told even if `fd` is ready already. Fails with a negated `errno`, which is EPERM for a
     /// descriptor that cannot be polled.
-    pub(super) fn add(&mut self, fd: RawFd, waiter: Waiter) -> Result<(), i32> {
+    pub(super) fn add(&mut self, fd: RawFd, waiter: EpollWaiter) -> Result<(), i32> {
         let index = usize::try_from(fd).map_err(|_| -libc::EBADF)?;
         let (armed, is_known) =
             self.descriptors.get(index).map_or((None, false), |known| (known.armed, known.is_known));
-        let (events, trigger) = armed.unwrap_or_default();
-        let wanted = (events | waiter.events, trigger.max(waiter.trigger));
-        if armed != Some(wanted) || wanted.1 == Trigger::Edge {
+        let (events, mode) = armed.unwrap_or_default();
+        let wanted = (events | waiter.events, mode.max(waiter.mode));
+        if armed != Some(wanted) || wanted.1 == EpollMode::Edge {
             self.arm(fd, wanted, is_known)?;
         }
         self.descriptors[index].waiters.reserve_exact(usize::from(armed.is_none()));
@@ -98,19 +99,19 @@ impl Poller {
 
     /// Lends out the waiters of `fd`, until [`put_back`](Self::put_back).
     #[inline]
-    pub(super) fn take_waiters(&mut self, fd: RawFd) -> Vec<Waiter> {
+    pub(super) fn take_waiters(&mut self, fd: RawFd) -> Vec<EpollWaiter> {
         mem::take(&mut self.descriptors[fd as usize].waiters)
     }
 
-    /// Takes back those who still wait. `look_again` asks for an event if `fd` is still ready, whatever the trigger.
+    /// Takes back those who still wait. `look_again` asks for an event if `fd` is still ready, whatever the mode.
     #[inline]
-    pub(super) fn put_back(&mut self, fd: RawFd, waiters: Vec<Waiter>, look_again: bool) {
-        let wanted = waiters.iter().map(|waiter| (waiter.events, waiter.trigger));
+    pub(super) fn put_back(&mut self, fd: RawFd, waiters: Vec<EpollWaiter>, look_again: bool) {
+        let wanted = waiters.iter().map(|waiter| (waiter.events, waiter.mode));
         let wanted = wanted.reduce(|all, one| (all.0 | one.0, all.1.max(one.1)));
         let descriptor = &mut self.descriptors[fd as usize];
         descriptor.waiters = waiters;
         match wanted {
-            _ if wanted == descriptor.armed && !(look_again && matches!(wanted, Some((_, Trigger::Edge)))) => {}
+            _ if wanted == descriptor.armed && !(look_again && matches!(wanted, Some((_, EpollMode::Edge)))) => {}
             // Changing a registration allocates nothing, so it cannot fail.
             Some(wanted) => _ = self.arm(fd, wanted, true),
             None => {
@@ -120,13 +121,13 @@ impl Poller {
         }
     }
 
-    fn arm(&mut self, fd: RawFd, (events, trigger): (u32, Trigger), is_known: bool) -> Result<(), i32> {
-        let mode = match trigger {
-            Trigger::Once => libc::EPOLLONESHOT,
-            Trigger::Level => 0,
-            Trigger::Edge => libc::EPOLLET,
+    fn arm(&mut self, fd: RawFd, (events, mode): (u32, EpollMode), is_known: bool) -> Result<(), i32> {
+        let flag = match mode {
+            EpollMode::Once => libc::EPOLLONESHOT,
+            EpollMode::Level => 0,
+            EpollMode::Edge => libc::EPOLLET,
         };
-        let control = |operation| self.control(operation, fd, events | mode as u32);
+        let control = |operation| self.control(operation, fd, events | flag as u32);
         let result = match -control(if is_known { libc::EPOLL_CTL_MOD } else { libc::EPOLL_CTL_ADD }) {
             libc::ENOENT => control(libc::EPOLL_CTL_ADD),
             libc::EEXIST => control(libc::EPOLL_CTL_MOD),
@@ -135,9 +136,9 @@ impl Poller {
         if result < 0 {
             return Err(result);
         }
-        self.descriptors.resize_with(self.descriptors.len().max(fd as usize + 1), Descriptor::default);
+        self.descriptors.resize_with(self.descriptors.len().max(fd as usize + 1), Registration::default);
         let descriptor = &mut self.descriptors[fd as usize];
-        (descriptor.armed, descriptor.is_known) = (Some((events, trigger)), true);
+        (descriptor.armed, descriptor.is_known) = (Some((events, mode)), true);
         Ok(())
     }
 
@@ -173,7 +174,7 @@ impl Poller {
         let count = usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))?;
         for event in &self.events[..count] {
             if let Some(descriptor) = self.descriptors.get_mut(event.u64 as usize) {
-                descriptor.armed.take_if(|armed| armed.1 == Trigger::Once);
+                descriptor.armed.take_if(|armed| armed.1 == EpollMode::Once);
             }
             ready.push((event.u64 as RawFd, event.events));
         }
@@ -183,6 +184,52 @@ impl Poller {
 
 impl_as_fd!(Poller, epoll);
 
-pub(super) fn timespec(time: Duration) -> libc::timespec {
+fn timespec(time: Duration) -> libc::timespec {
     libc::timespec { tv_sec: time.as_secs().min(u32::MAX.into()) as _, tv_nsec: time.subsec_nanos().into() }
+}
+
+/// The deadlines of `Timeout` entries, and of calls that are to be interrupted. One timerfd stands for the earliest, so
+/// that epoll alone says when to look.
+pub(super) struct Timeouts {
+    timer: OwnedFd,
+    /// With their requests' keys.
+    deadlines: BTreeSet<(Instant, usize)>,
+}
+
+impl_as_fd!(Timeouts, timer);
+
+impl Timeouts {
+    pub(super) fn new() -> io::Result<Timeouts> {
+        // SAFETY: the call takes no pointers, and the descriptor it returns is new.
+        let timer =
+            unsafe { OwnedFd::from_raw_fd(check(libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC))?) };
+        Ok(Timeouts { timer, deadlines: BTreeSet::new() })
+    }
+
+    pub(super) fn add(&mut self, deadline: Instant, key: usize) {
+        self.deadlines.insert((deadline, key));
+        self.set_timer();
+    }
+
+    pub(super) fn remove(&mut self, deadline: Instant, key: usize) {
+        self.deadlines.remove(&(deadline, key));
+        self.set_timer();
+    }
+
+    /// Removes those whose time has come, and returns their keys.
+    pub(super) fn take_due(&mut self) -> Vec<usize> {
+        let later = self.deadlines.split_off(&(Instant::now(), usize::MAX));
+        let due = mem::replace(&mut self.deadlines, later);
+        self.set_timer();
+        due.into_iter().map(|(_, key)| key).collect()
+    }
+
+    fn set_timer(&self) {
+        // A time of zero stops the timer.
+        let left = |&(deadline, _): &(Instant, _)| (deadline - Instant::now()).max(Duration::from_nanos(1));
+        let it_value = timespec(self.deadlines.first().map_or(Duration::ZERO, left));
+        let setting = libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value };
+        // SAFETY: the pointer is to a valid setting, and the old one is not asked for.
+        unsafe { libc::timerfd_settime(self.timer.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+    }
 }

@@ -1,9 +1,10 @@
 //! Trying an entry on the loop's thread, with calls that cannot block.
 
-use super::buffers::ProvidedBuffers;
 use super::calls::{self, syscall};
 use super::sqe::{Sqe, pointer};
+use io_uring::types::BufRingEntry;
 use io_uring::{opcode, squeue};
+use std::ptr::NonNull;
 use std::{mem, ptr};
 
 const CQE_BUFFER: u32 = 1;
@@ -14,7 +15,7 @@ const CQE_BUFFER_SHIFT: u32 = 16;
 const MESSAGE_HEADER: usize = 16;
 
 /// What came of one try.
-pub(super) enum Step {
+pub(super) enum Tried {
     Done {
         result: i32,
         flags: u32,
@@ -33,7 +34,7 @@ pub(super) enum Step {
 
 /// What a call may block on.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Blocking {
+pub(crate) enum Blocking {
     /// A file system, which answers by itself.
     OnDisk,
     /// A peer, though the descriptor has just polled as ready. See [`calls::call_if_ready`].
@@ -64,14 +65,14 @@ impl Blocking {
 }
 
 #[inline]
-fn done(result: i32) -> Step {
-    Step::Done { result, flags: 0 }
+fn done(result: i32) -> Tried {
+    Tried::Done { result, flags: 0 }
 }
 
 #[inline]
-fn done_unless_empty(sqe: &Sqe, result: i32) -> Step {
+fn done_unless_empty(sqe: &Sqe, result: i32) -> Tried {
     let may_wait = !(sqe.is_receive() || sqe.is_send()) || sqe.op_flags & libc::MSG_DONTWAIT as u32 == 0;
-    if result == -libc::EAGAIN && (may_wait || sqe.is_multishot()) { Step::NotReady } else { done(result) }
+    if result == -libc::EAGAIN && (may_wait || sqe.is_multishot()) { Tried::NotReady } else { done(result) }
 }
 
 /// Tries the entry once. `woken` says that its descriptor has just polled as ready.
@@ -80,7 +81,7 @@ fn done_unless_empty(sqe: &Sqe, result: i32) -> Step {
 ///
 /// As for [`calls::call`].
 #[inline]
-pub(super) unsafe fn attempt(sqe: &Sqe, woken: bool, buffers: &mut ProvidedBuffers) -> Step {
+pub(super) unsafe fn attempt(sqe: &Sqe, woken: bool, buffers: &mut ProvidedBuffers) -> Tried {
     let is_blocking = || calls::status_flags(sqe.fd) & libc::O_NONBLOCK == 0;
     // SAFETY: the caller's promise, and each call gets the arguments that the kernel would take from this entry.
     unsafe {
@@ -101,31 +102,31 @@ pub(super) unsafe fn attempt(sqe: &Sqe, woken: bool, buffers: &mut ProvidedBuffe
             opcode::Accept::CODE if is_blocking() => once_ready(woken),
             opcode::Accept::CODE => match calls::call(sqe) {
                 result @ 0.. if calls::is_ready(sqe.fd, sqe.events()) => {
-                    Step::Done { result, flags: CQE_SOCK_NONEMPTY }
+                    Tried::Done { result, flags: CQE_SOCK_NONEMPTY }
                 }
                 result => done_unless_empty(sqe, result),
             },
             // Asking again gives the result of the first call.
             opcode::Connect::CODE => match -calls::in_nonblocking_mode(sqe.fd, || calls::call(sqe)) {
-                libc::EINPROGRESS | libc::EALREADY => Step::NotReady,
+                libc::EINPROGRESS | libc::EALREADY => Tried::NotReady,
                 libc::EISCONN if woken => done(0),
                 errno => done(-errno),
             },
             opcode::Socket::CODE | opcode::Shutdown::CODE => done(calls::call(sqe)),
-            opcode::Splice::CODE => Step::Blocks(Blocking::OnPeer),
-            _ => Step::Blocks(Blocking::OnDisk),
+            opcode::Splice::CODE => Tried::Blocks(Blocking::OnPeer),
+            _ => Tried::Blocks(Blocking::OnDisk),
         }
     }
 }
 
-fn once_ready(woken: bool) -> Step {
-    if woken { Step::Blocks(Blocking::UnlessReady) } else { Step::NotReady }
+fn once_ready(woken: bool) -> Tried {
+    if woken { Tried::Blocks(Blocking::UnlessReady) } else { Tried::NotReady }
 }
 
-unsafe fn read_or_write(sqe: &Sqe, woken: bool) -> Step {
+unsafe fn read_or_write(sqe: &Sqe, woken: bool) -> Tried {
     let kind = calls::file_type(sqe.fd);
     if matches!(kind, libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR) {
-        return Step::Blocks(Blocking::OnDisk);
+        return Tried::Blocks(Blocking::OnDisk);
     }
     let flags = if calls::status_flags(sqe.fd) & libc::O_NONBLOCK == 0 { libc::RWF_NOWAIT } else { 0 };
     // SAFETY: the caller's promise.
@@ -134,7 +135,7 @@ unsafe fn read_or_write(sqe: &Sqe, woken: bool) -> Step {
     match -result {
         // Some devices take writes, though they never poll as writable.
         libc::EOPNOTSUPP if flags != 0 && sqe.is_write() && kind == libc::S_IFCHR && !calls::is_terminal(sqe.fd) => {
-            Step::Blocks(Blocking::OnPeer)
+            Tried::Blocks(Blocking::OnPeer)
         }
         libc::EOPNOTSUPP if flags != 0 => once_ready(woken),
         _ => done_unless_empty(sqe, result),
@@ -142,7 +143,7 @@ unsafe fn read_or_write(sqe: &Sqe, woken: bool) -> Step {
 }
 
 #[inline]
-unsafe fn receive(sqe: &Sqe, buffers: &mut ProvidedBuffers) -> Step {
+unsafe fn receive(sqe: &Sqe, buffers: &mut ProvidedBuffers) -> Tried {
     let flags = sqe.op_flags | libc::MSG_DONTWAIT as u32;
     if !sqe.has(squeue::Flags::BUFFER_SELECT) {
         // SAFETY: the caller's promise.
@@ -176,9 +177,9 @@ unsafe fn receive(sqe: &Sqe, buffers: &mut ProvidedBuffers) -> Step {
     let is_full = result as usize >= room.iov_len;
     let flags = CQE_BUFFER | u32::from(id) << CQE_BUFFER_SHIFT | if is_full { CQE_SOCK_NONEMPTY } else { 0 };
     if sqe.is_multishot() && payload > 0 {
-        Step::Received { result, flags, drained: sqe.opcode == opcode::Recv::CODE && !is_full }
+        Tried::Received { result, flags, drained: sqe.opcode == opcode::Recv::CODE && !is_full }
     } else {
-        Step::Done { result, flags }
+        Tried::Done { result, flags }
     }
 }
 
@@ -228,5 +229,47 @@ unsafe fn receive_message_with_header(sqe: &Sqe, room: libc::iovec, flags: u32) 
         let header = [message.msg_namelen, message.msg_controllen as u32, len as u32, message.msg_flags as u32];
         ptr::write_unaligned(room.iov_base.cast(), header);
         ((payload_at + payload_room.min(len as usize)) as i32, len)
+    }
+}
+
+struct BufferGroup {
+    entries: NonNull<BufRingEntry>,
+    mask: u16,
+    head: u16,
+}
+
+/// The kernel's end of the rings of provided buffers: it takes from the head what the pool adds at the tail.
+#[derive(Default)]
+pub(super) struct ProvidedBuffers {
+    /// By their numbers, which are small.
+    groups: Vec<Option<BufferGroup>>,
+}
+
+impl ProvidedBuffers {
+    /// # Safety
+    ///
+    /// `entries` must be a ring of `count` entries, a power of two, that only this thread writes to, and that stays
+    /// mapped while a receive on `group` is in flight.
+    pub(super) unsafe fn register(&mut self, entries: NonNull<BufRingEntry>, count: u16, group: u16) {
+        self.groups.resize_with(self.groups.len().max(usize::from(group) + 1), || None);
+        self.groups[usize::from(group)] = Some(BufferGroup { entries, mask: count - 1, head: 0 });
+    }
+
+    /// The next buffer of `group`, with its id. It stays the next until it is taken.
+    #[inline]
+    fn first(&self, group: u16) -> Option<(u16, libc::iovec)> {
+        let BufferGroup { entries, mask, head } = self.groups.get(usize::from(group))?.as_ref()?;
+        // SAFETY: a receive on the group is in flight, so the ring is mapped, and the index is masked into it.
+        let (tail, entry) =
+            unsafe { (*BufRingEntry::tail(entries.as_ptr()), entries.add((head & mask).into()).as_ref()) };
+        (tail != *head)
+            .then(|| (entry.bid(), libc::iovec { iov_base: pointer(entry.addr()), iov_len: entry.len() as _ }))
+    }
+
+    #[inline]
+    fn take_first(&mut self, group: u16) {
+        if let Some(group) = &mut self.groups[usize::from(group)] {
+            group.head = group.head.wrapping_add(1);
+        }
     }
 }
