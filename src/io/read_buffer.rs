@@ -2,7 +2,7 @@
 
 use crate::buf::Buf;
 use crate::io_loop::budget;
-use crate::sys::find_bytes;
+use crate::sys::util::find_bytes;
 use std::task::{Context, Poll, ready};
 use std::{io, mem};
 

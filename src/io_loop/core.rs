@@ -11,7 +11,7 @@ use super::sched::{Callback, Scheduler};
 use super::stats::Meter;
 use super::timers::Timers;
 use crate::ring::{OpId, Ring, wake_parked_loop};
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::fs::File;

@@ -9,7 +9,7 @@ use super::sched::waker::WakeKey;
 use super::sched::{blocks, budget};
 use super::timers::{Action, TimerId, Timers};
 use crate::ring::hook::Hook;
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::io;

@@ -22,7 +22,7 @@ pub use listeners::Listeners;
 
 use crate::io_loop::{Builder, Remote};
 use crate::sync::mpsc::{Receiver, Sender};
-use crate::sys::sched;
+use crate::sys::process;
 use std::future::poll_fn;
 use std::num::NonZeroUsize;
 use std::pin::pin;
@@ -93,7 +93,7 @@ impl PerCore {
         if self.threads == 0 {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the number of threads must be at least 1").into());
         }
-        let cores = if self.pin { sched::allowed_cores()? } else { Vec::new() };
+        let cores = if self.pin { process::allowed_cores()? } else { Vec::new() };
         let first_error = Mutex::new(None);
         let note = |error: E| _ = first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
         let fail = |error: E| {
@@ -118,7 +118,7 @@ impl PerCore {
             std::iter::once(work(0)).chain(others).collect()
         });
         if self.pin {
-            sched::confine_this_thread(&cores).unwrap_or_else(|error| fail(error.into()));
+            process::confine_this_thread(&cores).unwrap_or_else(|error| fail(error.into()));
         }
         let results = outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)));
         let results = results.collect();
@@ -134,7 +134,7 @@ impl PerCore {
         fail: &impl Fn(E),
     ) -> Option<(Option<T>, io::Result<()>)> {
         let started =
-            core.map_or(Ok(()), |core| sched::confine_this_thread(&[core])).and_then(|()| self.builder.build());
+            core.map_or(Ok(()), |core| process::confine_this_thread(&[core])).and_then(|()| self.builder.build());
         let io_loop = started.map_err(|error| fail(error.into())).ok()?;
         let remotes = self.team.meet(index, io_loop.handle().remote(), self.threads)?;
         let result = io_loop.run_before_close(async {

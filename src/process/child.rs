@@ -2,8 +2,7 @@
 
 use super::orphans;
 use crate::io::{AsyncFd, Reader, Writer, retry_while};
-use crate::sys::fd::pidfd;
-use crate::sys::process::send_signal;
+use crate::sys::process::{pidfd, send_signal};
 use std::os::fd::OwnedFd;
 use std::process::{self, ExitStatus, Output};
 use std::{fmt, io};

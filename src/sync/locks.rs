@@ -5,7 +5,7 @@
 
 use super::semaphore::{HeldPermits, Permits};
 use super::wait_queue::{self, UNLIMITED, WaitGuard, WaitQueue};
-use crate::sys::owned_borrow::OwnedRefMut;
+use crate::sys::util::OwnedRefMut;
 use std::cell::{Ref, RefCell, RefMut};
 use std::error::Error;
 use std::fmt;

@@ -82,15 +82,9 @@ pub(crate) fn make_fifo(path: &CStr, mode: u32) -> io::Result<()> {
     check(unsafe { libc::mkfifo(path.as_ptr(), mode) }).map(drop)
 }
 
-/// Closes what `fd` refers to, but keeps its number taken, by an inert stand-in.
+/// Closes what `fd` refers to, but keeps its number taken, by an inert placeholder.
 pub(crate) fn close_in_place(fd: &OwnedFd) -> io::Result<()> {
-    let stand_in = eventfd()?;
+    let placeholder = eventfd()?;
     // SAFETY: the call takes no pointers, and `fd` stays an open descriptor that its owner alone holds.
-    check(unsafe { libc::dup3(stand_in.as_raw_fd(), fd.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)
-}
-
-/// A descriptor that becomes readable when the child `pid`, which has not been reaped, exits.
-pub(crate) fn pidfd(pid: u32) -> io::Result<OwnedFd> {
-    // SAFETY: the call takes no pointers, and the descriptor it returns is new, and close-on-exec.
-    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_pidfd_open, pid, 0) as c_int)?)) }
+    check(unsafe { libc::dup3(placeholder.as_raw_fd(), fd.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)
 }

@@ -1,19 +1,16 @@
 //! Thin, safe wrappers over system calls. Nothing here knows about the loop.
 
-pub(crate) mod batch;
 pub(crate) mod fd;
 pub(crate) mod file;
 pub(crate) mod message;
 pub(crate) mod mitigations;
-pub(crate) mod owned_borrow;
 pub(crate) mod process;
-pub(crate) mod random;
-pub(crate) mod sched;
 pub(crate) mod signal;
 pub(crate) mod socket;
 pub(crate) mod surplus;
 pub(crate) mod transfer;
 pub(crate) mod unix;
+pub(crate) mod util;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -32,31 +29,6 @@ pub(crate) fn check_len(count: isize) -> io::Result<usize> {
 pub(crate) fn eventfd() -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and the descriptor it returns is new.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?)) }
-}
-
-/// The position of the first `needle`, found with the C library's vector code.
-#[inline]
-pub(crate) fn find_byte(needle: u8, bytes: &[u8]) -> Option<usize> {
-    if bytes.is_empty() {
-        return None;
-    }
-    // SAFETY: the pointer and the length describe `bytes`.
-    let found = unsafe { libc::memchr(bytes.as_ptr().cast(), needle.into(), bytes.len()) };
-    (!found.is_null()).then(|| found.addr() - bytes.as_ptr().addr())
-}
-
-/// The position of the first `needle`, which is not empty, in linear time.
-#[inline]
-pub(crate) fn find_bytes(needle: &[u8], bytes: &[u8]) -> Option<usize> {
-    if let &[byte] = needle {
-        return find_byte(byte, bytes);
-    }
-    if bytes.len() < needle.len() {
-        return None;
-    }
-    // SAFETY: the pointers and the lengths describe `bytes` and `needle`.
-    let found = unsafe { libc::memmem(bytes.as_ptr().cast(), bytes.len(), needle.as_ptr().cast(), needle.len()) };
-    (!found.is_null()).then(|| found.addr() - bytes.as_ptr().addr())
 }
 
 /// Implements `AsFd` and `AsRawFd` through a field.

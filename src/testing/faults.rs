@@ -3,7 +3,7 @@
 //! Every fault is one that a real kernel could cause. A failed operation is never started, so it has done nothing.
 
 use crate::ring::OpKind;
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use std::cell::Cell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! How much time background tasks get: all that the foreground leaves, and a twentieth of the rest.
 
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 

@@ -16,7 +16,7 @@ use crate::io_loop::linger::{self, Lingerer};
 use crate::io_loop::{BeforeWait, Handle, LoopError, LoopErrorKind, Scheduled, Watch, WatchOwner};
 use crate::ring::OpKind;
 use crate::sync::Event;
-use crate::sys::batch::{MAX_MESSAGES, most_charged_for, send_many, send_room};
+use crate::sys::message::{MAX_MESSAGES, most_charged_for, send_many, send_room};
 use crate::sys::socket::{option, untaken_len};
 use std::cell::{Cell, LazyCell, RefCell};
 use std::net::SocketAddr;

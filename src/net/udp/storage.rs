@@ -2,8 +2,7 @@
 //! memory, and an empty store holds no block.
 
 use crate::buf::vec_cache;
-use crate::sys::batch::Outgoing;
-use crate::sys::message::{Datagram, InetName};
+use crate::sys::message::{Datagram, InetName, Outgoing};
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::{iter, mem};

@@ -1,6 +1,6 @@
 //! One file's writes and changes of length that no sync has covered, and what a power cut makes of them.
 
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use std::fs::File;
 use std::io;
 use std::ops::Range;

@@ -2,7 +2,7 @@
 
 use super::edits::{Edit, Edits, Fate, read_range};
 use crate::fallback::seam::{link_to, position, status_flags};
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;

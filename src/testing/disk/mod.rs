@@ -9,7 +9,7 @@ mod names;
 
 use crate::fallback::seam::{file_type, link_to, set_stamp, stamp};
 use crate::ring::Effect;
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use edits::Edit;
 use files::{LIMIT, Snapshot};
 use names::{NameChange, Tree};

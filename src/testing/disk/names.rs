@@ -4,7 +4,7 @@
 //! and nothing that was done behind the simulation's back is disturbed.
 
 use super::files::{FileId, Files, LIMIT};
-use crate::sys::random::Random;
+use crate::sys::util::Random;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
