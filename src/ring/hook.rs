@@ -31,6 +31,9 @@ pub(crate) trait Hook: Any {
 
     fn on_start(&self, operation: &Starting<'_>) -> Verdict;
 
+    /// Whether reaps are worth the cost of [`on_reap`](Self::on_reap).
+    fn delays_completions(&self) -> bool;
+
     /// Is given the operations that have completions, oldest first, and takes out those that must sit out this reap.
     fn on_reap(&self, completed: &mut Vec<OpId>);
 

@@ -208,7 +208,7 @@ impl Ring {
     /// Hands every completion to its owner, and returns whether there was one. May be resumed after a panic.
     #[inline]
     pub(crate) fn reap(&self) -> bool {
-        if let Some(hook) = self.hook().filter(|_| !self.is_closed()) {
+        if let Some(hook) = self.hook().filter(|hook| hook.delays_completions() && !self.is_closed()) {
             return self.reap_as_told(hook);
         }
         let mut any = false;

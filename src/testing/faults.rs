@@ -315,6 +315,10 @@ impl Injector {
         self.faults.enter_errors.iter().find(|fault| strikes(&self.enters, fault.1)).map(|fault| fault.0)
     }
 
+    pub(super) fn may_delay(&self) -> bool {
+        self.faults.delay > 0.0
+    }
+
     /// How many reaps a completion sits out.
     pub(super) fn delay(&self) -> u64 {
         if strikes(&self.delays, self.faults.delay) { 1 + self.delays.next() % 4 } else { 0 }

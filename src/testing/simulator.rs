@@ -12,7 +12,7 @@ use crate::sys::socket;
 use crate::sys::util::Random;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -25,7 +25,7 @@ pub(super) struct Simulator {
     pub(super) turns: Option<Rc<Turns>>,
     next_call: Cell<Option<Rc<FileCall>>>,
     /// The operations whose completions are delayed, each with the reaps that it has yet to sit out.
-    delayed: RefCell<HashMap<OpId, u64>>,
+    delayed: RefCell<BTreeMap<OpId, u64>>,
 }
 
 impl Simulator {
@@ -90,6 +90,10 @@ impl Hook for Simulator {
             (None, OpKind::Recv) if !injector.touches_receives() => Verdict::Run,
             (None, _) => Verdict::Shorten,
         }
+    }
+
+    fn delays_completions(&self) -> bool {
+        self.injector.may_delay()
     }
 
     fn on_reap(&self, completed: &mut Vec<OpId>) {

@@ -13,7 +13,7 @@ use crate::ring::{Effect, Wait};
 use crate::sys::socket;
 use crate::sys::util::Random;
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::RawFd;
 use std::rc::Rc;
@@ -29,15 +29,15 @@ pub(super) struct Turns {
     order: Random,
     pub(super) disk: RefCell<Disk>,
     /// How long each slowed operation takes, by its `user_data`.
-    latencies: RefCell<HashMap<u64, Duration>>,
+    latencies: RefCell<BTreeMap<u64, Duration>>,
     /// What the no-ops stand for that have yet to start, by their `user_data`.
-    expected_calls: RefCell<HashMap<u64, Rc<FileCall>>>,
+    expected_calls: RefCell<BTreeMap<u64, Rc<FileCall>>>,
     /// The same for those that are held, by their keys.
-    calls: RefCell<HashMap<usize, Rc<FileCall>>>,
+    calls: RefCell<BTreeMap<usize, Rc<FileCall>>>,
     /// The keys of the requests that wait for their turn.
     queued: RefCell<Vec<usize>>,
     /// The keys of those that wait out a latency, by the numbers of their timers.
-    slowed: RefCell<HashMap<u64, usize>>,
+    slowed: RefCell<BTreeMap<u64, usize>>,
     last_timer: Cell<u64>,
     elapsed: Rc<RefCell<Vec<u64>>>,
 }
