@@ -49,8 +49,8 @@ unsafe impl Room for Vec<u8> {
 
 /// Bytes whose address suits `O_DIRECT`. It derefs to `[u8]`, and never grows past its capacity.
 ///
-/// It takes its capacity in memory, rounded up to whole pages, and becomes a [`Buf`] without a copy, so a stream can
-/// send it.
+/// It takes its capacity in memory, rounded up to whole pages, and becomes a [`Buf`](super::Buf) without a copy, so a
+/// stream can send it.
 ///
 /// ```no_run
 /// use ringloop::fs::{AlignedBuf, File};
