@@ -17,7 +17,7 @@ impl tokio::io::AsyncRead for File {
     #[inline]
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if into.remaining() > 0 {
-            let file = self.get_mut();
+            let file = &mut self.get_mut().turns;
             let unread = ready!(file.poll_fill_buf(cx))?;
             let count = unread.len().min(into.remaining());
             into.put_slice(&unread[..count]);
@@ -30,18 +30,18 @@ impl tokio::io::AsyncRead for File {
 #[cfg(feature = "tokio")]
 impl tokio::io::AsyncBufRead for File {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        self.get_mut().poll_fill_buf(cx)
+        self.get_mut().turns.poll_fill_buf(cx)
     }
 
     fn consume(self: Pin<&mut Self>, count: usize) {
-        self.get_mut().discard(count);
+        self.get_mut().turns.discard(count);
     }
 }
 
 #[cfg(feature = "tokio")]
 impl tokio::io::AsyncWrite for File {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.get_mut().poll_accept(cx, &[IoSlice::new(bytes)])
+        self.get_mut().turns.poll_accept(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -49,7 +49,7 @@ impl tokio::io::AsyncWrite for File {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.get_mut().poll_accept(cx, slices)
+        self.get_mut().turns.poll_accept(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -57,18 +57,18 @@ impl tokio::io::AsyncWrite for File {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll_flush(cx)
+        self.get_mut().turns.poll_flush(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll_finish(cx)
+        self.get_mut().turns.poll_finish(cx)
     }
 }
 
 #[cfg(feature = "tokio")]
 impl tokio::io::AsyncSeek for File {
     fn start_seek(self: Pin<&mut Self>, to: SeekFrom) -> io::Result<()> {
-        match self.get_mut().started_seek() {
+        match &mut self.get_mut().turns.started_seek {
             Some(_) => Err(io::Error::other("another seek is under way: call `poll_complete` before `start_seek`")),
             none => {
                 *none = Some(to);
@@ -78,10 +78,10 @@ impl tokio::io::AsyncSeek for File {
     }
 
     fn poll_complete(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<u64>> {
-        let file = self.get_mut();
-        let to = file.started_seek().unwrap_or(SeekFrom::Current(0));
+        let file = &mut self.get_mut().turns;
+        let to = file.started_seek.unwrap_or(SeekFrom::Current(0));
         let position = ready!(file.poll_seek(cx, to));
-        *file.started_seek() = None;
+        file.started_seek = None;
         Poll::Ready(position)
     }
 }
@@ -89,7 +89,7 @@ impl tokio::io::AsyncSeek for File {
 #[cfg(feature = "futures-io")]
 impl futures_io::AsyncRead for File {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        let file = self.get_mut();
+        let file = &mut self.get_mut().turns;
         let count = io::Read::read(&mut ready!(file.poll_fill_buf(cx))?, into)?;
         file.discard(count);
         Poll::Ready(Ok(count))
@@ -99,18 +99,18 @@ impl futures_io::AsyncRead for File {
 #[cfg(feature = "futures-io")]
 impl futures_io::AsyncBufRead for File {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
-        self.get_mut().poll_fill_buf(cx)
+        self.get_mut().turns.poll_fill_buf(cx)
     }
 
     fn consume(self: Pin<&mut Self>, count: usize) {
-        self.get_mut().discard(count);
+        self.get_mut().turns.discard(count);
     }
 }
 
 #[cfg(feature = "futures-io")]
 impl futures_io::AsyncWrite for File {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.get_mut().poll_accept(cx, &[IoSlice::new(bytes)])
+        self.get_mut().turns.poll_accept(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -118,21 +118,21 @@ impl futures_io::AsyncWrite for File {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.get_mut().poll_accept(cx, slices)
+        self.get_mut().turns.poll_accept(cx, slices)
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll_flush(cx)
+        self.get_mut().turns.poll_flush(cx)
     }
 
     fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll_finish(cx)
+        self.get_mut().turns.poll_finish(cx)
     }
 }
 
 #[cfg(feature = "futures-io")]
 impl futures_io::AsyncSeek for File {
     fn poll_seek(self: Pin<&mut Self>, cx: &mut Context<'_>, to: SeekFrom) -> Poll<io::Result<u64>> {
-        self.get_mut().poll_seek(cx, to)
+        self.get_mut().turns.poll_seek(cx, to)
     }
 }

@@ -1,5 +1,6 @@
 //! A file's descriptor: what kind of thing it is open on, and how to close it without holding up the loop.
 
+use crate::io::policy::Inherited;
 use crate::io_loop::{Handle, LoopError, Op, Reporter, linger};
 use crate::sys::fd;
 use crate::sys::file::{Statx, cached_stat, close, listed_lock};
@@ -7,8 +8,8 @@ use std::fs;
 use std::io::{self, IsTerminal, Seek};
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 /// Starting to write this much back takes a close about a tenth of a millisecond.
@@ -19,44 +20,57 @@ const LONGEST_UNWRITTEN: Duration = Duration::from_secs(120);
 /// Decides the route of each call. The ring first tries a transfer on the loop's thread, and trusts a poll to say when
 /// to try again, so it gets only the kinds for which both are known to be safe.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum FileKind {
     /// On a local file system, or a block device. It goes through the ring, at explicit offsets.
     Local,
     /// Any other file that can seek: on FUSE or NFS, say, or in `/proc`. Threads make std's calls on it.
     Foreign,
     /// As `Foreign`, but it cannot seek.
     ForeignStream,
-    /// A pipe, a socket, or something like an eventfd.
+    /// A pipe or FIFO, or something like an eventfd. This and the rest are served by the engine of streams.
     Pipe,
+    Socket,
     Terminal,
     /// Any other character device.
     Device,
 }
 
-impl Kind {
-    fn of(mut file: &fs::File) -> Kind {
+impl FileKind {
+    fn of(mut file: &fs::File) -> FileKind {
         // If this fails, so will the read or write, with the same error.
-        let Ok(stat) = cached_stat(file.as_fd()) else { return Kind::Foreign };
+        let Ok(stat) = cached_stat(file.as_fd()) else { return FileKind::Foreign };
         match stat.file_type() {
-            _ if is_local_file(file.as_fd(), &stat) => Kind::Local,
-            libc::S_IFBLK => Kind::Local,
-            libc::S_IFREG | libc::S_IFDIR if file.stream_position().is_ok() => Kind::Foreign,
-            libc::S_IFREG | libc::S_IFDIR => Kind::ForeignStream,
-            libc::S_IFCHR if file.is_terminal() => Kind::Terminal,
-            libc::S_IFCHR => Kind::Device,
-            _ => Kind::Pipe,
+            _ if is_local_file(file.as_fd(), &stat) => FileKind::Local,
+            libc::S_IFBLK => FileKind::Local,
+            libc::S_IFREG | libc::S_IFDIR if file.stream_position().is_ok() => FileKind::Foreign,
+            libc::S_IFREG | libc::S_IFDIR => FileKind::ForeignStream,
+            libc::S_IFCHR if file.is_terminal() => FileKind::Terminal,
+            libc::S_IFCHR => FileKind::Device,
+            libc::S_IFSOCK => FileKind::Socket,
+            _ => FileKind::Pipe,
         }
     }
 
     /// Whether its bytes can be read only once, and have nothing to do with those written.
     #[inline]
     pub(super) fn is_stream(self) -> bool {
-        !matches!(self, Kind::Local | Kind::Foreign)
+        !matches!(self, FileKind::Local | FileKind::Foreign)
     }
 
     /// Whether any call on it may wait for a server.
     pub(super) fn is_foreign(self) -> bool {
-        matches!(self, Kind::Foreign | Kind::ForeignStream)
+        matches!(self, FileKind::Foreign | FileKind::ForeignStream)
+    }
+
+    /// What the engine of streams takes it for, if that serves it.
+    #[inline]
+    pub(super) fn for_stream_engine(self) -> Option<Inherited> {
+        match self {
+            FileKind::Local | FileKind::Foreign | FileKind::ForeignStream => None,
+            FileKind::Pipe => Some(Inherited::Pipe),
+            FileKind::Socket => Some(Inherited::Socket),
+            FileKind::Terminal | FileKind::Device => Some(Inherited::Device),
+        }
     }
 }
 
@@ -65,31 +79,34 @@ pub(super) fn is_local_file(fd: BorrowedFd<'_>, stat: &Statx) -> bool {
 }
 
 /// An open file that, if dropped on a running loop, leaves a close that may wait to a thread.
-pub(super) struct Descriptor {
+pub(super) struct FileFd {
     file: Option<fs::File>,
-    kind: OnceLock<Kind>,
+    kind: OnceLock<FileKind>,
     /// Other code has had the descriptor, so it may have duplicates, or a lock that was not taken here.
     is_lent: AtomicBool,
     /// It was truncated through this descriptor, or may have been before that was adopted.
     was_truncated: AtomicBool,
 }
 
-impl Descriptor {
-    pub(super) fn new(file: impl Into<fs::File>) -> Descriptor {
-        Descriptor {
-            file: Some(file.into()),
-            kind: OnceLock::new(),
-            is_lent: false.into(),
-            was_truncated: false.into(),
-        }
+impl FileFd {
+    pub(super) fn new(file: impl Into<fs::File>) -> FileFd {
+        FileFd { file: Some(file.into()), kind: OnceLock::new(), is_lent: false.into(), was_truncated: false.into() }
+    }
+
+    /// Takes it from its last holder. If an operation that no loop will reap has it too, this is a duplicate.
+    pub(super) fn take_from(fd: Arc<FileFd>) -> io::Result<FileFd> {
+        Arc::try_unwrap(fd).or_else(|held| {
+            held.note_lent();
+            held.try_clone().map(FileFd::new)
+        })
     }
 
     pub(super) fn into_std(mut self) -> fs::File {
         self.file.take().expect("only this and the destructor take it")
     }
 
-    pub(super) fn kind(&self) -> Kind {
-        *self.kind.get_or_init(|| Kind::of(self))
+    pub(super) fn kind(&self) -> FileKind {
+        *self.kind.get_or_init(|| FileKind::of(self))
     }
 
     pub(super) fn is_lent(&self) -> bool {
@@ -138,7 +155,7 @@ fn is_open_for_writing(file: &fs::File) -> bool {
     fd::flags(file.as_fd()).is_ok_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)
 }
 
-impl Deref for Descriptor {
+impl Deref for FileFd {
     type Target = fs::File;
 
     #[inline]
@@ -147,11 +164,11 @@ impl Deref for Descriptor {
     }
 }
 
-impl Drop for Descriptor {
+impl Drop for FileFd {
     fn drop(&mut self) {
         let may_wait = self.file.is_some() && !self.closes_at_once();
         let Some(file) = self.file.take().filter(|_| may_wait) else { return };
-        if self.kind.get() == Some(&Kind::Local) && !self.is_lent() {
+        if self.kind.get() == Some(&FileKind::Local) && !self.is_lent() {
             // No duplicate shares its lock, so that need not wait for the close.
             _ = file.unlock();
         }
@@ -174,13 +191,4 @@ fn report_failed_close(closed: io::Result<()>) {
             None => Reporter::current().report(loss),
         }
     }
-}
-
-/// For a value whose destructor may take long.
-pub(super) fn drop_on_thread(handle: &Handle, value: impl Send + 'static) {
-    let job = move || {
-        drop(value);
-        Ok(())
-    };
-    Op::clean_up(handle, "a blocking job", job).then(drop);
 }

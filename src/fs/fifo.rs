@@ -1,8 +1,9 @@
 //! Named pipes as byte streams.
 
-use super::descriptor::Kind;
-use super::run::{c_path, change};
-use super::{File, OpenOptions};
+use super::calls::c_path;
+use super::descriptor::FileKind;
+use super::file::{File, OpenOptions};
+use super::paths::change_on_thread;
 use crate::io::{Reader, Writer};
 use crate::ring::Effect;
 use std::io;
@@ -15,7 +16,7 @@ use std::path::Path;
 /// A dropped call runs to its end. Its failure goes to the error handler.
 pub async fn create(path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
     let (effect, path) = (Effect::Create(path.as_ref().into()), c_path(path)?);
-    change("creating a FIFO", effect, move || crate::sys::fd::make_fifo(&path, mode)).await
+    change_on_thread("creating a FIFO", effect, move || crate::sys::fd::make_fifo(&path, mode)).await
 }
 
 /// Opens a FIFO for reading, at once. The stream ends when a writer has come and the last one has gone.
@@ -54,7 +55,7 @@ pub async fn open_writer(path: impl AsRef<Path>) -> io::Result<Writer> {
 
 /// Anything else is refused while it is still a `File`, whose drop cannot hold up the loop.
 async fn into_pipe(file: File) -> io::Result<std::fs::File> {
-    if file.open.kind() != Kind::Pipe {
+    if file.turns.file.kind() != FileKind::Pipe {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the file is not a FIFO"));
     }
     file.into_std().await

@@ -1,52 +1,41 @@
 //! What a sync or a close must know before it says `Ok`.
 //!
 //! 1. A change that failed with no caller to see it, and a sync that failed, are kept for as long as the file is open.
-//! 2. A change whose caller has left may yet fail, so a sync first waits for those.
+//! 2. A change whose caller has left may yet fail, so a sync first waits for those. So may *accepted* bytes, whose
+//!    caller has been told that they will be written, by a `BufWriter` or through another crate's trait.
 //! 3. The kernel tells of a failed write-back only once, to whichever sync asks first. So a sync that has succeeded
 //!    also waits for those that ran beside it.
+//! 4. The loss of accepted bytes is told once: to the next call, or else to the error handler. While the loop closes
+//!    there is no next call, and the loss fails that close.
 
-use super::run::copy_of;
-use crate::io_loop::{Reporter, waiting_for};
+use crate::io_loop::{Handle, LoopError, linger};
+use crate::sync::WaitQueue;
+use crate::sys::copy_of;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
-use std::future::poll_fn;
 use std::io;
-use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
 
-#[derive(Clone, Copy)]
-enum Work {
-    Unwatched,
+/// Work that may yet fail a sync.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unfinished {
+    /// A change whose caller has left.
+    Abandoned,
     Sync,
 }
+
+/// One piece of work, with its number. Later ones have higher numbers.
+pub(super) type LedgerEntry = (Unfinished, u64);
 
 #[derive(Default)]
 pub(super) struct Ledger {
     failure: OnceCell<io::Error>,
-    /// The numbers of the tickets that are out, for each kind of work.
-    running: [RefCell<BTreeSet<u64>>; 2],
-    next_ticket: Cell<u64>,
-    waiters: RefCell<Vec<Waker>>,
-}
-
-/// Stands for work under way, until it is dropped.
-pub(super) struct Ticket {
-    ledger: Rc<Ledger>,
-    work: Work,
-    number: u64,
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        let was_oldest = {
-            let mut running = self.ledger.running[self.work as usize].borrow_mut();
-            running.remove(&self.number);
-            running.first().is_none_or(|&oldest| oldest > self.number)
-        };
-        if was_oldest {
-            self.ledger.wake_all();
-        }
-    }
+    unfinished: RefCell<BTreeSet<LedgerEntry>>,
+    next_number: Cell<u64>,
+    is_writing_accepted: Cell<bool>,
+    /// Why accepted bytes were first lost.
+    gap: OnceCell<io::Error>,
+    untold: RefCell<Option<Loss>>,
+    waiters: WaitQueue,
 }
 
 impl Ledger {
@@ -59,52 +48,100 @@ impl Ledger {
         self.failure.get().map_or(Ok(()), |error| Err(copy_of(error)))
     }
 
-    /// Whether something that has no caller, or a sync, may yet fail.
-    pub(super) fn has_work_under_way(&self) -> bool {
-        self.running.iter().any(|tickets| !tickets.borrow().is_empty())
+    pub(super) fn has_unfinished(&self) -> bool {
+        self.is_writing_accepted() || !self.unfinished.borrow().is_empty()
     }
 
-    fn begin(self: &Rc<Self>, work: Work) -> Ticket {
-        let number = self.next_ticket.replace(self.next_ticket.get() + 1);
-        self.running[work as usize].borrow_mut().insert(number);
-        Ticket { ledger: self.clone(), work, number }
+    pub(super) fn enter(&self, work: Unfinished) -> LedgerEntry {
+        let entry = (work, self.next_number.replace(self.next_number.get() + 1));
+        self.unfinished.borrow_mut().insert(entry);
+        entry
     }
 
-    /// For a change that no caller waits for.
-    pub(super) fn begin_unwatched(self: &Rc<Self>) -> Ticket {
-        self.begin(Work::Unwatched)
-    }
-
-    pub(super) fn begin_sync(self: &Rc<Self>) -> Ticket {
-        self.begin(Work::Sync)
-    }
-
-    /// Waits for the work of that kind that is under way now, and returns the failure that is kept.
-    async fn check_after(&self, work: Work, what: &'static str) -> io::Result<()> {
-        let (running, later) = (&self.running[work as usize], self.next_ticket.get());
-        let has_ended = || running.borrow().first().is_none_or(|&oldest| oldest >= later);
-        poll_fn(|cx| if has_ended() { Poll::Ready(self.check()) } else { self.wait(cx, what) }).await
-    }
-
-    pub(super) async fn check_after_unwatched(&self) -> io::Result<()> {
-        self.check_after(Work::Unwatched, "a file write whose caller has gone").await
-    }
-
-    pub(super) async fn check_after_syncs(&self) -> io::Result<()> {
-        self.check_after(Work::Sync, "another sync of the file").await
-    }
-
-    /// Waits for the next [`wake_all`](Self::wake_all).
-    pub(super) fn wait<T>(&self, cx: &Context<'_>, what: &'static str) -> Poll<T> {
-        // A task that something else wakes again and again must not add a waker each time.
-        if !self.waiters.borrow().iter().rev().take(64).any(|waker| waker.will_wake(cx.waker())) {
-            let waker = cx.waker().clone();
-            self.waiters.borrow_mut().push(waker);
+    /// The work has ended.
+    pub(super) fn strike(&self, entry @ (work, number): LedgerEntry) {
+        self.unfinished.borrow_mut().remove(&entry);
+        if !self.has_any_before(work, number) {
+            self.waiters.release_all();
         }
-        waiting_for(what)
     }
 
-    pub(super) fn wake_all(&self) {
-        self.waiters.take().into_iter().for_each(|waker| Reporter::contain("a waker", || waker.wake()));
+    fn has_any_before(&self, work: Unfinished, number: u64) -> bool {
+        self.unfinished.borrow().range((work, 0)..(work, number)).next().is_some()
+    }
+
+    /// Waits for accepted bytes, and for the work of that kind that is under way now.
+    pub(super) async fn wait_for(&self, work: Unfinished) {
+        let what = match work {
+            Unfinished::Abandoned => "a file write whose caller has gone",
+            Unfinished::Sync => "another sync of the file",
+        };
+        let later = self.next_number.get();
+        self.waiters.until(what, || !self.is_writing_accepted() && !self.has_any_before(work, later)).await;
+    }
+
+    #[inline]
+    pub(super) fn is_writing_accepted(&self) -> bool {
+        self.is_writing_accepted.get()
+    }
+
+    pub(super) fn set_writing_accepted(&self, is_writing: bool) {
+        self.is_writing_accepted.set(is_writing);
+        if !is_writing {
+            self.waiters.release_all();
+        }
+    }
+
+    pub(super) async fn wait_for_accepted(&self) {
+        self.waiters.until("an earlier file write", || !self.is_writing_accepted()).await;
+    }
+
+    /// Notes that `count` accepted bytes will never be written.
+    pub(super) fn lose(&self, handle: &Handle, count: usize, error: io::Error) {
+        self.keep(&error);
+        self.gap.get_or_init(|| copy_of(&error));
+        let mut loss =
+            self.take_untold().unwrap_or_else(|| Loss { handle: handle.clone(), error: Some(error), count: 0 });
+        loss.count += count;
+        if !handle.is_closed() {
+            self.untold.replace(Some(loss));
+        }
+    }
+
+    /// Fails if accepted bytes were ever lost, so that more would follow a gap.
+    pub(super) fn check_no_gap(&self) -> io::Result<()> {
+        self.gap.get().map_or(Ok(()), |error| Err(copy_of(error)))
+    }
+
+    /// Returns the loss of accepted bytes, if nobody has heard of it.
+    #[inline]
+    pub(super) fn tell_loss(&self) -> io::Result<()> {
+        if self.untold.borrow().is_none() { Ok(()) } else { self.take_untold().map_or(Ok(()), Loss::tell) }
+    }
+
+    pub(super) fn take_untold(&self) -> Option<Loss> {
+        self.untold.take()
+    }
+}
+
+/// Accepted bytes that were not written. Unless a caller is told, dropping this tells the error handler.
+pub(super) struct Loss {
+    handle: Handle,
+    error: Option<io::Error>,
+    count: usize,
+}
+
+impl Loss {
+    pub(super) fn tell(mut self) -> io::Result<()> {
+        self.error.take().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Loss {
+    fn drop(&mut self) {
+        if let Some(error) = self.error.take() {
+            let message = format!("{} bytes that a file had accepted were not written", self.count);
+            linger::report_loss(&self.handle, LoopError::io(message, error), self.handle.is_closed());
+        }
     }
 }

@@ -17,7 +17,11 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+// A call enters at `file.rs`, waits for its turn in `turns.rs` if it uses the position, and is sent on its way by
+// `route.rs`, which gives an `Op` to await. `ledger.rs` has what becomes of a failure whose caller has gone.
+
 mod buf_writer;
+mod calls;
 mod cursor;
 mod descriptor;
 pub mod fifo;
@@ -25,26 +29,16 @@ mod file;
 mod ledger;
 mod lock;
 mod open_file;
-mod options;
 mod paths;
-mod polled;
-mod position;
 mod positional;
-mod read_ahead;
 mod read_dir;
 mod route;
-mod run;
-mod send;
-mod sequential;
 mod stat;
-mod steps;
-mod transfer;
-mod write_queue;
+mod turns;
 
 pub use crate::buf::{AlignedBuf, FileBuf};
 pub use buf_writer::BufWriter;
-pub use file::File;
-pub use options::OpenOptions;
+pub use file::{File, OpenOptions};
 pub use paths::*;
 pub use read_dir::{DirEntry, ReadDir, read_dir};
 pub use stat::{Stat, stat, symlink_stat};

@@ -1,305 +1,252 @@
 //! Reading and writing at an offset. Any number of these may run at once, and none moves the file position.
 
-use super::run::{Answer, Pending};
-use super::steps::CHUNK;
-use super::transfer::{WriteAt, progress, unexpected_end};
-use super::{File, FileBuf};
+use super::calls::{STEP, explain, progress, unexpected_end};
+use super::open_file::OpenFile;
+use super::route::{self, BUFFER_SIZE, DirectReads, WriteOp};
 use crate::buf::{AlignedBuf, Buf, Room, vec_cache};
-use crate::io_loop::{Handle, budget};
+use crate::io::Writer;
+use crate::io_loop::Op;
 use crate::sys::transfer::Target;
+use crate::task::yield_now;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
 
 /// The most buffers that the kernel takes in one write.
 const MOST_PIECES: usize = libc::UIO_MAXIOV as usize;
+/// How many reads of an `O_DIRECT` file are in flight for one download.
+const DIRECT_READS_PER_DOWNLOAD: usize = 2;
+/// Giving a larger block back to the kernel takes a millisecond or more.
+const LARGEST_FREED_ON_THE_LOOP: usize = 16 << 20;
 
-impl File {
-    /// Spends budget, as what follows may not have to wait.
-    #[inline]
-    pub(super) async fn begin_at(&self, offset: u64) -> io::Result<&Handle> {
-        let begin = |cx: &mut Context<'_>| {
-            ready!(budget::poll_spend(cx));
-            let handle = ready!(self.open.binding.poll_check(cx))?;
-            // The ring would take the largest offset for the file position.
-            if offset > i64::MAX as u64 {
-                return Poll::Ready(Err(io::Error::from_raw_os_error(libc::EINVAL)));
-            }
-            self.open.poll_accepted(cx).map_ok(|()| handle)
-        };
-        poll_fn(begin).await
+#[inline]
+async fn begin_at(file: &OpenFile, offset: u64) -> io::Result<()> {
+    file.begin().await?;
+    // The ring would take the largest offset for the file position.
+    if offset > i64::MAX as u64 { Err(io::Error::from_raw_os_error(libc::EINVAL)) } else { Ok(()) }
+}
+
+// Reading.
+
+/// Appends at most `len` bytes to `into`, by a read that may have to wait.
+#[inline]
+async fn read_uncached<R: Room>(file: &Rc<OpenFile>, into: R, len: usize, offset: u64) -> (io::Result<usize>, R) {
+    let (result, into) = route::start_read(file, Some(offset), into, len).await;
+    (result.map_err(|error| explain(file.handle(), error)), into)
+}
+
+#[inline]
+async fn read_some(file: &Rc<OpenFile>, into: &mut [u8], offset: u64) -> io::Result<usize> {
+    begin_at(file, offset).await?;
+    if let Some(result) = route::read_cached(file, offset, Target::Slice(into)) {
+        return result;
     }
+    let len = into.len().min(STEP);
+    let bytes = if file.traits().is_direct {
+        let (result, bytes) = read_uncached(file, AlignedBuf::with_capacity(len), len, offset).await;
+        result.map(|_| Buf::from(bytes))?
+    } else {
+        let (result, bytes) = read_uncached(file, vec_cache::take(len), len, offset).await;
+        result.map(|_| Buf::from(bytes))?
+    };
+    into[..bytes.len()].copy_from_slice(&bytes);
+    Ok(bytes.len())
+}
 
-    /// Appends at most `len` bytes to `into`, which has room for them.
-    #[inline]
-    async fn read_once_into<R: Room>(
-        &self,
-        handle: &Handle,
-        offset: u64,
-        mut into: R,
-        len: usize,
-    ) -> (io::Result<usize>, R) {
-        let cached =
-            self.open.read_cached(handle, offset, Target::Room(&mut into, handle.ring().direct_len(len.min(CHUNK))));
-        match cached {
-            Some(result) => (result, into),
-            None if handle.ring().is_closed() => (self.open.binding.check().map(|_| 0), into),
-            None => self.open.start_read(Some(offset), into, len).await,
+/// Whether a read that has got `count` of the `wanted` bytes so far, `last` of them in the last step, is over.
+#[inline]
+fn is_read_over(file: &OpenFile, wanted: usize, count: usize, last: usize) -> bool {
+    // Past a short step, the next one would be misaligned, or might wait for a device.
+    let traits = file.traits();
+    count == wanted || last == 0 || ((traits.is_direct || traits.kind.is_stream()) && !last.is_multiple_of(STEP))
+}
+
+#[inline]
+pub(super) async fn read(file: &Rc<OpenFile>, into: &mut [u8], offset: u64) -> io::Result<usize> {
+    let mut count = 0;
+    loop {
+        let last = match read_some(file, &mut into[count..], offset + count as u64).await {
+            Err(_) if count > 0 => 0,
+            result => result?,
+        };
+        count += last;
+        if is_read_over(file, into.len(), count, last) {
+            return Ok(count);
         }
     }
+}
 
-    #[inline]
-    async fn read_once_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
-        let (handle, len) = (self.begin_at(offset).await?, buf.len().min(CHUNK));
-        let bytes = if let Some(result) =
-            self.open.read_cached(handle, offset, Target::Slice(&mut buf[..handle.ring().direct_len(len)]))
-        {
-            return result;
-        } else if self.open.traits().is_direct {
-            let (result, bytes) = self.open.start_read(Some(offset), AlignedBuf::with_capacity(len), len).await;
-            result.map(|_| Buf::from(bytes))?
+#[inline]
+pub(super) async fn read_exact(file: &Rc<OpenFile>, mut into: &mut [u8], mut offset: u64) -> io::Result<()> {
+    while !into.is_empty() {
+        match read_some(file, into, offset).await? {
+            0 => return Err(unexpected_end()),
+            count => (into, offset) = (&mut into[count..], offset + count as u64),
+        }
+    }
+    Ok(())
+}
+
+/// Reads into `room`, which is empty, until it has `len` bytes, the file ends, or a read fails.
+#[inline]
+pub(super) async fn fill<R: Room>(file: &Rc<OpenFile>, mut room: R, len: usize, offset: u64) -> (io::Result<()>, R) {
+    loop {
+        let (lacking, offset) = (len - room.len(), offset + room.len() as u64);
+        if let Err(error) = begin_at(file, offset).await {
+            return (Err(error), room);
+        }
+        let last;
+        (last, room) = match route::read_cached(file, offset, Target::Room(&mut room, lacking)) {
+            Some(last) => (last, room),
+            None => read_uncached(file, room, lacking, offset).await,
+        };
+        if !last.as_ref().is_ok_and(|&last| !is_read_over(file, len, room.len(), last)) {
+            return (last.map(drop), room);
+        }
+    }
+}
+
+/// Reads `len` bytes, or fewer at the end, whatever their alignment.
+pub(super) async fn read_buf(file: &Rc<OpenFile>, len: usize, offset: u64) -> io::Result<Buf> {
+    if !file.traits().is_direct {
+        let mut vec = vec_cache::take(len.min(STEP));
+        vec.try_reserve_exact(len)?;
+        let (result, vec) = fill(file, vec, len, offset).await;
+        return result.map(|()| vec.into());
+    }
+    let sector = file.traits().sector;
+    let skip = (offset % sector as u64) as usize;
+    let room = len.checked_add(skip).and_then(|len| len.checked_next_multiple_of(sector));
+    let pages = room.and_then(AlignedBuf::try_with_capacity).ok_or(io::ErrorKind::OutOfMemory)?;
+    let capacity = pages.capacity();
+    let (result, pages) = fill(file, pages, capacity, offset - skip as u64).await;
+    let mut bytes = result.map(|()| Buf::from(pages))?;
+    bytes.advance(skip.min(bytes.len()));
+    bytes.truncate(len);
+    Ok(bytes)
+}
+
+/// Sends `range`, as far as the file goes, and returns how many bytes that was.
+pub(super) async fn send(file: &Rc<OpenFile>, writer: &mut Writer, range: Range<u64>) -> io::Result<u64> {
+    let (mut offset, mut direct_reads) = (range.start, DirectReads::default());
+    loop {
+        writer.flush().await?;
+        begin_at(file, offset).await?;
+        let left = usize::try_from(range.end.saturating_sub(offset)).unwrap_or(usize::MAX);
+        if let Some(count @ 1..) = route::send_cached(file, writer, offset, left) {
+            offset += count as u64;
+            continue;
+        }
+        let chunk = if file.traits().is_direct {
+            poll_fn(|cx| direct_reads.poll_next(cx, file, offset..range.end, BUFFER_SIZE, DIRECT_READS_PER_DOWNLOAD))
+                .await?
         } else {
-            let (result, bytes) = self.open.start_read(Some(offset), vec_cache::take(len), len).await;
-            result.map(|_| Buf::from(bytes))?
+            read_buf(file, left.min(BUFFER_SIZE), offset).await?
         };
-        buf[..bytes.len()].copy_from_slice(&bytes);
-        Ok(bytes.len())
+        if chunk.is_empty() {
+            return Ok(offset - range.start);
+        }
+        offset += chunk.len() as u64;
+        writer.commit_buf(chunk)?;
     }
+}
 
-    /// Whether a read that has got `count` of the `wanted` bytes so far, `last` of them in the last step, is over.
-    #[inline]
-    fn is_read_over(&self, wanted: usize, count: usize, last: usize) -> bool {
-        // Past a short step, the next one would be misaligned, or might wait for a device.
-        let traits = self.open.traits();
-        count == wanted || last == 0 || ((traits.is_direct || traits.kind.is_stream()) && !last.is_multiple_of(CHUNK))
+// Writing.
+
+async fn write_once(file: &Rc<OpenFile>, offset: u64, start: impl FnOnce() -> WriteOp) -> io::Result<usize> {
+    begin_at(file, offset).await?;
+    file.cancellable(file.changed_by(start())).await.map_err(|error| explain(file.handle(), error))
+}
+
+/// Writes some of `slices`, from a copy.
+pub(super) async fn write(file: &Rc<OpenFile>, slices: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+    with_copy(file, slices, async |copy| {
+        write_once(file, offset, || route::start_write(file, Some(offset), copy)).await
+    })
+    .await
+}
+
+/// Writes all of `slices`, from copies.
+pub(super) async fn write_all(file: &Rc<OpenFile>, mut slices: &mut [IoSlice<'_>], mut offset: u64) -> io::Result<()> {
+    // Passes over the empty ones.
+    IoSlice::advance_slices(&mut slices, 0);
+    while !slices.is_empty() {
+        let count = progress(write(file, slices, offset).await)?;
+        IoSlice::advance_slices(&mut slices, count);
+        offset += count as u64;
     }
+    Ok(())
+}
 
-    /// Reads into `buf` from `offset`, and returns the number of bytes. In a regular file that is less than asked for
-    /// only at the end, or before an error.
-    ///
-    /// # Cancel safety
-    ///
-    /// Cancel safe. A dropped call may have filled part of `buf`.
-    #[inline]
-    pub async fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
-        let mut count = 0;
-        loop {
-            let last = match self.read_once_at(&mut buf[count..], offset + count as u64).await {
-                Err(_) if count > 0 => 0,
-                result => result?,
-            };
-            count += last;
-            if self.is_read_over(buf.len(), count, last) {
-                return Ok(count);
+/// Writes all of `pieces`, with no copy. Once it returns, they have no clones.
+pub(super) async fn write_all_owned(file: &Rc<OpenFile>, pieces: &[Buf], mut offset: u64) -> io::Result<()> {
+    let mut rest: VecDeque<Buf> = pieces.iter().filter(|piece| !piece.is_empty()).cloned().collect();
+    if rest.len() > MOST_PIECES && file.traits().appends {
+        // Only as a copy can they go in one write.
+        let mut slices: Vec<_> = rest.iter().map(|piece| IoSlice::new(piece)).collect();
+        return Box::pin(write_all(file, &mut slices, offset)).await;
+    }
+    while !rest.is_empty() {
+        let start = || route::start_vectored_write(file, offset, rest.iter().take(MOST_PIECES).cloned().collect());
+        let mut count = progress(write_once(file, offset, start).await)?;
+        offset += count as u64;
+        while let Some(first) = rest.front_mut().filter(|_| count > 0) {
+            let written = count.min(first.len());
+            first.advance(written);
+            count -= written;
+            if first.is_empty() {
+                rest.pop_front();
             }
         }
     }
+    Ok(())
+}
 
-    /// Fills `buf` from `offset`, or fails with `UnexpectedEof`.
-    ///
-    /// # Cancel safety
-    ///
-    /// Cancel safe. A dropped call may have filled part of `buf`.
-    pub async fn read_exact_at(&self, mut buf: &mut [u8], mut offset: u64) -> io::Result<()> {
-        while !buf.is_empty() {
-            match self.read_once_at(buf, offset).await? {
-                0 => return Err(unexpected_end()),
-                count => (buf, offset) = (&mut buf[count..], offset + count as u64),
-            }
-        }
+/// How much of `slices` one write takes. An append takes it all, so that no other appender can come in between.
+pub(super) fn len_of_one_write(file: &OpenFile, slices: &[IoSlice<'_>]) -> usize {
+    let most = if file.traits().appends { usize::MAX } else { STEP };
+    slices.iter().try_fold(0, |len, slice| slice.len().checked_add(len).filter(|&len| len < most)).unwrap_or(most)
+}
+
+/// Gives `write` a copy of what one write takes of `slices`, since the kernel may outlast a borrow. A large one is
+/// made in steps, and freed on a thread.
+pub(super) async fn with_copy(
+    file: &OpenFile,
+    slices: &[IoSlice<'_>],
+    write: impl AsyncFnOnce(Buf) -> io::Result<usize>,
+) -> io::Result<usize> {
+    let len = len_of_one_write(file, slices);
+    let copy: Buf = if file.traits().is_direct {
+        gather(slices, len, AlignedBuf::try_with_capacity(len).ok_or(io::ErrorKind::OutOfMemory)?).await.into()
+    } else {
+        gather(slices, len, vec_cache::take(len)).await.into()
+    };
+    if len <= LARGEST_FREED_ON_THE_LOOP {
+        return write(copy).await;
+    }
+    let count = write(copy.clone()).await?;
+    let memory = copy.into_original_aligned().map_err(Buf::into_original_vec);
+    let free = move || {
+        drop(memory);
         Ok(())
-    }
+    };
+    Op::clean_up(file.handle(), "a blocking job", free).then(drop);
+    Ok(count)
+}
 
-    /// As [`read_at`](Self::read_at), with no copy. It replaces the contents of `buf`, up to its capacity.
-    ///
-    /// # Cancel safety
-    ///
-    /// Cancel safe. A dropped call drops `buf`, once the kernel has let go of it.
-    #[inline]
-    pub async fn read_owned_at<B: FileBuf>(&self, buf: B, offset: u64) -> (io::Result<usize>, B) {
-        let len = buf.read_len();
-        self.read_owned_len_at(buf, len, offset).await
-    }
-
-    /// As [`read_owned_at`](Self::read_owned_at), for at most `len` bytes. A `Vec` grows if it has to.
-    ///
-    /// # Errors
-    ///
-    /// `InvalidInput` if `len` is over the capacity of an [`AlignedBuf`](super::AlignedBuf), and `OutOfMemory` if a `Vec` cannot grow.
-    ///
-    /// # Cancel safety
-    ///
-    /// As for [`read_owned_at`](Self::read_owned_at).
-    #[inline]
-    pub async fn read_owned_len_at<B: FileBuf>(&self, buf: B, len: usize, offset: u64) -> (io::Result<usize>, B) {
-        let mut room = buf.into_room();
-        if let Err(error) = B::reserve(&mut room, len) {
-            return (Err(error), B::from_room(room));
+async fn gather<R: Room>(slices: &[IoSlice<'_>], len: usize, mut into: R) -> R {
+    let mut last_pause = 0;
+    for piece in slices.iter().flat_map(|slice| slice.chunks(STEP)) {
+        if into.len() == len {
+            break;
         }
-        let (result, room) = self.fill_room(room, len, offset).await;
-        (if room.is_empty() { result.map(|()| 0) } else { Ok(room.len()) }, B::from_room(room))
-    }
-
-    /// As [`read_owned_len_at`](Self::read_owned_len_at), but it gets all `len` bytes or fails with `UnexpectedEof`.
-    ///
-    /// # Cancel safety
-    ///
-    /// As for [`read_owned_at`](Self::read_owned_at).
-    pub async fn read_exact_owned_at<B: FileBuf>(&self, buf: B, len: usize, offset: u64) -> (io::Result<()>, B) {
-        let mut room = buf.into_room();
-        let mut result = B::reserve(&mut room, len);
-        if result.is_ok() {
-            (result, room) = self.fill_room(room, len, offset).await;
+        if into.len() - last_pause >= STEP {
+            last_pause = into.len();
+            yield_now().await;
         }
-        (result.and_then(|()| if room.len() == len { Ok(()) } else { Err(unexpected_end()) }), B::from_room(room))
+        into.push_slice(&piece[..piece.len().min(len - into.len())]);
     }
-
-    /// Reads `len` bytes from `offset`, or fewer at the end, into a new [`Buf`], which a stream sends without a copy.
-    /// Neither number need be aligned, even in an `O_DIRECT` file.
-    ///
-    /// # Cancel safety
-    ///
-    /// Cancel safe.
-    pub async fn read_buf_at(&self, len: usize, offset: u64) -> io::Result<Buf> {
-        if !self.open.traits().is_direct {
-            let mut vec = vec_cache::take(len.min(CHUNK));
-            vec.try_reserve_exact(len)?;
-            let (result, vec) = self.fill_room(vec, len, offset).await;
-            return result.map(|()| vec.into());
-        }
-        let sector = self.open.traits().sector;
-        let skip = (offset % sector as u64) as usize;
-        let room = len.checked_add(skip).and_then(|len| len.checked_next_multiple_of(sector));
-        let pages = room.and_then(AlignedBuf::try_with_capacity).ok_or(io::ErrorKind::OutOfMemory)?;
-        let capacity = pages.capacity();
-        let (result, pages) = self.fill_room(pages, capacity, offset - skip as u64).await;
-        let mut bytes = result.map(|()| Buf::from(pages))?;
-        bytes.advance(skip.min(bytes.len()));
-        bytes.truncate(len);
-        Ok(bytes)
-    }
-
-    /// Reads into `room`, which is empty, until it has `len` bytes, the file ends, or a read fails.
-    #[inline]
-    async fn fill_room<R: Room>(&self, mut room: R, len: usize, offset: u64) -> (io::Result<()>, R) {
-        loop {
-            let (count, last) = (room.len(), self.begin_at(offset + room.len() as u64).await);
-            let last = match last {
-                Ok(handle) => {
-                    let last;
-                    (last, room) = self.read_once_into(handle, offset + count as u64, room, len - count).await;
-                    last
-                }
-                Err(error) => Err(error),
-            };
-            if !last.as_ref().is_ok_and(|&last| !self.is_read_over(len, count + last, last)) {
-                return (last.map(drop), room);
-            }
-        }
-    }
-
-    async fn write_once_at(&self, pieces: Vec<Buf>, offset: u64) -> io::Result<usize> {
-        let handle = self.begin_at(offset).await?;
-        let start = |answer: Rc<Answer<usize>>| {
-            self.open.start_write(WriteAt::Offset(offset), pieces, |result| answer.give(result, ()))
-        };
-        Pending::start(handle, "a file write", self.open.keep_if_unseen(), start).result().await
-    }
-
-    async fn write_all_pieces_at(&self, pieces: &[Buf], mut offset: u64) -> io::Result<()> {
-        let mut rest: VecDeque<Buf> = pieces.iter().filter(|piece| !piece.is_empty()).cloned().collect();
-        if rest.len() > MOST_PIECES && self.open.traits().appends {
-            // Only as a copy can they go in one write.
-            let slices: Vec<_> = rest.iter().map(|piece| IoSlice::new(piece)).collect();
-            return Box::pin(self.write_all_vectored_at(&slices, offset)).await;
-        }
-        while !rest.is_empty() {
-            let mut count =
-                progress(self.write_once_at(rest.iter().take(MOST_PIECES).cloned().collect(), offset).await)?;
-            offset += count as u64;
-            while let Some(first) = rest.front_mut().filter(|_| count > 0) {
-                let written = count.min(first.len());
-                first.advance(written);
-                count -= written;
-                if first.is_empty() {
-                    rest.pop_front();
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes some of `bytes` at `offset`, and returns their number. In append mode they go to the end instead,
-    /// in one write.
-    ///
-    /// # Cancel safety
-    ///
-    /// A dropped call may have written any part of its bytes, or may yet. A failure goes to the error handler, and
-    /// fails every later sync.
-    pub async fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
-        self.write_vectored_at(&[IoSlice::new(bytes)], offset).await
-    }
-
-    /// As [`write_at`](Self::write_at), for the bytes of `slices` one after another, in one write.
-    ///
-    /// # Cancel safety
-    ///
-    /// As for [`write_at`](Self::write_at).
-    pub async fn write_vectored_at(&self, slices: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
-        self.open.write_copy(slices, async |copy| self.write_once_at(vec![copy], offset).await).await
-    }
-
-    /// Writes all of `bytes` at `offset`, and returns once the kernel has them.
-    ///
-    /// # Cancel safety
-    ///
-    /// As for [`write_at`](Self::write_at).
-    pub async fn write_all_at(&self, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
-        while !bytes.is_empty() {
-            let count = progress(self.write_at(bytes, offset).await)?;
-            (bytes, offset) = (&bytes[count..], offset + count as u64);
-        }
-        Ok(())
-    }
-
-    /// As [`write_all_at`](Self::write_all_at), with no copy. It gives `buf` back unchanged.
-    ///
-    /// # Cancel safety
-    ///
-    /// As for [`write_at`](Self::write_at). A dropped call drops `buf`, once the kernel has let go of it.
-    pub async fn write_all_owned_at<B: FileBuf>(&self, buf: B, offset: u64) -> (io::Result<()>, B) {
-        let whole = [buf.into_buf()];
-        let result = self.write_all_pieces_at(&whole, offset).await;
-        let [whole] = whole;
-        (result, B::from_buf(whole))
-    }
-
-    /// Writes all the bytes of `slices`, one after another, at `offset`.
-    ///
-    /// # Cancel safety
-    ///
-    /// As for [`write_at`](Self::write_at).
-    pub async fn write_all_vectored_at(&self, slices: &[IoSlice<'_>], mut offset: u64) -> io::Result<()> {
-        let mut slices: Vec<_> = slices.iter().copied().filter(|slice| !slice.is_empty()).collect();
-        let mut rest = &mut slices[..];
-        while !rest.is_empty() {
-            let count = progress(self.write_vectored_at(rest, offset).await)?;
-            IoSlice::advance_slices(&mut rest, count);
-            offset += count as u64;
-        }
-        Ok(())
-    }
-
-    /// As [`write_all_vectored_at`](Self::write_all_vectored_at), with no copy. It gives `bufs` back unchanged.
-    ///
-    /// # Cancel safety
-    ///
-    /// As for [`write_all_owned_at`](Self::write_all_owned_at).
-    pub async fn write_all_vectored_owned_at<B: FileBuf>(&self, bufs: Vec<B>, offset: u64) -> (io::Result<()>, Vec<B>) {
-        let pieces: Vec<Buf> = bufs.into_iter().map(B::into_buf).collect();
-        let result = self.write_all_pieces_at(&pieces, offset).await;
-        (result, pieces.into_iter().map(B::from_buf).collect())
-    }
+    into
 }

@@ -1,7 +1,7 @@
 //! Listing a directory, a batch at a time, on a blocking thread.
 
-use super::run::{IfUnseen, Pending, look, start_job};
-use crate::io_loop::{LoopBinding, budget};
+use super::calls::{inspect, loop_of};
+use crate::io_loop::{LoopBinding, Op, budget};
 use crate::ring::Effect;
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -17,9 +17,9 @@ use std::{fmt, io};
 const BATCH: usize = 256;
 
 /// Some entries, and the rest of the directory unless it has ended.
-type Batch = (VecDeque<io::Result<fs::DirEntry>>, Option<fs::ReadDir>);
+type Listed = (VecDeque<io::Result<fs::DirEntry>>, Option<fs::ReadDir>);
 
-fn next_batch(mut dir: fs::ReadDir) -> Batch {
+fn next_batch(mut dir: fs::ReadDir) -> Listed {
     let entries: VecDeque<_> = dir.by_ref().take(BATCH).collect();
     let rest = Some(dir).filter(|_| entries.len() == BATCH);
     (entries, rest)
@@ -40,9 +40,9 @@ fn next_batch(mut dir: fs::ReadDir) -> Batch {
 ///
 /// Cancel safe.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
-    let (path, listed, binding) = (path.as_ref().to_owned(), path.as_ref().to_owned(), LoopBinding::default());
-    let (entries, rest) =
-        look(&binding, Effect::Inspect(path.clone()), move || fs::read_dir(listed).map(next_batch)).await?;
+    let (path, binding) = (path.as_ref().to_owned(), LoopBinding::default());
+    loop_of(&binding).await?;
+    let (entries, rest) = inspect(&path, |path| fs::read_dir(path).map(next_batch)).await?;
     Ok(ReadDir { path, entries, rest, fetching: None, binding })
 }
 
@@ -51,7 +51,7 @@ pub struct ReadDir {
     path: PathBuf,
     entries: VecDeque<io::Result<fs::DirEntry>>,
     rest: Option<fs::ReadDir>,
-    fetching: Option<Pending<Batch>>,
+    fetching: Option<Op<io::Result<Listed>>>,
     binding: LoopBinding,
 }
 
@@ -69,11 +69,10 @@ impl ReadDir {
         let handle = ready!(self.binding.poll_check(cx))?;
         if let Some(dir) = self.rest.take_if(|_| self.entries.is_empty()) {
             let effect = Effect::Inspect(self.path.clone());
-            self.fetching =
-                Some(start_job(handle, "a directory's entries", IfUnseen::Ignore, effect, || Ok(next_batch(dir))));
+            self.fetching = Some(Op::file_call(handle, "a directory's entries", effect, || Ok(next_batch(dir))));
         }
         if let Some(fetching) = &mut self.fetching {
-            let (batch, ()) = ready!(Pin::new(fetching).poll(cx));
+            let batch = ready!(Pin::new(fetching).poll(cx));
             self.fetching = None;
             (self.entries, self.rest) = batch?;
         }
@@ -115,7 +114,7 @@ impl DirEntry {
     /// Cancel safe.
     pub async fn metadata(&self) -> io::Result<Metadata> {
         let entry = self.0.clone();
-        look(&LoopBinding::default(), Effect::Inspect(self.path()), move || entry.metadata()).await
+        inspect(self.path(), move |_| entry.metadata()).await
     }
 
     /// The entry's type; of a symbolic link, its own.
@@ -125,6 +124,6 @@ impl DirEntry {
     /// Cancel safe.
     pub async fn file_type(&self) -> io::Result<FileType> {
         let entry = self.0.clone();
-        look(&LoopBinding::default(), Effect::Inspect(self.path()), move || entry.file_type()).await
+        inspect(self.path(), move |_| entry.file_type()).await
     }
 }

@@ -15,6 +15,8 @@ pub(crate) enum Kind {
     Pipe,
     /// A standard stream. Its flags are not ours to change, and other programs may use it next.
     Standard(Inherited),
+    /// What a `File` is open on, if that is no regular file. Its flags are not ours to change either.
+    OfFile(Inherited),
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -107,7 +109,7 @@ impl ReadHistory {
     pub(super) fn route(self, kind: Kind) -> ReadRoute {
         match kind {
             Kind::Tcp | Kind::Unix if self.direct_reads_left == 0 => ReadRoute::Ring,
-            Kind::Standard(_) => ReadRoute::RingWhenReady,
+            Kind::Standard(_) | Kind::OfFile(_) => ReadRoute::RingWhenReady,
             _ => ReadRoute::Direct,
         }
     }
@@ -208,6 +210,7 @@ pub(super) fn send_route(
     let is_direct = match (kind, occasion) {
         (Kind::Standard(Inherited::File), _) => return SendRoute::Thread,
         (Kind::Standard(Inherited::Pipe | Inherited::Device), _) => return SendRoute::Worker,
+        (Kind::OfFile(Inherited::Pipe | Inherited::Device), _) => return SendRoute::Worker,
         (Kind::Pipe, _) => true,
         _ if load.is_slowed => false,
         (_, Occasion::Room) => true,

@@ -1,10 +1,10 @@
 //! The reading half of a stream, whose methods every readable stream has.
 
-use super::policy;
+use super::policy::{self, Inherited};
 use super::read_buffer::{ReadBuffer, Search, Source, push_utf8};
 use super::stream::{Limits, More, Stream};
 use crate::buf::Buf;
-use crate::io_loop::{LoopError, WatchOwner, budget};
+use crate::io_loop::{LoopBinding, LoopError, WatchOwner, budget};
 use crate::sys::socket;
 use crate::sys::transfer::Target;
 use std::future::poll_fn;
@@ -316,6 +316,26 @@ impl Reader {
 impl Reader {
     pub(super) fn new(stream: Rc<Stream>) -> Reader {
         Reader { stream, buffer: ReadBuffer::default() }
+    }
+
+    /// Reads the pipe, socket or device that `file` is open on, for a `File`, which has a buffer of its own.
+    pub(crate) fn of_file(file: Rc<dyn AsFd>, inherited: Inherited, binding: LoopBinding) -> Reader {
+        Reader::new(Stream::of_file(file, inherited, binding))
+    }
+
+    /// Adds to a file's `unread` bytes, by a read of at most `len`. Gives false at the end.
+    pub(crate) fn poll_more_for_file(
+        &mut self,
+        cx: &Context<'_>,
+        unread: &mut Buf,
+        len: usize,
+    ) -> Poll<io::Result<bool>> {
+        self.stream.poll_more_for_file(cx, unread, len).map_ok(|more| !matches!(more, More::Eof))
+    }
+
+    /// Ends the read under way, and adds what it brought to a file's `unread` bytes.
+    pub(crate) fn poll_stop_for_file(&mut self, cx: &Context<'_>, unread: &mut Buf) -> Poll<()> {
+        self.stream.poll_stop_receiving(cx).map(|()| _ = self.stream.take_arrived(unread))
     }
 
     /// Polls `read` while the stream may be used here, and frees the memory that it has emptied.

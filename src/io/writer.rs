@@ -1,9 +1,9 @@
 //! The writing half of a stream, whose methods every writable stream has.
 
-use super::policy::Kind;
-use super::stream::{Limits, Stream};
+use super::policy::{Inherited, Kind};
+use super::stream::{Limits, Sent, Stream};
 use crate::buf::Buf;
-use crate::io_loop::budget;
+use crate::io_loop::{LoopBinding, Op, budget};
 use crate::sys::message::Control;
 use crate::sys::socket;
 use std::fmt;
@@ -251,6 +251,19 @@ impl Writer {
 }
 
 impl Writer {
+    /// Starts to send `buf`, which is not empty, to the pipe, socket or device that `file` is open on. The writer is for
+    /// this one write, so a failure does not outlast it.
+    pub(crate) fn of_file(
+        file: Rc<dyn AsFd>,
+        inherited: Inherited,
+        binding: LoopBinding,
+        buf: Buf,
+    ) -> (Writer, Op<Sent>) {
+        let stream = Stream::of_file(file, inherited, binding);
+        let sent = stream.send_for_file(buf);
+        (Writer { stream }, sent)
+    }
+
     #[inline]
     fn commit_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<()> {
         self.stream.check_writable().and_then(|()| self.stream.send_slices(slices))

@@ -170,11 +170,6 @@ impl LoopBinding {
     pub(crate) fn get(&self) -> Option<&Handle> {
         self.0.get()
     }
-
-    /// As [`Handle::abandon`], if this has been used.
-    pub(crate) fn abandon(&self, op: crate::ring::OpId) {
-        self.get().inspect(|handle| handle.abandon(op));
-    }
 }
 
 impl From<Handle> for LoopBinding {

@@ -29,6 +29,11 @@ pub(crate) trait Lingerer {
     /// The bytes that the peer has yet to take, in the kernel or not. `None` if taking them is to earn it no time.
     fn owed(&self) -> Option<usize>;
 
+    /// The bytes of a call that shows no progress until it has ended. They earn their time in advance.
+    fn unobservable(&self) -> usize {
+        0
+    }
+
     fn give_up(self: Rc<Self>);
 }
 
@@ -151,6 +156,7 @@ impl Waiting {
     /// Accounts for one tick, and returns the patience that is left.
     fn spend(&mut self, timeout: Duration, period: Duration) -> Duration {
         let owed = self.sender.owed().unwrap_or(usize::MAX);
+        let timeout = timeout.saturating_add(Duration::from_secs_f64(self.sender.unobservable() as f64 / FLOOR));
         let Some(patience) = self.patience else {
             self.least_owed = owed;
             return *self.patience.insert(timeout);

@@ -35,7 +35,7 @@ pub use stats::Stats;
 
 pub(crate) use self::core::BeforeWait;
 pub(crate) use current::{Alarm, LoopBinding, is_loop_running, next_rotation};
-pub(crate) use op::Op;
+pub(crate) use op::{Op, Resolver};
 pub(crate) use remote::inbox::ThreadNumber;
 pub(crate) use remote::pool::{Job, JobError, no_thread};
 pub(crate) use report::{Panic, Reporter};

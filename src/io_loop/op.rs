@@ -11,6 +11,7 @@ use super::sched::debug::waiting_for;
 use super::sched::waker::WakerSlot;
 use crate::ring::hook::InTurn;
 use crate::ring::{Effect, OpId, Operation};
+use crate::sys::copy_of;
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
@@ -106,6 +107,13 @@ impl<T: 'static> Op<T> {
         (Op { slot: slot.clone(), runner: Runner::Other, if_abandoned: None }, Resolver(slot))
     }
 
+    /// For a result that takes none.
+    pub(crate) fn ready(handle: &Handle, what: &'static str, output: T) -> Op<T> {
+        let (op, resolver) = Op::unresolved(handle, what);
+        resolver.resolve(output);
+        op
+    }
+
     /// If the caller leaves without the result, `hook` gets the operation instead, whether or not that has ended.
     pub(crate) fn if_abandoned(mut self, hook: impl FnOnce(Op<T>) + 'static) -> Op<T> {
         self.if_abandoned = Some(Box::new(hook));
@@ -119,6 +127,14 @@ impl<T: 'static> Op<T> {
             State::Done(output) => done(output),
             State::Detached(_) | State::Taken => {}
         }
+    }
+
+    /// Has `finish` make the result, as soon as the operation ends and whether or not its caller is still there.
+    pub(crate) fn map<U: 'static>(self, finish: impl FnOnce(T) -> U + 'static) -> Op<U> {
+        let (mut op, resolver) = Op::unresolved(&self.slot.handle, self.slot.what);
+        op.runner = self.runner;
+        self.then(|output| resolver.resolve(finish(output)));
+        op
     }
 
     /// The job, if a thread runs it.
@@ -174,24 +190,26 @@ impl<T: Send + 'static> Op<io::Result<T>> {
         if !handle.is_closed() && handle.ring().simulator().is_none() {
             return Op::blocking(handle, what, call);
         }
-        let (op, resolver) = Op::unresolved(handle, what);
-        resolver.resolve(call());
-        op
+        Op::ready(handle, what, call())
     }
 }
 
 impl<T: 'static> Op<io::Result<T>> {
     /// For an operation that changes something: if its caller leaves, it goes on, and its failure is reported.
     pub(crate) fn report_if_abandoned(self) -> Op<io::Result<T>> {
-        self.if_abandoned(|op| {
-            let (handle, what) = (op.slot.handle.clone(), op.slot.what);
-            op.then(move |result| match result {
-                Err(error) if !matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EINTR)) => {
-                    handle.report(LoopError::io(format!("{what} failed after its caller had gone"), error));
-                }
-                _ => {}
-            });
-        })
+        self.if_abandoned(|op| op.then_report(drop))
+    }
+
+    /// Lets a change go on with no future, and reports its failure. `done` gets that too. To be cancelled is none.
+    pub(crate) fn then_report(self, done: impl FnOnce(Option<io::Error>) + 'static) {
+        let (handle, what) = (self.slot.handle.clone(), self.slot.what);
+        self.then(move |result| match result {
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::ECANCELED | libc::EINTR)) => {
+                done(Some(copy_of(&error)));
+                handle.report(LoopError::io(format!("{what} failed after its caller had gone"), error));
+            }
+            _ => done(None),
+        });
     }
 }
 

@@ -184,6 +184,11 @@ pub(crate) fn read(fd: BorrowedFd<'_>, into: &mut impl Room, offset: Option<u64>
 /// Writes at `offset`, or at the kernel's position, which it locks against other processes. May block.
 pub(crate) fn write(fd: BorrowedFd<'_>, slices: &[io::IoSlice<'_>], offset: Option<u64>) -> io::Result<usize> {
     let (fd, offset) = (fd.as_raw_fd(), offset.map(file_offset).transpose()?);
+    if let ([only], None) = (slices, offset) {
+        // Unlike `writev`, this sends an empty datagram.
+        // SAFETY: the pointer and the length describe the slice.
+        return uninterrupted(|| check_len(unsafe { libc::write(fd, only.as_ptr().cast(), only.len()) }));
+    }
     let (count, slices) = (slices.len().min(libc::UIO_MAXIOV as usize) as c_int, slices.as_ptr().cast());
     // SAFETY: an `IoSlice` has the layout of an `iovec`, and there are that many.
     uninterrupted(|| unsafe {

@@ -25,6 +25,11 @@ pub(crate) fn check_len(count: isize) -> io::Result<usize> {
     usize::try_from(count).map_err(|_| io::Error::last_os_error())
 }
 
+/// An error that says the same, for a failure that is told more than once.
+pub(crate) fn copy_of(error: &io::Error) -> io::Error {
+    error.raw_os_error().map_or_else(|| io::Error::new(error.kind(), error.to_string()), io::Error::from_raw_os_error)
+}
+
 /// A non-blocking, close-on-exec event counter. Writing eight bytes to it wakes its pollers.
 pub(crate) fn eventfd() -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and the descriptor it returns is new.

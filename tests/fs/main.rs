@@ -13,6 +13,7 @@ mod fuse;
 mod locks;
 mod never_waiting;
 mod paths;
+mod peers;
 mod records;
 mod sectors;
 mod sending;

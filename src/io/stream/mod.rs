@@ -13,7 +13,7 @@ pub(crate) use recv::More;
 
 use super::policy::{Inherited, Kind, Load};
 use crate::buf::Buf;
-use crate::io_loop::{Handle, LoopBinding, Watch, WatchOwner, linger};
+use crate::io_loop::{Handle, LoopBinding, Resolver, Watch, WatchOwner, linger};
 use crate::ring::{OpKind, Transfers};
 use crate::sys::message::Passed;
 use crate::sys::{fd, mitigations};
@@ -36,6 +36,8 @@ pub(super) struct Stream {
 enum Fd {
     Owned(OwnedFd),
     Standard(BorrowedFd<'static>),
+    /// In the stream's [`FileLink`].
+    OfFile,
 }
 
 /// Where a stream comes from.
@@ -67,7 +69,21 @@ struct Extras {
     fds: HeldFds,
     /// Its place among the loop's senders that wait for room.
     place: linger::Place,
+    file: OnceCell<Box<FileLink>>,
 }
+
+/// What a stream has that serves a `File`. That makes one call at a time, and does its own telling of failures.
+struct FileLink {
+    /// Keeps the descriptor open.
+    file: Rc<dyn AsFd>,
+    /// How much the next read takes. A device gives whole records only, and a pipe can take nothing back.
+    read_len: Cell<usize>,
+    /// Hears when the queue has ended.
+    on_sent: Cell<Option<Resolver<Sent>>>,
+}
+
+/// How many bytes of a write were left unsent, and why.
+pub(crate) type Sent = Result<(), (usize, io::Error)>;
 
 /// In bytes.
 #[derive(Clone, Copy)]
@@ -100,6 +116,17 @@ impl Stream {
             _ => Inherited::Device,
         };
         Stream::on(Kind::Standard(inherited), Fd::Standard(fd), Origin::default())
+    }
+
+    /// A pipe, socket or device that `file` is open on.
+    pub(super) fn of_file(file: Rc<dyn AsFd>, inherited: Inherited, binding: LoopBinding) -> Rc<Stream> {
+        let stream = Stream::on(Kind::OfFile(inherited), Fd::OfFile, Origin { binding, clients: None });
+        stream.extras().file.get_or_init(|| Box::new(FileLink { file, read_len: 0.into(), on_sent: None.into() }));
+        stream
+    }
+
+    fn file_link(&self) -> Option<&FileLink> {
+        self.extras.get()?.file.get().map(Box::as_ref)
     }
 
     fn on(kind: Kind, fd: Fd, origin: Origin) -> Rc<Stream> {
@@ -164,6 +191,7 @@ impl AsFd for Stream {
         match &self.fd {
             Fd::Owned(fd) => fd.as_fd(),
             Fd::Standard(fd) => *fd,
+            Fd::OfFile => self.file_link().expect("it is made with one").file.as_fd(),
         }
     }
 }

@@ -141,6 +141,25 @@ impl Stream {
         waiting_for(BYTES_TO_READ)
     }
 
+    /// As [`poll_more`](Self::poll_more), for a file. A read that starts now takes at most `len` bytes.
+    pub(in crate::io) fn poll_more_for_file(
+        self: &Rc<Self>,
+        cx: &Context<'_>,
+        buffer: &mut Buf,
+        len: usize,
+    ) -> Poll<io::Result<More>> {
+        self.file_link().inspect(|link| link.read_len.set(len));
+        self.poll_more(cx, buffer, Target::Slice(&mut []))
+    }
+
+    /// As [`stop_receiving`](Self::stop_receiving), for a read that a device may be slow to give up.
+    pub(in crate::io) fn poll_stop_receiving(&self, cx: &Context<'_>) -> Poll<()> {
+        let Receiving::InRing(receive) = self.inbound.state.get() else { return Poll::Ready(()) };
+        self.handle().ring().cancel(receive);
+        self.inbound.waker.register(cx.waker());
+        waiting_for("a cancelled read to end")
+    }
+
     /// Moves what has arrived to the end of `buffer`, and returns whether there was anything.
     #[inline]
     pub(in crate::io) fn take_arrived(&self, buffer: &mut Buf) -> bool {
@@ -199,23 +218,25 @@ impl Stream {
     }
 
     fn start_standard_read(self: &Rc<Self>) {
-        let fd = self.standard_fd();
+        let fd = self.as_fd();
         // A terminal would wait out VMIN and VTIME for more than is there. None is there at the end.
         let available = || match fd::is_readable(fd) {
             true => Ok(fd::unread_len(fd).filter(|&len| len > 0).unwrap_or(usize::MAX)),
             false => Err(io::ErrorKind::WouldBlock.into()),
         };
-        let len = match self.kind {
-            Kind::Standard(Inherited::File) => policy::STANDARD_READ,
+        let len = match (self.kind, self.file_link()) {
+            (_, Some(link)) => link.read_len.get(),
+            (Kind::Standard(Inherited::File), _) => policy::STANDARD_READ,
             _ => match self.inbound.watch.attempt(self, available) {
                 Poll::Ready(Ok(len)) => len.min(policy::STANDARD_READ),
                 Poll::Ready(Err(error)) => return self.on_read_error(errno(&error)),
                 Poll::Pending => return,
             },
         };
-        let may_block = matches!(self.kind, Kind::Standard(Inherited::File | Inherited::Device));
+        let may_block =
+            matches!(self.kind, Kind::Standard(Inherited::File | Inherited::Device) | Kind::OfFile(Inherited::Device));
         let access = if may_block { Access::Device } else { Access::Stream };
-        let stream = self.clone();
+        let (fd, stream) = (self.clone(), self.clone());
         let done = move |(result, bytes): (io::Result<usize>, Vec<u8>)| {
             stream.on_received(result.map(|_| bytes.into()), true);
         };
@@ -238,6 +259,7 @@ impl Stream {
                 append(&mut arrived.borrow_mut(), buf);
             }
             Err(error) => match errno(&error) {
+                errno if matches!(self.kind, Kind::OfFile(_)) => self.on_read_error(errno),
                 libc::ENOBUFS | libc::EAGAIN => history.set(history.get().after_refusal()),
                 libc::ECANCELED | libc::EINTR => {}
                 errno => self.on_read_error(errno),

@@ -15,7 +15,7 @@
 //! | Any but `Failed` | An error, an abort, the end of lingering or of the loop | `Failed` |
 
 use super::send_queue::SendQueue;
-use super::{Fd, Stream, errno};
+use super::{Fd, Sent, Stream, errno};
 use crate::buf::Buf;
 use crate::io::policy::{self, Inherited, Kind, Occasion, SendRoute};
 use crate::io_loop::linger::{self, Lingerer};
@@ -180,6 +180,17 @@ impl Stream {
             self.start();
         }
         Ok(())
+    }
+
+    /// Sends all of `buf`, which is not empty, for a file. A failure goes to the operation, and to nobody else.
+    pub(in crate::io) fn send_for_file(self: &Rc<Self>, buf: Buf) -> Op<Sent> {
+        let ((op, resolver), len) = (Op::unresolved(self.handle(), "a file write"), buf.len());
+        self.file_link().inspect(|link| link.on_sent.set(Some(resolver)));
+        let result = self.send_buf(buf);
+        if self.unsent() == 0 {
+            self.tell_file(result.map_err(|error| (len, error)));
+        }
+        op
     }
 
     /// Takes the first bytes of `slices`, and only on its way to `Ready`. Unless they are gathered, the kernel has them.
@@ -351,8 +362,14 @@ impl Stream {
             }
             SendRoute::Worker => {
                 let (stream, from) = (self.clone(), first());
-                let write = ops::Write { fd: self.standard_fd(), access: Access::Stream, range: 0..from.len(), from };
-                state.set(Sending::InRing(ring.submit(write, move |(result, buf)| stream.sent(buf, result))));
+                let write = ops::Write { fd: self.clone(), access: Access::Stream, range: 0..from.len(), from };
+                let done = move |(result, buf)| match result {
+                    // A device that takes nothing would be offered the same bytes for ever.
+                    Ok(0) => stream.sent(buf, Err(io::Error::from_raw_os_error(libc::EIO))),
+                    result => stream.sent(buf, result),
+                };
+                state.set(Sending::InRing(ring.submit(write, done)));
+                self.wait_within_limits();
             }
         }
     }
@@ -382,6 +399,11 @@ impl Stream {
     fn await_room(self: &Rc<Self>) {
         self.outbound.state.set(Sending::AwaitingRoom);
         self.outbound.watch.wait(self);
+        self.wait_within_limits();
+    }
+
+    /// Lets the loop give up the wait for the peer, once the writer has gone or the loop closes.
+    fn wait_within_limits(self: &Rc<Self>) {
         // Whoever reads standard output may take as long as they like.
         if !matches!(self.kind, Kind::Standard(_)) {
             self.extras().place.join(self.handle(), self.clone());
@@ -416,7 +438,8 @@ impl Stream {
             drop(buf);
         }
         if self.note_sent(count) {
-            let is_socket = self.kind.is_own_socket() || self.kind == Kind::Standard(Inherited::Socket);
+            let is_socket = self.kind.is_own_socket()
+                || matches!(self.kind, Kind::Standard(Inherited::Socket) | Kind::OfFile(Inherited::Socket));
             if count == 0 && is_socket && !ring.is_closed() { self.await_room() } else { self.start() }
         }
         self.outbound.waker.wake();
@@ -436,6 +459,7 @@ impl Stream {
             return true;
         }
         self.on_queue_ended();
+        self.tell_file(Ok(()));
         if self.is_shut_down() {
             self.half_close();
         }
@@ -447,6 +471,13 @@ impl Stream {
     fn on_queue_ended(&self) {
         linger::count_busy(self.handle(), -1);
         self.extras.get().inspect(|extras| extras.place.leave(self.handle()));
+    }
+
+    #[inline]
+    fn tell_file(&self, sent: Sent) {
+        if let Some(resolver) = self.file_link().and_then(|link| link.on_sent.take()) {
+            resolver.resolve(sent);
+        }
     }
 }
 
@@ -467,7 +498,7 @@ impl Stream {
             (Fd::Owned(pipe), Kind::Pipe) => fd::close_in_place(pipe),
             (Fd::Owned(socket), _) => socket::shutdown_write(socket.as_fd()),
             // It stays open for the rest of the process.
-            (Fd::Standard(_), _) => Ok(()),
+            (Fd::Standard(_) | Fd::OfFile, _) => Ok(()),
         };
         // A connection that is already gone has nothing left to close, and no byte was lost by us.
         if let Err(error) = result
@@ -532,7 +563,7 @@ impl Stream {
         if let Sending::Failed { .. } = state {
             return;
         }
-        self.outbound.state.set(Sending::Failed { errno, told });
+        self.outbound.state.set(Sending::Failed { errno, told: told || self.file_link().is_some() });
         self.outbound.queue.take();
         if self.kind.is_own_socket() {
             // So that the peer cannot take what it got for the whole. This fails only where there is no connection.
@@ -546,6 +577,7 @@ impl Stream {
         }
         if lost > 0 {
             self.on_queue_ended();
+            self.tell_file(Err((lost, io::Error::from_raw_os_error(errno))));
         }
         if self.outbound.waiter.get() == Waiter::Loop || handle.is_closed() {
             self.report_failure(&format!("{lost} queued bytes"));
@@ -583,7 +615,8 @@ impl Lingerer for Stream {
 
     fn owed(&self) -> Option<usize> {
         let is_cut_off = self.origin.clients.as_ref().is_some_and(|clients| clients.are_cut_off.get());
-        let in_kernel = if self.kind == Kind::Pipe { fd::unread_len } else { socket::untaken_len };
+        let is_pipe = matches!(self.kind, Kind::Pipe | Kind::OfFile(Inherited::Pipe));
+        let in_kernel = if is_pipe { fd::unread_len } else { socket::untaken_len };
         (!is_cut_off).then(|| self.unsent() + in_kernel(self.as_fd()).unwrap_or(0))
     }
 
