@@ -55,7 +55,7 @@ pub struct SendWrapper<T> {
 
 // SAFETY: every path to `value`, the destructor included, first checks that this is the thread that wrapped it.
 unsafe impl<T> Send for SendWrapper<T> {}
-// SAFETY: as for `Send`. Other threads read only the other fields, which never change.
+// SAFETY: as for `Send`. Other threads read only the other fields, which only `&mut` can change.
 unsafe impl<T> Sync for SendWrapper<T> {}
 
 impl<T> SendWrapper<T> {
@@ -116,8 +116,22 @@ impl<T> SendWrapper<T> {
     }
 
     #[inline]
-    fn is_at_home(&self) -> bool {
+    pub(super) fn is_at_home(&self) -> bool {
         self.thread.is_current()
+    }
+
+    #[cfg(feature = "hyper")]
+    pub(super) fn home(&self) -> ThreadNumber {
+        self.thread
+    }
+
+    /// Makes the calling thread its home.
+    #[cfg(feature = "hyper")]
+    pub(super) fn move_here(&mut self)
+    where
+        T: Send,
+    {
+        self.thread = ThreadNumber::assign();
     }
 
     #[inline]

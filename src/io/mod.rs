@@ -34,3 +34,5 @@ pub(crate) use retry::{Backoff, retry_while};
 pub(crate) use stream::More;
 pub(crate) use stream::{Clients, Origin, fds_lost};
 pub(crate) use traits::{HasReader, HasWriter, read_stream, reader_methods, write_stream, writer_methods};
+#[cfg(feature = "hyper")]
+pub(crate) use {stream::first_bytes, writer::WeakWriter};

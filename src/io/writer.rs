@@ -344,6 +344,53 @@ impl Writer {
     }
 }
 
+/// A view of a socket's sending side, for whoever has lent the socket out. It does not keep the socket open.
+#[cfg(feature = "hyper")]
+pub(crate) struct WeakWriter(std::rc::Weak<Stream>, Kind);
+
+#[cfg(feature = "hyper")]
+impl Writer {
+    pub(crate) fn downgrade(&self) -> WeakWriter {
+        WeakWriter(Rc::downgrade(&self.stream), self.stream.kind)
+    }
+}
+
+#[cfg(feature = "hyper")]
+impl WeakWriter {
+    /// The bytes that the peer has yet to take, in the kernel or not.
+    pub(crate) fn untaken(&self) -> usize {
+        let Some(stream) = self.0.upgrade() else { return 0 };
+        // An acknowledgement can be 40 ms late, in which a virtual clock runs for hours.
+        if self.1 == Kind::Tcp && stream.binding().get().is_some_and(|handle| handle.settings().virtual_time) {
+            return stream.unsent() + socket::unsent_len(stream.as_fd()).unwrap_or(0);
+        }
+        stream.untaken()
+    }
+
+    /// The most that a small write adds to that, beyond its length: TLS's records, or on a Unix socket the memory that
+    /// holds it.
+    #[inline]
+    pub(crate) fn overhead(&self) -> usize {
+        if self.1 == Kind::Tcp { 64 } else { 2048 }
+    }
+
+    /// About how many bytes a write would give the kernel now.
+    pub(crate) fn room(&self) -> usize {
+        use crate::io_loop::WatchOwner;
+
+        let stream = self.0.upgrade().filter(|stream| !stream.watch(libc::POLLOUT).is_waiting());
+        stream.map_or(0, |stream| socket::room_to_send(stream.as_fd()).unwrap_or(usize::MAX))
+    }
+
+    pub(crate) fn shut_down(&self) {
+        self.0.upgrade().inspect(|stream| stream.shut_down());
+    }
+
+    pub(crate) fn abort(&self) {
+        self.0.upgrade().inspect(|stream| stream.abort());
+    }
+}
+
 impl Drop for Writer {
     fn drop(&mut self) {
         self.stream.on_writer_dropped();

@@ -44,7 +44,10 @@ struct Listening {
     backlog: Cell<bool>,
     not_before: Cell<Option<Instant>>,
     pause: Cell<Option<Scheduled>>,
-    dropped: Cell<bool>,
+    /// No accept starts by itself any more.
+    is_stopped: Cell<bool>,
+    /// After that, how many more connections of the backlog may be asked for.
+    left_in_backlog: Cell<usize>,
 }
 
 impl Acceptor {
@@ -59,7 +62,8 @@ impl Acceptor {
             backlog: Cell::new(false),
             not_before: Cell::new(None),
             pause: Cell::new(None),
-            dropped: Cell::new(false),
+            is_stopped: Cell::new(false),
+            left_in_backlog: Cell::new(0),
         }))
     }
 
@@ -101,6 +105,22 @@ impl Acceptor {
     #[cfg(feature = "futures-io")]
     pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Connection>> {
         self.0.poll_accept(cx, |cx| self.0.results.poll_next(cx))
+    }
+
+    /// Stops at the connections that wait when this is first called, and tells whether `accept` has one more to give.
+    pub(super) fn has_more_of_backlog(&self) -> bool {
+        let Listening { is_stopped, left_in_backlog, results, .. } = &*self.0;
+        if !is_stopped.get() {
+            self.0.stop();
+            // A Unix socket does not tell how many it has.
+            left_in_backlog.set(socket::backlog_len(self.as_fd()).unwrap_or(libc::SOMAXCONN as usize));
+        }
+        while let (true, left @ 1.., Some(handle)) = (results.is_empty(), left_in_backlog.get(), self.0.binding.get()) {
+            left_in_backlog.set(left - 1);
+            // Another process may take the connection first, and a direct call on a blocking socket would then wait.
+            handle.ring().finish(self.0.submit(handle));
+        }
+        !results.is_empty()
     }
 
     /// Returns the socket, and the connections that were accepted but never returned.
@@ -152,12 +172,12 @@ impl Listening {
 
     /// Starts an accept, now or after the pause, if anyone waits and none is under way.
     fn start(self: &Rc<Self>, handle: &Handle) {
-        if self.accept.get().is_some() || !self.results.is_awaited() || self.dropped.get() || handle.is_closed() {
+        if self.accept.get().is_some() || !self.results.is_awaited() || self.is_stopped.get() || handle.is_closed() {
             return;
         }
-        let listening = self.clone();
         if let Some(time) = self.not_before.get().filter(|&time| time > handle.now()) {
             let pause = self.pause.take().unwrap_or_else(|| {
+                let listening = self.clone();
                 handle.call_at(time, move || {
                     listening.pause.take();
                     listening.start(&Handle::current());
@@ -166,19 +186,28 @@ impl Listening {
             return self.pause.set(Some(pause));
         }
         self.not_before.set(None);
+        self.submit(handle);
+    }
+
+    fn submit(self: &Rc<Self>, handle: &Handle) -> OpId {
+        let listening = self.clone();
         let accept = handle.ring().submit(Accept::new(self.fd.clone()), move |result| listening.on_accepted(result));
         self.accept.set(Some(accept));
+        accept
     }
 
     fn on_accepted(self: Rc<Self>, result: io::Result<NewConnection>) {
         let handle = self.binding.get().expect("a listener that accepts has a loop");
         self.accept.set(None);
         // A direct accept on a blocking listener could block.
-        let more = matches!(result, Ok(NewConnection { more: true, .. }));
+        let more = matches!(result, Ok(NewConnection { more: true, .. })) && !self.is_stopped.get();
         self.backlog
             .set(more && handle.ring().allows_direct(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd()));
         match result {
             Ok(NewConnection { fd, peer, .. }) => _ = self.results.try_put(Ok((fd, peer))),
+            Err(error) if error.raw_os_error() == Some(libc::ECANCELED) && !handle.is_closed() => {
+                self.left_in_backlog.set(0);
+            }
             Err(error) if is_passing(&error) && !handle.is_closed() => {}
             Err(error) => {
                 self.not_before.set(Some(handle.now() + PAUSE_AFTER_ERROR));
@@ -190,22 +219,23 @@ impl Listening {
 
     /// Ends the accept before returning, so that the port is free as soon as the descriptor closes.
     fn stop(&self) {
-        self.dropped.set(true);
+        self.is_stopped.set(true);
         if let Some(pause) = self.pause.take() {
             pause.cancel();
         }
         if let (Some(accept), Some(handle)) = (self.accept.get(), self.binding.get()) {
             handle.ring().finish(accept);
         }
+        self.backlog.set(false);
     }
 }
 
 /// Whether the error belongs to one connection or one attempt, so that the next accept may well succeed.
 fn is_passing(error: &io::Error) -> bool {
-    use libc::{EAGAIN, ECANCELED, ECONNABORTED, ECONNRESET, EINTR, EPROTO, ETIMEDOUT};
+    use libc::{EAGAIN, ECONNABORTED, ECONNRESET, EINTR, EPROTO, ETIMEDOUT};
     use libc::{EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, ENOPROTOOPT};
     let errno = error.raw_os_error().unwrap_or(0);
-    let of_attempt = matches!(errno, EAGAIN | ECANCELED | EINTR);
+    let of_attempt = matches!(errno, EAGAIN | EINTR);
     let of_connection = matches!(errno, ECONNABORTED | ECONNRESET | EPROTO | ETIMEDOUT);
     let of_its_path = matches!(errno, EHOSTDOWN | EHOSTUNREACH | ENETDOWN | ENETUNREACH | ENONET | ENOPROTOOPT);
     of_attempt || of_connection || of_its_path

@@ -78,6 +78,7 @@ impl<A: Clone> Server<A> {
             handle: listener.acceptor().handle()?.clone(),
             accept_loop: Cell::new(None),
             accept_waker: WakerSlot::default(),
+            takes_only_backlog: Cell::new(false),
             is_closed: Cell::new(false),
             limit: Cell::new(usize::MAX),
             clients: RefCell::default(),
@@ -98,6 +99,13 @@ impl<A: Clone> Server<A> {
     /// Stops accepting, and frees the address before it returns. Handlers that are running carry on.
     pub fn close(&self) {
         self.engine.close();
+    }
+
+    /// Closes once it has taken the connections that wait now, which the close of the socket would reset.
+    #[cfg(feature = "hyper")]
+    pub(crate) fn close_after_backlog(&self) {
+        self.engine.takes_only_backlog.set(true);
+        self.engine.accept_waker.wake();
     }
 
     /// Whether the server has yet to be closed.
@@ -162,6 +170,7 @@ struct Engine {
     handle: Handle,
     accept_loop: Cell<Option<Pin<Box<dyn Future<Output = ()>>>>>,
     accept_waker: WakerSlot,
+    takes_only_backlog: Cell<bool>,
     is_closed: Cell<bool>,
     limit: Cell<usize>,
     /// The handlers' tasks.
@@ -190,8 +199,10 @@ impl Engine {
         Fut: Future<Output = io::Result<()>> + 'static,
     {
         let (handler, mut quiet_until) = (Rc::new(handler), None);
-        while !self.is_closed.get() {
-            match self.accept_within_limit(&listener).await {
+        while !self.is_closed.get()
+            && let Some(accepted) = self.accept_within_limit(&listener).await
+        {
+            match accepted {
                 Ok((stream, peer)) => {
                     let (handler, name) = (handler.clone(), peer.clone());
                     self.spawn_client(name, move || handler(stream, peer));
@@ -201,10 +212,21 @@ impl Engine {
         }
     }
 
-    async fn accept_within_limit<L: ConnectionSource>(&self, listener: &L) -> io::Result<(L::Stream, L::Addr)> {
+    /// Gives `None` if no more are to be taken.
+    async fn accept_within_limit<L: ConnectionSource>(&self, listener: &L) -> Option<io::Result<(L::Stream, L::Addr)>> {
         let mut accept = pin!(listener.next());
-        let has_room = || self.connections() < self.limit.get();
-        poll_fn(|cx| if has_room() { accept.as_mut().poll(cx) } else { waiting_for("a client to leave") }).await
+        let is_over = || self.takes_only_backlog.get() && !listener.acceptor().has_more_of_backlog();
+        poll_fn(|cx| {
+            if !is_over() && self.connections() < self.limit.get() {
+                if let Poll::Ready(accepted) = accept.as_mut().poll(cx) {
+                    return Poll::Ready(Some(accepted));
+                }
+            } else {
+                _ = waiting_for::<()>("a client to leave");
+            }
+            if is_over() { Poll::Ready(None) } else { Poll::Pending }
+        })
+        .await
     }
 
     /// `begin` is called inside the task, so that a panic in it ends only this client.

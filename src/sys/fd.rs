@@ -12,6 +12,15 @@ pub(crate) fn flags(fd: BorrowedFd<'_>) -> io::Result<c_int> {
     check(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_GETFL) })
 }
 
+/// How many descriptors the process may have open.
+#[cfg(feature = "hyper")]
+pub(crate) fn most_open() -> usize {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call writes one `rlimit`, or fails and writes nothing.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    limit.rlim_cur.try_into().unwrap_or(usize::MAX)
+}
+
 pub(crate) fn is_nonblocking(fd: BorrowedFd<'_>) -> bool {
     flags(fd).is_ok_and(|flags| flags & libc::O_NONBLOCK != 0)
 }

@@ -145,14 +145,34 @@ pub(crate) fn untaken_len(fd: BorrowedFd<'_>) -> Option<usize> {
     check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCOUTQ, &mut len) }).ok().and(len.try_into().ok())
 }
 
+/// How many of them a TCP socket has yet to send for the first time.
+#[cfg(feature = "hyper")]
+pub(crate) fn unsent_len(fd: BorrowedFd<'_>) -> Option<usize> {
+    let mut len: c_int = 0;
+    // SAFETY: the request writes one `int`.
+    check(unsafe { libc::ioctl(fd.as_raw_fd(), libc::SIOCOUTQNSD as _, &mut len) }).ok().and(len.try_into().ok())
+}
+
 /// How many connections wait to be accepted on a TCP listener.
 pub(crate) fn backlog_len(listener: BorrowedFd<'_>) -> io::Result<usize> {
-    // The start of `tcp_info`. A listener gives its backlog as `tcpi_unacked`, which is the seventh word.
-    let (mut info, mut len) = ([0u32; 7], size_of::<[u32; 7]>() as libc::socklen_t);
-    let (fd, into) = (listener.as_raw_fd(), info.as_mut_ptr().cast());
-    // SAFETY: the pointer and the length describe `info`.
-    check(unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, into, &mut len) })?;
-    Ok(info[6] as usize)
+    // A listener gives its backlog as `tcpi_unacked`, which is the seventh word of `tcp_info`.
+    first_words::<7>(listener, libc::IPPROTO_TCP, libc::TCP_INFO).map(|info| info[6] as usize)
+}
+
+/// What is free of the send buffer.
+#[cfg(feature = "hyper")]
+pub(crate) fn room_to_send(fd: BorrowedFd<'_>) -> io::Result<usize> {
+    // A Unix socket counts what is in use as allocated, and TCP as queued.
+    let [_, _, allocated, size, _, queued] = first_words(fd, libc::SOL_SOCKET, libc::SO_MEMINFO)?;
+    Ok(size.saturating_sub(allocated.max(queued)) as usize)
+}
+
+/// The start of an option that is a structure.
+fn first_words<const N: usize>(fd: BorrowedFd<'_>, level: c_int, name: c_int) -> io::Result<[u32; N]> {
+    let (mut words, mut len) = ([0; N], size_of::<[u32; N]>() as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `words`.
+    check(unsafe { libc::getsockopt(fd.as_raw_fd(), level, name, words.as_mut_ptr().cast(), &mut len) })?;
+    Ok(words)
 }
 
 pub(crate) fn set_option<T: Copy>(fd: BorrowedFd<'_>, level: c_int, name: c_int, value: T) -> io::Result<()> {

@@ -1,11 +1,11 @@
-//! `serve`'s limit on connections, services made for each connection, and upgrades at a shutdown.
+//! `serve`'s limit on connections, services made for each connection, what handlers learn, and upgrades.
 
 use crate::support::*;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::service::service_fn;
 use hyper::{Request, Response};
-use ringloop::compat::hyper::{HttpService, Io, Serve, serve};
+use ringloop::compat::hyper::{ConnectionInfo, HttpService, Io, Serve, serve, serve_connection};
 use ringloop::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use ringloop::sync::CancellationToken;
 use ringloop::time::{sleep, timeout};
@@ -14,6 +14,7 @@ use std::future::{Ready, ready};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const GET: &str = "GET / HTTP/1.1\r\nhost: a\r\n\r\n";
 const GET_AND_CLOSE: &str = "GET / HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n";
@@ -185,7 +186,6 @@ fn a_client_that_half_closes_with_its_request_gets_the_answer() {
 fn hyper_gathers_its_own_writes_and_not_those_on_an_upgraded_connection() {
     use hyper_util::client::legacy::Client;
     use ringloop::compat::hyper::{Connector, Executor};
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     run(async {
         let stats = || Handle::current().stats();
@@ -208,5 +208,205 @@ fn hyper_gathers_its_own_writes_and_not_those_on_an_upgraded_connection() {
             assert_eq!(stats().bytes_out(), before + 5);
         }
         client.read_exact(&mut [0; 5]).await.unwrap();
+    });
+}
+
+#[test]
+fn the_servers_of_a_process_share_a_limit_that_leaves_room_for_files() {
+    isolated(|| {
+        set_limit(libc::RLIMIT_NOFILE, 128);
+        run_virtual(async {
+            let (_, busy) = start(service_fn(answer), |server| server).await;
+            let (_, other) = start(service_fn(answer), |server| server).await;
+            let mut clients = Vec::new();
+            for _ in 0..48 {
+                clients.push(ask(busy, GET).await);
+            }
+            let first = ask(other, GET).await;
+            let (mut second, mut one_more) = (spawn(ask(other, GET)), spawn(ask(busy, GET)));
+            assert!(timeout(millis(1000), &mut second).await.is_err() && !one_more.done());
+            drop((first, clients.pop(), clients.pop()));
+            timeout(millis(1000), &mut second).await.unwrap().unwrap();
+            timeout(millis(1000), &mut one_more).await.unwrap().unwrap();
+
+            let (_, own_limit) = start(service_fn(answer), |server| server.max_connections(2)).await;
+            let _both = (ask(own_limit, GET).await, ask(own_limit, GET).await);
+        });
+    });
+}
+
+#[test]
+fn only_a_socket_that_has_stopped_listening_ends_the_server() {
+    run(async {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = std::os::fd::AsFd::as_fd(&listener).try_clone_to_owned().unwrap();
+        let server = spawn(serve(listener, service_fn(answer)).into_future());
+        socket2::Socket::from(socket).shutdown(std::net::Shutdown::Read).unwrap();
+        assert_eq!(kind(server.await.unwrap()), ErrorKind::InvalidInput);
+    });
+}
+
+#[cfg(feature = "testing")]
+#[test]
+fn an_accept_that_fails_for_one_connection_ends_no_server() {
+    use ringloop::testing::{Faults, OpKind, Simulation};
+
+    for errno in [libc::EPERM, libc::EOPNOTSUPP, libc::EPROTO, libc::ENOSR, libc::ESOCKTNOSUPPORT, libc::ENOBUFS] {
+        let faults = Faults::new().fail(OpKind::Accept, errno, 0.5);
+        Simulation::new().seeds(0..2).faults(faults).run(async || {
+            let _reports = collect_reports(&Handle::current());
+            let (server, addr) = start(service_fn(answer), |server| server).await;
+            for _ in 0..10 {
+                ask(addr, GET).await;
+            }
+            assert!(!server.done());
+        });
+    }
+}
+
+#[test]
+fn a_handler_learns_both_addresses_if_asked() {
+    let tell = service_fn(async |request: Request<Incoming>| {
+        let info = request.extensions().get::<ConnectionInfo>();
+        let told = info.map(|info| (info.peer_addr(), info.local_addr(), info.server_name()));
+        io::Result::Ok(Response::new(format!("{told:?}")))
+    });
+    run(async {
+        let (mut given, stream) = loopback_pair().await;
+        spawn(serve_connection(stream, tell).connection_info(true).into_future());
+        let mut accepted =
+            TcpStream::connect(start(tell, |server| server.connection_info(true)).await.1).await.unwrap();
+        let mut plain = TcpStream::connect(start(tell, |server| server).await.1).await.unwrap();
+        for (client, is_asked) in [(&mut given, true), (&mut accepted, true), (&mut plain, false)] {
+            let expected = is_asked.then_some((client.local_addr().ok(), client.peer_addr().ok(), None::<&str>));
+            let mut reply = String::new();
+            client.send(GET_AND_CLOSE).await.and(client.read_to_string(&mut reply).await).unwrap();
+            assert!(reply.ends_with(&format!("{expected:?}")), "{reply}");
+        }
+    });
+}
+
+/// The server's end of an upgraded connection, and the client's.
+async fn upgrade(set_up: impl FnOnce(Serve<'static>) -> Serve<'static>) -> (hyper::upgrade::Upgraded, TcpStream) {
+    let upgrades = Log::new();
+    let found = upgrades.clone();
+    let switch = move |request: Request<Incoming>| {
+        found.push(hyper::upgrade::on(request));
+        ready(Response::builder().status(101).header("upgrade", "echo").body(String::new()))
+    };
+    let client = ask(start(service_fn(switch), set_up).await.1, UPGRADE).await;
+    (upgrades.take().remove(0).await.unwrap(), client)
+}
+
+/// Runs `work` on a thread that has no loop.
+fn elsewhere<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> impl Future<Output = T> {
+    let thread = ringloop::task::spawn_blocking(|| {
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(work)
+    });
+    async { thread.await.unwrap() }
+}
+
+#[test]
+fn an_upgraded_connection_works_under_http1_only_and_may_idle() {
+    run_virtual(async {
+        let (upgraded, mut client) = upgrade(|server| server.configure(|http| *http = http.clone().http1_only())).await;
+        let mut upgraded = Io::new(upgraded);
+        assert!(timeout(millis(3_600_000), upgraded.read_u8()).await.is_err());
+        client.send("?").await.unwrap();
+        assert_eq!(upgraded.read_u8().await.unwrap(), b'?');
+    });
+}
+
+#[test]
+fn an_upgraded_connection_is_read_written_and_dropped_on_any_thread() {
+    run(async {
+        let (upgraded, mut client) = upgrade(|server| server).await;
+        let mut upgraded = elsewhere(async { Io::new(upgraded) }).await;
+        let (sent, mut got) = (pattern(1 << 20), Vec::new());
+        client.queue(&sent).unwrap();
+        let reading = spawn(async move { client.read_to_end(&mut got).await.map(|_| got) });
+        // Each piece is read on one thread and written on the other, and no write is flushed.
+        for (number, piece) in sent.chunks(100_000).enumerate() {
+            let (mut echo, is_read_here) = (vec![0; piece.len()], number % 2 == 0);
+            if is_read_here {
+                upgraded.read_exact(&mut echo).await.unwrap();
+            }
+            (upgraded, echo) = elsewhere(async move {
+                match is_read_here {
+                    true => upgraded.write_all(&echo).await.unwrap(),
+                    false => drop(upgraded.read_exact(&mut echo).await.unwrap()),
+                }
+                (upgraded, echo)
+            })
+            .await;
+            if !is_read_here {
+                upgraded.write_all(&echo).await.unwrap();
+            }
+        }
+        elsewhere(async { drop(upgraded) }).await;
+        assert!(reading.await.unwrap().unwrap() == sent);
+    });
+}
+
+#[test]
+fn a_write_from_another_thread_waits_for_a_slow_peer_and_hears_of_its_reset() {
+    run(async {
+        let (stream, peer) = loopback_pair().await;
+        let writing = spawn(elsewhere({
+            let mut stream = Io::new(stream);
+            async move {
+                let mut written = 0;
+                let write = |stream: &mut Io<_>, cx: &mut Context<'_>| {
+                    hyper::rt::Write::poll_write(std::pin::Pin::new(stream), cx, &[0; 100_000])
+                };
+                while let Ok(count) = std::future::poll_fn(|cx| write(&mut stream, cx)).await {
+                    written += count;
+                }
+                written
+            }
+        }));
+        until(|| Handle::current().stats().bytes_out() > 0).await;
+        turns(1000).await;
+        drop(peer);
+        assert!(writing.await.unwrap() as u64 <= Handle::current().stats().bytes_out() + 64 * 1024);
+    });
+}
+
+#[test]
+fn bytes_from_another_thread_leave_when_the_loop_closes_and_later_ones_are_refused() {
+    let (mut upgraded, mut client) = run(async {
+        let (upgraded, client) = upgrade(|server| server).await;
+        let (mut upgraded, client) = (Io::new(upgraded), client.into_std().await.unwrap().0);
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        std::thread::scope(|scope| drop(scope.spawn(|| runtime.block_on(upgraded.write_all(b"last")).unwrap())));
+        (upgraded, client)
+    });
+    client.set_nonblocking(false).unwrap();
+    assert_eq!(io::read_to_string(&mut client).unwrap(), "last");
+    assert_eq!(kind(run(upgraded.write_all(b"more"))), ErrorKind::BrokenPipe);
+}
+
+#[test]
+fn a_connector_applies_its_options() {
+    use ringloop::compat::hyper::Connector;
+    use tower_service::Service;
+
+    run_virtual(async {
+        let socket = ringloop::net::TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let listener = socket.listen(0).unwrap();
+        let url: hyper::Uri = format!("http://{}/", listener.local_addr().unwrap()).parse().unwrap();
+        let mut connector = Connector::new();
+        connector.set_keepalive(Some(millis(7000)));
+        connector.set_local_address(Some("127.0.0.2".parse().unwrap()));
+        let stream = connector.call(url.clone()).await.unwrap().into_inner();
+        assert_eq!(stream.keepalive().unwrap(), Some(millis(7000)));
+        assert_eq!(stream.local_addr().unwrap().ip().to_string(), "127.0.0.2");
+
+        // The backlog is full now, so the kernel ignores the next one.
+        connector.set_connect_timeout(Some(millis(100)));
+        assert_eq!(kind(connector.call(url.clone()).await), ErrorKind::TimedOut);
+        connector.set_local_address(Some("::1".parse().unwrap()));
+        assert_eq!(kind(connector.call(url).await), ErrorKind::AddrNotAvailable);
     });
 }

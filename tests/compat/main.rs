@@ -10,6 +10,8 @@ mod futures_io;
 #[cfg(feature = "hyper")]
 mod http;
 #[cfg(feature = "hyper")]
+mod http_clients;
+#[cfg(feature = "hyper")]
 mod http_server;
 #[cfg(feature = "tokio")]
 mod tokio_io;

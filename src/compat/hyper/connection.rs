@@ -1,31 +1,39 @@
 //! The life of one connection of a server: the TLS handshake, HTTP, an upgrade, and the close.
 
-use super::accepted::{Accepted, Batching};
-use super::lent::lend;
-use super::service::{BoxError, NO_ADDRESS};
-use super::{Executor, HttpService, Io};
-use crate::io::{Reader, Writer};
-use crate::io_loop::{Handle, LoopError, keep_wait_reason};
+use super::progress::{PatientTimer, Progress, QUIET_TIME, QuietWatch, StallWatch};
+use super::runtime::unless;
+use super::service::{BoxError, NO_ADDRESS, Tracked};
+use super::stream::{Batched, lend};
+use super::{ConnectionInfo, Executor, HttpService, Io};
+use crate::io::{HasWriter, Reader, WeakWriter, Writer};
+use crate::io_loop::{Handle, LoopError};
+use crate::net::{TcpStream, UnixStream};
 use crate::sync::CancellationToken;
-use crate::time::{self, Elapsed};
+use crate::time;
 use hyper_util::server::conn::auto::Builder;
+use std::any::Any;
 use std::error::Error;
 use std::future::poll_fn;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{io, iter};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// How long an upgraded stream that its owner has dropped gets to send its last bytes, before it is dropped for good.
-const UPGRADED_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most that is read from a client after its last response, and for how long once it has taken that.
+const MOST_DISCARDED: usize = 16 << 20;
+const LONGEST_DISCARDING: Duration = Duration::from_secs(30);
 
 /// What the connections of one server share.
 pub(super) struct Protocols {
     pub(super) http: Builder<Executor>,
     #[cfg(feature = "rustls")]
     pub(super) tls: super::tls::Tls,
+    pub(super) stall_timeout: Duration,
+    pub(super) gives_info: bool,
     pub(super) waits_for_upgraded: bool,
     /// Cancelled when a graceful shutdown begins.
     pub(super) closing: CancellationToken,
@@ -33,8 +41,8 @@ pub(super) struct Protocols {
 
 impl Protocols {
     /// Settles what depends on several settings, which may have been made in any order.
-    #[cfg_attr(not(feature = "rustls"), expect(unused_mut))]
     pub(super) fn finish(mut self) -> Protocols {
+        self.http.http1().timer(PatientTimer).http2().timer(PatientTimer);
         #[cfg(feature = "rustls")]
         self.tls.offer_protocols(&self.http);
         self
@@ -44,141 +52,247 @@ impl Protocols {
     /// error is that no service could be made for it.
     pub(super) async fn serve_accepted<Kind>(
         &self,
-        halves: (Reader, Writer),
-        peer: SocketAddr,
+        (reader, writer): (Reader, Writer),
+        peer: Option<SocketAddr>,
         service: impl HttpService<Kind>,
     ) -> io::Result<()> {
-        let (accepted, batching) = Accepted::new(halves);
-        #[cfg(feature = "rustls")]
-        if let Some(config) = &self.tls.config {
-            let secured = match unless(self.closing.cancelled(), self.tls.handshake(config, accepted)).await {
-                Some(Ok(secured)) => secured.map(Box::new).map_err(|(_, accepted)| accepted),
-                Some(Err(Elapsed { .. })) | None => return Ok(()),
-            };
-            return match secured {
-                Ok(stream) => self.serve_and_close(stream, batching, peer, service).await,
-                Err(mut accepted) => {
-                    // The alert that tells the client why.
-                    batching.end();
-                    _ = time::timeout(self.tls.handshake_timeout, flush(&mut accepted)).await;
-                    Ok(())
-                }
-            };
-        }
-        self.serve_and_close(accepted, batching, peer, service).await
+        // One poll has the token wake this task. From then on a look at its flag is enough.
+        let mut closing = pin!(self.closing.cancelled());
+        poll_fn(|cx| Poll::Ready(_ = closing.as_mut().poll(cx))).await;
+        let mut connection = self.connection(Some(&writer), peer, Failure::Reported);
+        let stream = Batched { reader, writer, progress: connection.progress.clone() };
+        connection.run(stream, service).await
     }
 
-    async fn serve_and_close<Kind>(
+    /// Serves the connection of [`serve_connection`](super::serve_connection), whose caller gets every error. It must
+    /// be polled again once `closing` is cancelled.
+    pub(super) async fn serve_given<Kind>(
         &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
-        batching: Batching,
-        peer: SocketAddr,
+        stream: impl AsyncRead + AsyncWrite + 'static,
         service: impl HttpService<Kind>,
     ) -> io::Result<()> {
-        let (lent, mut returned) = lend(stream);
-        let ending = self.converse(lent, peer, service, self.closing.cancelled(), None).await;
-        batching.end();
-        let Some(Ok(mut stream)) = returned.result() else {
-            // Upgraded. The task stays for as long as the connection, so that it counts towards the server's limit.
-            let returned = match self.waits_for_upgraded {
-                true => Some(returned.await),
-                false => unless(self.closing.cancelled(), returned).await,
+        let mut connection = self.connection(writer_in(&stream), None, Failure::Returned(Ok(())));
+        #[cfg(feature = "rustls")]
+        if let (Some(info), Some((_, session))) = (&mut connection.info, super::tls::parts_of(&stream)) {
+            info.add_tls(session);
+        }
+        connection.run(Box::pin(stream), service).await?;
+        if let Failure::Returned(result) = connection.failure { result } else { Ok(()) }
+    }
+
+    fn connection(&self, socket: Option<&Writer>, peer: Option<SocketAddr>, failure: Failure) -> Connection<'_> {
+        let (http1, http2) = (self.http.is_http1_available(), self.http.is_http2_available());
+        Connection {
+            protocols: self,
+            progress: Progress::new(socket.map(Writer::downgrade), self.closing.clone(), http1, http2),
+            stall: StallWatch::new(self.stall_timeout),
+            info: self.gives_info.then(|| ConnectionInfo::new(socket, peer)),
+            peer: peer.unwrap_or(NO_ADDRESS),
+            failure,
+        }
+    }
+}
+
+/// The socket under a stream of a known type.
+fn writer_in(stream: &dyn Any) -> Option<&Writer> {
+    #[cfg(feature = "rustls")]
+    if let Some((socket, _)) = super::tls::parts_of(stream) {
+        return Some(socket.writer_ref());
+    }
+    let tcp = stream.downcast_ref().map(TcpStream::writer_ref);
+    tcp.or_else(|| stream.downcast_ref().map(UnixStream::writer_ref))
+}
+
+struct Connection<'a> {
+    protocols: &'a Protocols,
+    progress: Rc<Progress>,
+    stall: StallWatch,
+    info: Option<ConnectionInfo>,
+    peer: SocketAddr,
+    failure: Failure,
+}
+
+/// What becomes of the error that ends a connection.
+enum Failure {
+    /// The error handler gets it, unless the client caused it.
+    Reported,
+    Returned(io::Result<()>),
+}
+
+/// What is left to do once hyper is done.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    /// The client has all its responses and has been quiet. It is only told that nothing is missing.
+    Idle,
+    /// The owner of an upgraded connection has dropped it.
+    Upgraded,
+    /// Either hyper has shut the stream down, or a response may be cut short, which TLS must not call a clean end.
+    AsItIs,
+    Stalled,
+}
+
+impl Connection<'_> {
+    /// Fails only if no service can be made.
+    async fn run<Kind, S>(&mut self, stream: S, service: impl HttpService<Kind>) -> io::Result<()>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + 'static,
+    {
+        #[cfg(feature = "rustls")]
+        if let Some(config) = &self.protocols.tls.config {
+            let Protocols { tls, closing, stall_timeout, .. } = self.protocols;
+            let too_late = async {
+                closing.cancelled().await;
+                time::sleep(QUIET_TIME).await;
             };
-            if let Some(Ok(mut stream)) = returned {
-                _ = time::timeout(UPGRADED_CLOSE_TIMEOUT, shut_down(&mut stream)).await;
+            // It is large, so it is boxed, to keep it out of the task of every connection.
+            match Box::pin(unless(too_late, tls.handshake(config, stream, *stall_timeout))).await {
+                Some(Ok(Ok(secured))) => {
+                    self.info.iter_mut().for_each(|info| info.add_tls(secured.get_ref().1));
+                    return self.converse_and_close(secured, true, service).await;
+                }
+                Some(Ok(Err((error, stream)))) => {
+                    self.fail(error.into());
+                    // For the alert that tells the client why.
+                    self.progress.on_hyper_done();
+                    self.close(stream, Ending::AsItIs).await;
+                }
+                Some(Err(elapsed)) => self.fail(io::Error::from(elapsed).into()),
+                None => {}
             }
             return Ok(());
+        }
+        self.converse_and_close(stream, false, service).await
+    }
+
+    async fn converse_and_close<Kind, S>(
+        &mut self,
+        stream: S,
+        is_encrypted: bool,
+        service: impl HttpService<Kind>,
+    ) -> io::Result<()>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + 'static,
+    {
+        let service = service.into_hyper(self.peer).await.map_err(io::Error::other)?;
+        let service = Tracked { service, progress: self.progress.clone(), info: self.info.take() };
+        let (lent, mut returned) = lend(stream, self.progress.clone(), is_encrypted);
+        let ending = {
+            let mut http = pin!(self.protocols.http.serve_connection_with_upgrades(Io::new(lent), service));
+            let (mut quiet, mut has_said_goodbye) = (QuietWatch::default(), false);
+            poll_fn(|cx| {
+                loop {
+                    if let Poll::Ready(result) = self.progress.while_current(|| http.as_mut().poll(cx)) {
+                        return Poll::Ready(self.ending_after(result));
+                    }
+                    if self.poll_stall(cx).is_ready() {
+                        return Poll::Ready(Ending::Stalled);
+                    }
+                    if !self.protocols.closing.is_cancelled() {
+                        return Poll::Pending;
+                    }
+                    // HTTP/1 says goodbye in its next response. HTTP/2 has a frame for it, which would make a new
+                    // client give up the request that it has connected for.
+                    let is_quiet = quiet.poll(cx, &self.progress).is_ready();
+                    if has_said_goodbye || !self.progress.is_http2() || !(is_quiet || self.progress.has_had_request()) {
+                        return if is_quiet { Poll::Ready(Ending::Idle) } else { Poll::Pending };
+                    }
+                    http.as_mut().graceful_shutdown();
+                    has_said_goodbye = true;
+                }
+            })
+            .await
         };
-        match ending? {
-            Err(error) if ended_between_requests(&error) => shut_down(&mut stream).await,
-            // Either hyper has shut the stream down, or a response may be cut short, which TLS must not call a clean
-            // end.
-            result => {
-                result.unwrap_or_else(report_if_ours);
-                flush(&mut stream).await;
+        self.progress.on_hyper_done();
+        if let Some(Ok(stream)) = returned.result() {
+            self.close(stream, ending).await;
+        } else if let Failure::Reported = self.failure {
+            // Upgraded. The task stays for as long as the connection, so that it counts towards the server's limit.
+            let returned = match self.protocols.waits_for_upgraded {
+                true => Some(returned.await),
+                false => unless(self.protocols.closing.cancelled(), returned).await,
+            };
+            if let Some(Ok(stream)) = returned {
+                self.close(stream, Ending::Upgraded).await;
             }
         }
         Ok(())
     }
 
-    /// Serves the connection of [`serve_connection`](super::serve_connection), whose caller gets every error.
-    pub(super) async fn serve_given<Kind>(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + 'static,
-        service: impl HttpService<Kind>,
-        signal: impl Future<Output = ()> + Unpin,
-        shutdown_timeout: Option<Duration>,
-    ) -> io::Result<()> {
-        #[cfg(feature = "rustls")]
-        if let Some(config) = &self.tls.config {
-            let mut signal = signal;
-            let Some(secured) = unless(&mut signal, self.tls.handshake(config, Box::pin(stream))).await else {
-                return Ok(());
-            };
-            let stream = secured?.map_err(|(error, _)| error)?;
-            let ending = self.converse(stream, NO_ADDRESS, service, signal, shutdown_timeout).await;
-            return ending?.map_err(io::Error::other);
+    fn ending_after(&mut self, result: Result<(), BoxError>) -> Ending {
+        let Err(error) = result else { return Ending::AsItIs };
+        let was_idle = error.downcast_ref().is_some_and(hyper::Error::is_timeout);
+        self.fail(error);
+        if was_idle { Ending::Idle } else { Ending::AsItIs }
+    }
+
+    #[inline]
+    fn poll_stall(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.stall.poll(cx, &self.progress).map(|error| self.fail(error.into()))
+    }
+
+    /// A client that leaves without its bytes is no failure of the server, so this has no errors.
+    async fn close(&mut self, mut stream: impl AsyncRead + AsyncWrite + Unpin, ending: Ending) {
+        if ending == Ending::Stalled {
+            return;
         }
-        self.converse(stream, NO_ADDRESS, service, signal, shutdown_timeout).await?.map_err(io::Error::other)
+        let progress = self.progress.clone();
+        let mut closing = pin!(async {
+            // The last words of TLS and TCP.
+            progress.on_written(&[], 0);
+            progress.is_write_waiting.set(true);
+            _ = poll_fn(|cx| match ending {
+                Ending::AsItIs => Pin::new(&mut stream).poll_flush(cx),
+                _ => Pin::new(&mut stream).poll_shutdown(cx),
+            })
+            .await;
+            progress.is_write_waiting.set(false);
+            progress.socket.iter().for_each(WeakWriter::shut_down);
+            if ending != Ending::Idle {
+                discard_input(&mut stream, &progress).await;
+            }
+        });
+        poll_fn(|cx| if closing.as_mut().poll(cx).is_ready() { Poll::Ready(()) } else { self.poll_stall(cx) }).await;
     }
 
-    /// Runs HTTP until the connection ends or is upgraded, and gives hyper's result. Once `signal` has ended, that
-    /// comes after the requests in progress. Fails if no service can be made, or the shutdown times out.
-    async fn converse<Kind>(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + 'static,
-        peer: SocketAddr,
-        service: impl HttpService<Kind>,
-        signal: impl Future<Output = ()>,
-        shutdown_timeout: Option<Duration>,
-    ) -> io::Result<Result<(), BoxError>> {
-        let mut signal = pin!(signal);
-        let Some(service) = unless(&mut signal, service.into_hyper(peer)).await else { return Ok(Ok(())) };
-        let service = service.map_err(io::Error::other)?;
-        let mut connection = pin!(self.http.serve_connection_with_upgrades(Io::new(stream), service));
-        if let Some(result) = unless(signal, &mut connection).await {
-            return Ok(result);
+    fn fail(&mut self, error: BoxError) {
+        match &mut self.failure {
+            Failure::Reported => report_if_ours(&error),
+            Failure::Returned(Err(_)) => {}
+            Failure::Returned(result) => *result = Err(error.downcast().map_or_else(io::Error::other, |error| *error)),
         }
-        connection.as_mut().graceful_shutdown();
-        Ok(within(shutdown_timeout, connection).await?)
     }
 }
 
-/// Gives `None` if `signal` ends first. `work` is polled first, so that it takes in what has already arrived.
-pub(super) async fn unless<F: Future>(signal: impl Future<Output = ()>, work: F) -> Option<F::Output> {
-    let (mut signal, mut work) = (pin!(signal), pin!(work));
-    poll_fn(|cx| match work.as_mut().poll(cx) {
-        Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => keep_wait_reason(|| signal.as_mut().poll(cx)).map(|()| None),
-    })
-    .await
-}
-
-pub(super) async fn within<F: Future>(limit: Option<Duration>, work: F) -> Result<F::Output, Elapsed> {
-    match limit {
-        Some(limit) => time::timeout(limit, work).await,
-        None => Ok(work.await),
+/// Reads on until the client has taken its response and been quiet. The kernel answers bytes for a closed socket with a
+/// reset, which destroys what is still on its way.
+async fn discard_input(stream: &mut (impl AsyncRead + Unpin), progress: &Progress) {
+    let (mut discarded, mut time_left) = (0, LONGEST_DISCARDING);
+    while !time_left.is_zero() {
+        let before = discarded;
+        let until_the_end = poll_fn(|cx| {
+            let mut scrap = [MaybeUninit::uninit(); 16 * 1024];
+            while discarded < MOST_DISCARDED {
+                let mut scrap = ReadBuf::uninit(&mut scrap);
+                if ready!(Pin::new(&mut *stream).poll_read(cx, &mut scrap)).is_err() || scrap.filled().is_empty() {
+                    break;
+                }
+                discarded += scrap.filled().len();
+            }
+            Poll::Ready(())
+        });
+        if time::timeout(QUIET_TIME, until_the_end).await.is_ok() {
+            return;
+        }
+        match progress.is_delivering() {
+            true => {}
+            false if discarded == before => return,
+            false => time_left -= QUIET_TIME,
+        }
     }
-}
-
-/// Waits until the kernel has every byte. A client that leaves without them is no failure of the server.
-async fn flush(stream: &mut (impl AsyncWrite + Unpin)) {
-    _ = poll_fn(|cx| Pin::new(&mut *stream).poll_flush(cx)).await;
-}
-
-/// As [`flush`], and tells the client that nothing is missing: in TLS, with `close_notify`.
-async fn shut_down(stream: &mut (impl AsyncWrite + Unpin)) {
-    _ = poll_fn(|cx| Pin::new(&mut *stream).poll_shutdown(cx)).await;
-}
-
-/// Whether the client was idle for too long, or had yet to send its first request, in which case the error is not
-/// hyper's.
-fn ended_between_requests(error: &BoxError) -> bool {
-    error.downcast_ref::<hyper::Error>().is_none_or(hyper::Error::is_timeout)
 }
 
 /// Reports an error of the service, unless it only passes on one of hyper's, as when a request's body is cut off.
-fn report_if_ours(error: BoxError) {
+fn report_if_ours(error: &BoxError) {
     let Some(error) = error.downcast_ref::<hyper::Error>().filter(|error| error.is_user()) else { return };
     let causes = || iter::successors(error.source(), |&cause| cause.source());
     if !causes().any(|cause| cause.is::<hyper::Error>()) {

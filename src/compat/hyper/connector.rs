@@ -1,14 +1,16 @@
 //! Opening connections for hyper-util's client.
 
 use super::Io;
-use super::runtime::is_hypers_task;
+use super::runtime::{is_hypers_task, within};
 use crate::compat::SendWrapper;
 use crate::net::TcpStream;
 use hyper::Uri;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use std::io;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 /// Opens TCP connections, with `TCP_NODELAY`, for the pooling client of `hyper_util::client::legacy`.
 ///
@@ -30,17 +32,13 @@ use std::task::{Context, Poll};
 #[derive(Clone, Debug, Default)]
 pub struct Connector {
     under_tls: bool,
+    connect_timeout: Option<Duration>,
+    keepalive: Option<Duration>,
+    local_address: Option<IpAddr>,
 }
 
 impl Connector {
     /// A connector for `http` URLs. It refuses `https`, which it would otherwise send in the clear.
-    ///
-    /// ```
-    /// use hyper_util::client::legacy::Client;
-    /// use ringloop::compat::hyper::{Connector, Executor};
-    ///
-    /// let client = Client::builder(Executor::new()).build::<_, String>(Connector::new());
-    /// ```
     pub fn new() -> Connector {
         Connector::default()
     }
@@ -61,7 +59,23 @@ impl Connector {
     /// # std::io::Result::Ok(()) }).unwrap().unwrap();
     /// ```
     pub fn under_tls() -> Connector {
-        Connector { under_tls: true }
+        Connector { under_tls: true, ..Connector::default() }
+    }
+
+    /// Limits the time for looking up the host and connecting, with an error of kind `TimedOut`; by default, only the
+    /// kernel does.
+    pub fn set_connect_timeout(&mut self, limit: Option<Duration>) {
+        self.connect_timeout = limit;
+    }
+
+    /// Gives each connection [`TcpStream::set_keepalive`]; off by default.
+    pub fn set_keepalive(&mut self, idle: Option<Duration>) {
+        self.keepalive = idle;
+    }
+
+    /// Connects from this address, and so only to addresses of its family; by default the kernel chooses.
+    pub fn set_local_address(&mut self, address: Option<IpAddr>) {
+        self.local_address = address;
     }
 
     async fn connect(self, url: Uri) -> io::Result<Io<TcpStream>> {
@@ -79,7 +93,11 @@ impl Connector {
             None if authority.as_str().trim_end_matches(':').ends_with(authority.host()) => default_port,
             None => return Err(refuse("the URL's port must be a number up to 65535")),
         };
-        let stream = TcpStream::connect((authority.host().trim_matches(['[', ']']), port)).await?;
+        let connect = TcpStream::connect_from(self.local_address, (authority.host().trim_matches(['[', ']']), port));
+        let stream = within(self.connect_timeout, connect).await??;
+        if self.keepalive.is_some() {
+            stream.set_keepalive(self.keepalive)?;
+        }
         stream.set_nodelay(true)?;
         let mut io = Io::new(stream);
         // hyper flushes what it writes. Whoever takes an upgrade may not, and runs in a task of their own.

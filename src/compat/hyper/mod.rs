@@ -19,19 +19,23 @@
 //! Services and their futures need not be `Send`. Where a framework demands it, use a
 //! [`SendWrapper`](super::SendWrapper).
 
-mod accepted;
+mod bridge;
 mod connection;
 mod connector;
+mod framing;
+mod info;
 mod io;
-mod lent;
 mod listener;
+mod progress;
 mod runtime;
 mod server;
 mod service;
+mod stream;
 #[cfg(feature = "rustls")]
 mod tls;
 
 pub use connector::Connector;
+pub use info::ConnectionInfo;
 pub use io::Io;
 pub use listener::Listener;
 pub use runtime::{Executor, Timer};

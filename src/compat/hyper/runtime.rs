@@ -1,10 +1,12 @@
-//! hyper's executor and timer, on whichever loop is running when they are used.
+//! hyper's executor and timer, on whichever loop is running when they are used, and two ways to bound a wait.
 
-use crate::time::{self, Sleep};
+use crate::io_loop::keep_wait_reason;
+use crate::time::{self, Elapsed, Sleep};
 use hyper::rt;
 use std::cell::Cell;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 /// Runs hyper's background work as tasks of the current loop. The futures need not be `Send`.
@@ -26,13 +28,6 @@ pub struct Executor {
 
 impl Executor {
     /// The executor. It holds nothing, so it can be made anywhere.
-    ///
-    /// ```
-    /// use hyper_util::client::legacy::Client;
-    /// use ringloop::compat::hyper::{Connector, Executor};
-    ///
-    /// let client = Client::builder(Executor::new()).build::<_, String>(Connector::new());
-    /// ```
     pub fn new() -> Executor {
         Executor::default()
     }
@@ -53,9 +48,12 @@ pub(super) fn is_hypers_task() -> bool {
     IS_HYPERS_TASK.get()
 }
 
-struct Background<F> {
-    future: F,
-    is_hypers: bool,
+pin_project_lite::pin_project! {
+    struct Background<F> {
+        #[pin]
+        future: F,
+        is_hypers: bool,
+    }
 }
 
 impl<F: Future> Future for Background<F> {
@@ -72,8 +70,7 @@ impl<F: Future> Future for Background<F> {
 
         IS_HYPERS_TASK.set(self.is_hypers);
         let _unmark = Unmark;
-        // SAFETY: `future` is pinned whenever `self` is, and nothing moves it out.
-        unsafe { self.map_unchecked_mut(|task| &mut task.future) }.poll(cx)
+        self.project().future.poll(cx)
     }
 }
 
@@ -92,15 +89,6 @@ pub struct Timer;
 
 impl Timer {
     /// The timer. It holds nothing, so it can be made anywhere.
-    ///
-    /// ```
-    /// use hyper_util::client::legacy::Client;
-    /// use ringloop::compat::hyper::{Executor, Timer};
-    /// use std::time::Duration;
-    ///
-    /// let mut client = Client::builder(Executor::new());
-    /// client.pool_timer(Timer::new()).pool_idle_timeout(Duration::from_secs(30));
-    /// ```
     pub fn new() -> Timer {
         Timer
     }
@@ -108,50 +96,43 @@ impl Timer {
 
 impl rt::Timer for Timer {
     fn sleep(&self, delay: Duration) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Postponable { sleep: time::sleep(delay), postponed_to: None })
+        Box::pin(HypersSleep(time::sleep(delay)))
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Postponable { sleep: time::sleep_until(deadline), postponed_to: None })
+        Box::pin(HypersSleep(time::sleep_until(deadline)))
     }
 
     fn now(&self) -> Instant {
         time::now()
     }
-
-    fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
-        match sleep.as_mut().downcast_mut_pin::<Postponable>() {
-            Some(ours) => ours.get_mut().reset(deadline),
-            None => *sleep = self.sleep_until(deadline),
-        }
-    }
 }
 
-/// hyper moves its header timeout on for every request. This only notes that, and acts when the old deadline comes.
-struct Postponable {
-    sleep: Sleep,
-    postponed_to: Option<Instant>,
-}
+struct HypersSleep(Sleep);
 
-impl Postponable {
-    fn reset(&mut self, deadline: Instant) {
-        self.postponed_to = (deadline > self.sleep.deadline()).then_some(deadline);
-        if self.postponed_to.is_none() {
-            self.sleep.reset(deadline);
-        }
-    }
-}
-
-impl Future for Postponable {
+impl Future for HypersSleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        loop {
-            ready!(Pin::new(&mut self.sleep).poll(cx));
-            let Some(deadline) = self.postponed_to.take() else { return Poll::Ready(()) };
-            self.sleep = time::sleep_until(deadline);
-        }
+        Pin::new(&mut self.0).poll(cx)
     }
 }
 
-impl rt::Sleep for Postponable {}
+impl rt::Sleep for HypersSleep {}
+
+/// Gives `None` if `signal` ends first. `work` is polled first, so that it takes in what has already arrived.
+pub(super) async fn unless<F: Future>(signal: impl Future<Output = ()>, work: F) -> Option<F::Output> {
+    let (mut signal, mut work) = (pin!(signal), pin!(work));
+    poll_fn(|cx| match work.as_mut().poll(cx) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => keep_wait_reason(|| signal.as_mut().poll(cx)).map(|()| None),
+    })
+    .await
+}
+
+pub(super) async fn within<F: Future>(limit: Option<Duration>, work: F) -> Result<F::Output, Elapsed> {
+    match limit {
+        Some(limit) => time::timeout(limit, work).await,
+        None => Ok(work.await),
+    }
+}

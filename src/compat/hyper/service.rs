@@ -1,11 +1,19 @@
-//! Taking hyper's services, tower's, and services that make one of those for each connection.
+//! Taking hyper's services, tower's, and services that make one of those for each connection, and keeping
+//! track of their requests.
 
-use hyper::body::{Body, Incoming};
-use hyper::{Request, Response};
+use super::ConnectionInfo;
+use super::progress::{InProgress, Progress};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::service::TowerToHyperService;
+use pin_project_lite::pin_project;
 use std::future::{poll_fn, ready};
 use std::marker::PhantomData;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -112,3 +120,83 @@ macro_rules! maker_of {
 
 maker_of!(Hyper);
 maker_of!(Tower);
+
+/// One connection's service, as hyper gets it.
+pub(super) struct Tracked<S> {
+    pub(super) service: S,
+    pub(super) progress: Rc<Progress>,
+    pub(super) info: Option<ConnectionInfo>,
+}
+
+impl<S, B> hyper::service::Service<Request<Incoming>> for Tracked<S>
+where
+    S: hyper::service::Service<Request<Incoming>, Response = Response<B>>,
+{
+    type Response = Response<TrackedBody<B>>;
+    type Error = S::Error;
+    type Future = TrackedCall<S::Future>;
+
+    #[inline]
+    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
+        if let Some(info) = &self.info {
+            request.extensions_mut().insert(info.clone());
+        }
+        let is_connect = request.method() == Method::CONNECT;
+        let in_progress = self.progress.on_request(is_connect || request.body().size_hint().exact().is_none());
+        TrackedCall { call: self.service.call(request), in_progress: Some(in_progress), is_connect }
+    }
+}
+
+pin_project! {
+    pub(super) struct TrackedCall<F> {
+        #[pin]
+        call: F,
+        in_progress: Option<InProgress>,
+        is_connect: bool,
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for TrackedCall<F> {
+    type Output = Result<Response<TrackedBody<B>>, E>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        this.call.poll(cx).map_ok(|mut response| {
+            let in_progress = this.in_progress.take().expect("a call has one response");
+            if in_progress.0.closing.is_cancelled() && !in_progress.0.is_http2() {
+                let status = response.status();
+                if status != StatusCode::SWITCHING_PROTOCOLS && !(*this.is_connect && status.is_success()) {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+            }
+            response.map(|body| TrackedBody { body, _in_progress: in_progress })
+        })
+    }
+}
+
+pin_project! {
+    pub(super) struct TrackedBody<B> {
+        #[pin]
+        body: B,
+        _in_progress: InProgress,
+    }
+}
+
+impl<B: Body> Body for TrackedBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    #[inline]
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        self.project().body.poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

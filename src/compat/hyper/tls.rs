@@ -1,13 +1,16 @@
 //! The server's side of the TLS handshake.
 
 use super::Executor;
-use crate::time::{Timeout, timeout};
+use crate::net::TcpStream;
+use crate::time::{Elapsed, timeout};
 use hyper_util::server::conn::auto::Builder;
-use rustls::ServerConfig;
+use rustls::{ServerConfig, ServerConnection};
+use std::any::Any;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::{FallibleAccept, TlsAcceptor};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -33,12 +36,19 @@ impl Tls {
         Arc::make_mut(config).alpn_protocols = offered.collect();
     }
 
-    /// The handshake gives the stream back if it fails. It is large, so it is boxed, to keep it out of the task of
-    /// every connection.
-    pub(super) fn handshake<S>(&self, config: &Arc<ServerConfig>, stream: S) -> Box<Timeout<FallibleAccept<S>>>
-    where
-        S: AsyncRead + AsyncWrite + Unpin,
-    {
-        Box::new(timeout(self.handshake_timeout, TlsAcceptor::from(config.clone()).accept(stream).into_fallible()))
+    /// The handshake gives the stream back if it fails.
+    pub(super) async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        config: &Arc<ServerConfig>,
+        stream: S,
+        stall_timeout: Duration,
+    ) -> Result<Result<Box<TlsStream<S>>, (io::Error, S)>, Elapsed> {
+        let accept = TlsAcceptor::from(config.clone()).accept(stream).into_fallible();
+        Ok(timeout(self.handshake_timeout.min(stall_timeout), accept).await?.map(Box::new))
     }
+}
+
+/// The socket and the session of `stream`, if it is TLS over one of this crate's TCP streams.
+pub(super) fn parts_of(stream: &dyn Any) -> Option<(&TcpStream, &ServerConnection)> {
+    stream.downcast_ref().map(TlsStream::get_ref)
 }

@@ -10,6 +10,8 @@ mod send_queue;
 
 pub(crate) use passed_fds::fds_lost;
 pub(crate) use recv::More;
+#[cfg(feature = "hyper")]
+pub(crate) use send::first_bytes;
 
 use super::policy::{Inherited, Kind, Load};
 use crate::buf::Buf;

@@ -97,6 +97,13 @@ impl Stream {
         self.outbound.unsent.get()
     }
 
+    /// The bytes that the peer has yet to take, in the kernel or not.
+    pub(in crate::io) fn untaken(&self) -> usize {
+        let is_pipe = matches!(self.kind, Kind::Pipe | Kind::OfFile(Inherited::Pipe));
+        let in_kernel = if is_pipe { fd::unread_len } else { socket::untaken_len };
+        self.unsent() + in_kernel(self.as_fd()).unwrap_or(0)
+    }
+
     pub(in crate::io) fn is_shut_down(&self) -> bool {
         self.outbound.is_shut_down.get()
     }
@@ -615,9 +622,7 @@ impl Lingerer for Stream {
 
     fn owed(&self) -> Option<usize> {
         let is_cut_off = self.origin.clients.as_ref().is_some_and(|clients| clients.are_cut_off.get());
-        let is_pipe = matches!(self.kind, Kind::Pipe | Kind::OfFile(Inherited::Pipe));
-        let in_kernel = if is_pipe { fd::unread_len } else { socket::untaken_len };
-        (!is_cut_off).then(|| self.unsent() + in_kernel(self.as_fd()).unwrap_or(0))
+        (!is_cut_off).then(|| self.untaken())
     }
 
     fn give_up(self: Rc<Self>) {
@@ -634,7 +639,7 @@ fn total_len(slices: &[IoSlice<'_>]) -> usize {
 
 /// The first `most` bytes of `slices`, in no more slices than one call takes.
 #[cold]
-fn first_bytes<'a>(slices: &'a [IoSlice<'_>], mut most: usize) -> Vec<IoSlice<'a>> {
+pub(crate) fn first_bytes<'a>(slices: &'a [IoSlice<'_>], mut most: usize) -> Vec<IoSlice<'a>> {
     let parts = slices.iter().filter(|slice| !slice.is_empty()).map_while(|slice| {
         let part = &slice[..slice.len().min(most)];
         most -= part.len();

@@ -4,12 +4,13 @@ use crate::io::Origin;
 use crate::io_loop::{LoopBinding, Op};
 use crate::net::lookup::{no_addresses, open_for};
 use crate::ring::ops::Connect;
+use crate::sys::socket;
 use crate::time::{Sleep, sleep};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -23,8 +24,14 @@ pub(super) async fn connect(socket: OwnedFd, addr: SocketAddr) -> io::Result<(Ow
     Ok((fd, Origin { binding, clients: None }))
 }
 
-async fn attempt(addr: SocketAddr) -> io::Result<(OwnedFd, Origin)> {
-    connect(open_for(addr, libc::SOCK_STREAM)?, addr).await
+async fn attempt(addr: SocketAddr, from: Option<IpAddr>) -> io::Result<(OwnedFd, Origin)> {
+    let socket = open_for(addr, libc::SOCK_STREAM)?;
+    if let Some(ip) = from {
+        // The port is then chosen by the connect, which can share it with connections to other peers.
+        socket::set_option(socket.as_fd(), libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)?;
+        socket::bind(socket.as_fd(), &SocketAddr::new(ip, 0).into())?;
+    }
+    connect(socket, addr).await
 }
 
 /// The families in turn, starting with that of the first address.
@@ -41,9 +48,16 @@ fn interleave(addrs: Vec<SocketAddr>) -> VecDeque<SocketAddr> {
 }
 
 /// Returns the first connection made, and closes the others, or else the error that came last.
-pub(super) async fn connect_to_any(addrs: Vec<SocketAddr>) -> io::Result<(OwnedFd, Origin)> {
+pub(super) async fn connect_to_any(mut addrs: Vec<SocketAddr>, from: Option<IpAddr>) -> io::Result<(OwnedFd, Origin)> {
+    if let (Some(ip), [_, ..]) = (from, &addrs[..]) {
+        addrs.retain(|addr| addr.is_ipv6() == ip.is_ipv6());
+        if addrs.is_empty() {
+            let why = format!("the host has no address that can be reached from {ip}");
+            return Err(io::Error::new(io::ErrorKind::AddrNotAvailable, why));
+        }
+    }
     if let [only] = addrs[..] {
-        return attempt(only).await;
+        return attempt(only, from).await;
     }
     let (mut left, mut attempts, mut last_error) = (interleave(addrs), Vec::new(), None);
     let mut head_start: Option<Sleep> = None;
@@ -64,7 +78,7 @@ pub(super) async fn connect_to_any(addrs: Vec<SocketAddr>) -> io::Result<(OwnedF
                 return Poll::Pending;
             }
             match left.pop_front() {
-                Some(addr) => attempts.push(Box::pin(attempt(addr))),
+                Some(addr) => attempts.push(Box::pin(attempt(addr, from))),
                 None if attempts.is_empty() => return Poll::Ready(Err(last_error.take().unwrap_or_else(no_addresses))),
                 None => return Poll::Pending,
             }

@@ -46,7 +46,14 @@ impl TcpStream {
     ///
     /// Dropping the call closes its socket, whether or not it has connected by then.
     pub async fn connect(addr: impl ToSocketAddrs) -> io::Result<TcpStream> {
-        let (fd, origin) = connect_to_any(resolve(&addr).await?).await?;
+        TcpStream::connect_from(None, addr).await
+    }
+
+    pub(crate) async fn connect_from(
+        local: Option<std::net::IpAddr>,
+        addr: impl ToSocketAddrs,
+    ) -> io::Result<TcpStream> {
+        let (fd, origin) = connect_to_any(resolve(&addr).await?, local).await?;
         Ok(TcpStream::new(fd, origin))
     }
 

@@ -3,15 +3,17 @@
 mod support;
 
 use axum::extract::ConnectInfo;
-use axum::{Router, body::Body, routing::get};
+use axum::{Extension, Router, body::Body, routing::get};
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
-use ringloop::compat::hyper::{Executor, Io, Serve, serve, serve_connection};
+use ringloop::compat::hyper::{ConnectionInfo, Executor, Io, Serve, serve, serve_connection};
 use ringloop::net::TcpStream;
 use ringloop::sync::CancellationToken;
 use ringloop::{Handle, IoLoop, Task, spawn};
 use rustls::{ClientConfig, ServerConfig};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -47,8 +49,17 @@ fn app() -> Router {
     Router::new()
         .route("/", get(async || "hello").post(async |body: Bytes| body))
         .route("/peer", get(async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string()))
+        .route("/large", get(async || Bytes::from_static(&[0; 16 << 20])).post(async || "ignored"))
+        .route("/pieces", get(async || Body::from_stream(stream::repeat(&[0; 900][..]).map(io::Result::Ok))))
+        .route("/info", get(async |Extension(info): Extension<ConnectionInfo>| describe(&info)))
         .route("/broken", get(broken))
         .route("/upgrade", get(upgrade))
+}
+
+fn describe(info: &ConnectionInfo) -> String {
+    let protocol = info.alpn_protocol().map(String::from_utf8_lossy);
+    let is_known = info.peer_certificates().map(|chain| chain == [certify().0]);
+    format!("{:?} {protocol:?} {is_known:?} {}", info.server_name(), info.peer_addr().is_some())
 }
 
 fn configs() -> (ServerConfig, ClientConfig) {
@@ -184,7 +195,7 @@ fn a_connection_that_is_idle_too_long_or_was_upgraded_ends_with_close_notify() {
 }
 
 #[test]
-fn a_graceful_shutdown_sends_close_notify_and_does_not_wait_for_a_handshake() {
+fn a_graceful_shutdown_sends_close_notify_and_gives_a_handshake_one_second() {
     run_virtual(async {
         let (site, start) = (Site::with_defaults().await, ringloop::time::now());
         let _stalled = TcpStream::connect(site.addr).await.unwrap();
@@ -192,7 +203,7 @@ fn a_graceful_shutdown_sends_close_notify_and_does_not_wait_for_a_handshake() {
         served.write_all(GET.as_bytes()).await.and(served.read_u8().await).unwrap();
         site.stop.cancel();
         site.server.await.unwrap().unwrap();
-        assert_eq!(ringloop::time::now(), start);
+        assert_eq!(ringloop::time::now() - start, Duration::from_secs(1));
         assert!(read_all(silent).await.unwrap().is_empty() && read_all(served).await.unwrap().ends_with("hello"));
     });
 }
@@ -249,4 +260,111 @@ fn one_connection_can_be_served_with_tls_and_its_caller_gets_the_handshakes_erro
         let _stalled = TcpStream::connect(addr).await.unwrap();
         assert_eq!(serve_next().await.unwrap_err().kind(), ErrorKind::TimedOut);
     });
+}
+
+#[test]
+fn a_handler_learns_the_name_the_protocol_and_the_clients_certificates() {
+    run(async {
+        let ((certificate, key), provider) = (certify(), configs().0.crypto_provider().clone());
+        let roots = Arc::new(trusting(certificate.clone()));
+        let verifier = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+        let server =
+            ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions().unwrap();
+        let server = server.with_client_cert_verifier(verifier.build().unwrap());
+        let server = server.with_single_cert(vec![certificate.clone()], key.clone_key()).unwrap();
+        let client = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let client = client.with_root_certificates(roots).with_client_auth_cert(vec![certificate], key).unwrap();
+
+        let site = Site::start(|serve, _| serve.tls(server.into()).connection_info(true)).await;
+        let mut stream = connect(site.addr, client, &["http/1.0"]).await.unwrap();
+        stream.write_all(b"GET /info HTTP/1.0\r\n\r\n").await.unwrap();
+        let reply = read_all(stream).await.unwrap();
+        assert!(reply.ends_with(r#"Some("localhost") Some("http/1.0") Some(true) true"#), "{reply}");
+
+        // In TLS 1.3 a client without one has sent its request before it is refused.
+        let refusal = site.exchange(&GET.repeat(10_000)).await.unwrap_err().to_string();
+        assert!(refusal.contains("CertificateRequired"), "{refusal}");
+    });
+}
+
+#[test]
+fn a_client_that_stalls_is_dropped_and_one_that_is_still_sending_gets_its_answer() {
+    run_virtual(async {
+        let site = Site::start(|server, config| server.tls(config.into()).max_connections(1)).await;
+        let (mut stalled, start) = (site.connect(&[]).await.unwrap(), ringloop::time::now());
+        stalled.write_all(b"GET /large HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
+        site.connect(&[]).await.unwrap();
+        assert!((60..=75).contains(&(ringloop::time::now() - start).as_secs()));
+    });
+    run(async {
+        let upload =
+            format!("POST /large HTTP/1.1\r\nhost: a\r\ncontent-length: 8000000\r\n\r\n{}", "x".repeat(8_000_000));
+        assert!(Site::with_defaults().await.exchange(&upload).await.unwrap().ends_with("ignored"));
+    });
+}
+
+#[test]
+fn a_stalled_client_of_a_shared_body_takes_little_memory() {
+    const CLIENTS: usize = 20;
+    let window = (1u32 << 30).to_be_bytes();
+    let http2 = |path: &str| {
+        let settings = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04"[..], &window].concat();
+        let head = [&[0x82, 0x86, 4, path.len() as u8], path.as_bytes(), b"\x01\x01a"].concat();
+        [&settings[..], b"\0\0\x04\x08\0\0\0\0\0", &window, &[0, 0, head.len() as u8, 1, 5, 0, 0, 0, 1], &head].concat()
+    };
+    let http1 = |path: &str| format!("GET {path} HTTP/1.1\r\nhost: a\r\n\r\n").into_bytes();
+    for request in [http1("/large"), http2("/large"), http1("/pieces")] {
+        for is_secured in [false, true] {
+            run_virtual(async {
+                let site =
+                    Site::start(|server, config| if is_secured { server.tls(config.into()) } else { server }).await;
+                let (mut clients, mut before) = (Vec::new(), 0);
+                // The first pays for what all share.
+                while clients.len() <= CLIENTS {
+                    let stream = if is_secured {
+                        let mut stream = site.connect(&[]).await.unwrap();
+                        stream.write_all(&request).await.unwrap();
+                        stream.into_inner().0
+                    } else {
+                        let mut stream = TcpStream::connect(site.addr).await.unwrap();
+                        stream.write_all(&request).await.map(|()| stream).unwrap()
+                    };
+                    clients.push(stream.into_std().await.unwrap().0);
+                    ringloop::time::sleep(Duration::from_secs(1)).await;
+                    if clients.len() == 1 {
+                        before = HELD.get();
+                    }
+                }
+                let each = (HELD.get() - before) / CLIENTS as isize;
+                assert!(Handle::current().stats().bytes_out() > CLIENTS as u64 * 100_000);
+                assert!(each < 64 * 1024, "{each} bytes, with TLS {is_secured}, for {}", request.escape_ascii());
+                drop(clients);
+                ringloop::time::sleep(Duration::from_secs(1)).await;
+            });
+        }
+    }
+}
+
+thread_local! {
+    static HELD: Cell<isize> = const { Cell::new(0) };
+}
+
+struct CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+// SAFETY: both methods only pass their arguments on to the system's allocator.
+unsafe impl GlobalAlloc for CountingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HELD.set(HELD.get() + layout.size() as isize);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        HELD.set(HELD.get() - layout.size() as isize);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(block, layout) }
+    }
 }
