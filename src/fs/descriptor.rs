@@ -1,6 +1,6 @@
 //! A file's descriptor: what kind of thing it is open on, and how to close it without holding up the loop.
 
-use crate::io::policy::Inherited;
+use crate::io::Inherited;
 use crate::io_loop::{Handle, LoopError, Op, Reporter, linger};
 use crate::sys::fd;
 use crate::sys::file::{Statx, cached_stat, close, listed_lock};

@@ -11,7 +11,7 @@ use super::descriptor::{FileFd, FileKind, is_local_file};
 use super::open_file::{FileTraits, OpenFile};
 use super::stat::stat;
 use crate::buf::{AlignedBuf, Buf, Room};
-use crate::io::policy::Inherited;
+use crate::io::Inherited;
 use crate::io::{Writer, retry_while};
 use crate::io_loop::{Handle, LoopBinding, Op, budget};
 use crate::ring::ops::{Access, Open, Read, Write, WriteVectored};

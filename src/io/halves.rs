@@ -1,6 +1,6 @@
 //! Making a stream's two halves from a descriptor, and taking the descriptor back from them.
 
-use super::policy::Kind;
+use super::stream::route::StreamKind;
 use super::stream::{Clients, Origin, Stream};
 use super::{Reader, Writer};
 use std::io;
@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 /// The two halves of a stream. One that the descriptor does not support is simply dropped.
-pub(crate) fn open(kind: Kind, fd: OwnedFd, origin: Origin) -> (Reader, Writer) {
+pub(crate) fn open(kind: StreamKind, fd: OwnedFd, origin: Origin) -> (Reader, Writer) {
     halves_of(Stream::new(kind, fd, origin))
 }
 
@@ -18,7 +18,7 @@ pub(super) fn halves_of(stream: Rc<Stream>) -> (Reader, Writer) {
 
 /// A connection that has left its loop, with what the loop had taken from the kernel for it.
 pub(crate) struct Detached {
-    kind: Kind,
+    kind: StreamKind,
     fd: OwnedFd,
     is_accepted: bool,
     unread: Vec<u8>,

@@ -7,7 +7,6 @@ mod async_fd;
 mod copy;
 mod halves;
 mod pipe;
-pub(crate) mod policy;
 mod read_buffer;
 mod reader;
 mod readiness;
@@ -32,6 +31,7 @@ pub(crate) use readiness::Readiness;
 pub(crate) use retry::{Backoff, retry_while};
 #[cfg(feature = "tokio")]
 pub(crate) use stream::More;
+pub(crate) use stream::route::{Inherited, StreamKind};
 pub(crate) use stream::{Clients, Origin, fds_lost};
 pub(crate) use traits::{HasReader, HasWriter, read_stream, reader_methods, write_stream, writer_methods};
 #[cfg(feature = "hyper")]

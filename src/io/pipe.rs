@@ -1,6 +1,6 @@
 //! Pipes as streams.
 
-use super::policy::Kind;
+use super::stream::route::StreamKind;
 use super::stream::{Origin, Stream};
 use super::{Reader, Writer, open};
 use crate::sys::fd;
@@ -26,7 +26,7 @@ pub fn pipe() -> io::Result<(Reader, Writer)> {
 }
 
 fn halves(pipe: OwnedFd) -> (Reader, Writer) {
-    open(Kind::Pipe, pipe, Origin::default())
+    open(StreamKind::Pipe, pipe, Origin::default())
 }
 
 fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reader, Writer)> {
@@ -43,7 +43,7 @@ fn adopt(pipe: OwnedFd, wrong_mode: libc::c_int, end: &str) -> io::Result<(Reade
 /// A blocking descriptor, which is what another program expects.
 fn for_child(stream: &Stream) -> io::Result<Stdio> {
     // Duplicates share the flag, but a pipe that is opened anew has its own. That takes `/proc`.
-    let reopened = if stream.kind == Kind::Pipe { fd::reopen(stream.as_fd()).ok() } else { None };
+    let reopened = if stream.kind == StreamKind::Pipe { fd::reopen(stream.as_fd()).ok() } else { None };
     let stream = reopened.map_or_else(|| stream.as_fd().try_clone_to_owned(), Ok)?;
     fd::set_nonblocking(stream.as_fd(), false)?;
     Ok(stream.into())

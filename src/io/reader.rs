@@ -1,7 +1,7 @@
 //! The reading half of a stream, whose methods every readable stream has.
 
-use super::policy::{self, Inherited};
 use super::read_buffer::{ReadBuffer, Search, Source, push_utf8};
+use super::stream::route::{self, Inherited};
 use super::stream::{Limits, More, Stream};
 use crate::buf::Buf;
 use crate::io_loop::{LoopBinding, LoopError, WatchOwner, budget};
@@ -358,7 +358,7 @@ impl Reader {
         if !unread.is_empty() {
             let pool_buffer = || self.stream.binding().get().map_or(0, |handle| handle.ring().buffer_size());
             let block = if unread.is_pooled() { pool_buffer() } else { unread.heap_capacity() };
-            if policy::leaves_block(unread.len(), block) {
+            if route::leaves_block(unread.len(), block) {
                 *unread = Buf::copy_from_slice(unread);
             }
         }

@@ -3,7 +3,7 @@
 //! 1. The ring's own splice runs on worker threads, so these are direct calls, on non-blocking sockets only.
 //! 2. A loop has one pipe, which is empty between calls: what the writer's socket does not take goes to its queue.
 
-use super::policy::{self, Kind, SPLICE_CHUNK};
+use super::stream::route::{self, SPLICE_CHUNK, StreamKind};
 use super::{Reader, Writer};
 use crate::buf::Buf;
 use crate::io_loop::{Handle, budget};
@@ -44,7 +44,7 @@ impl Splicer {
         if !from.stream.favours_splice() || !from.buffered().is_empty() || budget::is_spent() {
             return None;
         }
-        let is_to_socket = matches!(to.stream.kind, Kind::Tcp | Kind::Unix);
+        let is_to_socket = matches!(to.stream.kind, StreamKind::Tcp | StreamKind::Unix);
         let suitable = || is_to_socket && fd::is_nonblocking(from.as_fd()) && fd::is_nonblocking(to.as_fd());
         if !*self.suitable.get_or_insert_with(suitable) {
             return None;
@@ -63,7 +63,7 @@ fn through_pipe(handle: &Handle, from: &Reader, to: &Writer) -> Option<usize> {
         Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => return None,
         result => from.stream.on_read_directly(result, asked)?,
     };
-    budget::charge(policy::SPLICE_COST);
+    budget::charge(route::SPLICE_COST);
     let len = ring.direct_len(count);
     let splice = || transfer::without_sigpipe(len, || transfer::splice(outlet.as_fd(), to.as_fd(), len));
     let sent = ring.direct(OpKind::Send, splice).inspect_err(|error| to.note_direct_error(error)).unwrap_or(0);

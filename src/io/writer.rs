@@ -1,6 +1,6 @@
 //! The writing half of a stream, whose methods every writable stream has.
 
-use super::policy::{Inherited, Kind};
+use super::stream::route::{Inherited, StreamKind};
 use super::stream::{Limits, Sent, Stream};
 use crate::buf::Buf;
 use crate::io_loop::{LoopBinding, Op, budget};
@@ -323,7 +323,7 @@ impl Writer {
     /// The socket, if a system call may add to what has been sent on it: nothing is queued, and it cannot block.
     /// An error of that call must go to [`note_direct_error`](Self::note_direct_error).
     pub(crate) fn idle_socket(&self) -> Option<BorrowedFd<'_>> {
-        let is_socket = matches!(self.stream.kind, Kind::Tcp | Kind::Unix);
+        let is_socket = matches!(self.stream.kind, StreamKind::Tcp | StreamKind::Unix);
         let is_idle = is_socket && self.queued() == 0 && self.stream.check_writable().is_ok();
         Some(self.as_fd()).filter(|&socket| is_idle && crate::sys::fd::is_nonblocking(socket))
     }
@@ -346,7 +346,7 @@ impl Writer {
 
 /// A view of a socket's sending side, for whoever has lent the socket out. It does not keep the socket open.
 #[cfg(feature = "hyper")]
-pub(crate) struct WeakWriter(std::rc::Weak<Stream>, Kind);
+pub(crate) struct WeakWriter(std::rc::Weak<Stream>, StreamKind);
 
 #[cfg(feature = "hyper")]
 impl Writer {
@@ -361,7 +361,7 @@ impl WeakWriter {
     pub(crate) fn untaken(&self) -> usize {
         let Some(stream) = self.0.upgrade() else { return 0 };
         // An acknowledgement can be 40 ms late, in which a virtual clock runs for hours.
-        if self.1 == Kind::Tcp && stream.binding().get().is_some_and(|handle| handle.settings().virtual_time) {
+        if self.1 == StreamKind::Tcp && stream.binding().get().is_some_and(|handle| handle.settings().virtual_time) {
             return stream.unsent() + socket::unsent_len(stream.as_fd()).unwrap_or(0);
         }
         stream.untaken()
@@ -371,7 +371,7 @@ impl WeakWriter {
     /// holds it.
     #[inline]
     pub(crate) fn overhead(&self) -> usize {
-        if self.1 == Kind::Tcp { 64 } else { 2048 }
+        if self.1 == StreamKind::Tcp { 64 } else { 2048 }
     }
 
     /// About how many bytes a write would give the kernel now.

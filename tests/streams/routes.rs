@@ -1,4 +1,4 @@
-//! Each route of the policy is taken, as the loop's counters show.
+//! Each route of a stream is taken, as the loop's counters show.
 
 use crate::kinds::*;
 use crate::support::*;

@@ -5,6 +5,7 @@
 
 mod passed_fds;
 mod recv;
+pub(super) mod route;
 mod send;
 mod send_queue;
 
@@ -13,7 +14,6 @@ pub(crate) use recv::More;
 #[cfg(feature = "hyper")]
 pub(crate) use send::first_bytes;
 
-use super::policy::{Inherited, Kind, Load};
 use crate::buf::Buf;
 use crate::io_loop::{Handle, LoopBinding, Resolver, Watch, WatchOwner, linger};
 use crate::ring::{OpKind, Transfers};
@@ -21,6 +21,7 @@ use crate::sys::message::Passed;
 use crate::sys::{fd, mitigations};
 use libc::c_short;
 use passed_fds::HeldFds;
+use route::{Inherited, Load, StreamKind};
 use std::cell::{Cell, OnceCell};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -28,7 +29,7 @@ use std::rc::Rc;
 
 pub(super) struct Stream {
     fd: Fd,
-    pub(super) kind: Kind,
+    pub(super) kind: StreamKind,
     pub(super) origin: Origin,
     inbound: recv::Inbound,
     outbound: send::Outbound,
@@ -104,7 +105,7 @@ impl Default for Limits {
 
 impl Stream {
     /// A socket may be blocking. A pipe must not be.
-    pub(super) fn new(kind: Kind, fd: OwnedFd, origin: Origin) -> Rc<Stream> {
+    pub(super) fn new(kind: StreamKind, fd: OwnedFd, origin: Origin) -> Rc<Stream> {
         Stream::on(kind, Fd::Owned(fd), origin)
     }
 
@@ -117,12 +118,12 @@ impl Stream {
             Ok(libc::S_IFIFO) => Inherited::Pipe,
             _ => Inherited::Device,
         };
-        Stream::on(Kind::Standard(inherited), Fd::Standard(fd), Origin::default())
+        Stream::on(StreamKind::Standard(inherited), Fd::Standard(fd), Origin::default())
     }
 
     /// A pipe, socket or device that `file` is open on.
     pub(super) fn of_file(file: Rc<dyn AsFd>, inherited: Inherited, binding: LoopBinding) -> Rc<Stream> {
-        let stream = Stream::on(Kind::OfFile(inherited), Fd::OfFile, Origin { binding, clients: None });
+        let stream = Stream::on(StreamKind::OfFile(inherited), Fd::OfFile, Origin { binding, clients: None });
         stream.extras().file.get_or_init(|| Box::new(FileLink { file, read_len: 0.into(), on_sent: None.into() }));
         stream
     }
@@ -131,7 +132,7 @@ impl Stream {
         self.extras.get()?.file.get().map(Box::as_ref)
     }
 
-    fn on(kind: Kind, fd: Fd, origin: Origin) -> Rc<Stream> {
+    fn on(kind: StreamKind, fd: Fd, origin: Origin) -> Rc<Stream> {
         let (inbound, outbound) = (recv::Inbound::new(), send::Outbound::new());
         Rc::new(Stream { fd, kind, origin, inbound, outbound, extras: OnceCell::new() })
     }
@@ -174,14 +175,14 @@ impl Stream {
         }
     }
 
-    /// What the policy needs to know of the loop.
+    /// What the choice of a route needs to know of the loop.
     #[inline]
     fn load(&self) -> Load {
         let (handle, ring) = (self.handle(), self.handle().ring());
         Load {
             jobs: handle.meter().jobs_in_turn(),
             buffer_size: ring.buffer_size(),
-            is_slowed: !ring.allows_direct(OpKind::Send) || !ring.allows_direct(OpKind::Recv),
+            needs_ring: !ring.allows_direct(OpKind::Send) || !ring.allows_direct(OpKind::Recv),
             are_calls_dear: mitigations::slow_down_system_calls,
         }
     }

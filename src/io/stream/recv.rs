@@ -18,9 +18,9 @@
 //! | `Failed`, or `Ended` on what is not a socket | A reader is told | `Idle` |
 //! | Any | The reader is dropped | `Closed` |
 
+use super::route::{self, Inherited, ReadHistory, ReadRoute, StreamKind};
 use super::{Stream, errno};
 use crate::buf::{Buf, vec_cache};
-use crate::io::policy::{self, Inherited, Kind, ReadHistory, ReadRoute};
 use crate::io_loop::{WakerSlot, Watch, WatchOwner, budget, waiting_for};
 use crate::ring::ops::{Access, Read};
 use crate::ring::{OpId, OpKind};
@@ -213,7 +213,7 @@ impl Stream {
     fn start_receive(self: &Rc<Self>) {
         self.inbound.watch.stop(self.handle());
         let (ring, owner) = (self.handle().ring(), self.clone());
-        let receive = if self.kind == Kind::Tcp { ring.recv(owner) } else { ring.recv_with_fds(owner) };
+        let receive = if self.kind == StreamKind::Tcp { ring.recv(owner) } else { ring.recv_with_fds(owner) };
         self.inbound.state.set(Receiving::InRing(receive));
     }
 
@@ -226,15 +226,17 @@ impl Stream {
         };
         let len = match (self.kind, self.file_link()) {
             (_, Some(link)) => link.read_len.get(),
-            (Kind::Standard(Inherited::File), _) => policy::STANDARD_READ,
+            (StreamKind::Standard(Inherited::File), _) => route::STANDARD_READ,
             _ => match self.inbound.watch.attempt(self, available) {
-                Poll::Ready(Ok(len)) => len.min(policy::STANDARD_READ),
+                Poll::Ready(Ok(len)) => len.min(route::STANDARD_READ),
                 Poll::Ready(Err(error)) => return self.on_read_error(errno(&error)),
                 Poll::Pending => return,
             },
         };
-        let may_block =
-            matches!(self.kind, Kind::Standard(Inherited::File | Inherited::Device) | Kind::OfFile(Inherited::Device));
+        let may_block = matches!(
+            self.kind,
+            StreamKind::Standard(Inherited::File | Inherited::Device) | StreamKind::OfFile(Inherited::Device)
+        );
         let access = if may_block { Access::Device } else { Access::Stream };
         let (fd, stream) = (self.clone(), self.clone());
         let done = move |(result, bytes): (io::Result<usize>, Vec<u8>)| {
@@ -259,7 +261,7 @@ impl Stream {
                 append(&mut arrived.borrow_mut(), buf);
             }
             Err(error) => match errno(&error) {
-                errno if matches!(self.kind, Kind::OfFile(_)) => self.on_read_error(errno),
+                errno if matches!(self.kind, StreamKind::OfFile(_)) => self.on_read_error(errno),
                 libc::ENOBUFS | libc::EAGAIN => history.set(history.get().after_refusal()),
                 libc::ECANCELED | libc::EINTR => {}
                 errno => self.on_read_error(errno),
@@ -284,22 +286,22 @@ impl Stream {
     /// Returns `None` if there were no bytes. Then the watch is waiting, or the state says why.
     fn read_directly(self: &Rc<Self>, buffer: &mut Buf, place: &mut Target<'_>) -> Option<More> {
         let (ring, kind) = (self.handle().ring(), self.kind);
-        let in_place = policy::reads_in_place(kind, place.room());
+        let in_place = route::reads_in_place(kind, place.room());
         let room = if in_place { place.room() } else { self.inbound.history.get().room(kind) };
-        let asked = if kind == Kind::Packets { room } else { ring.direct_len(room) };
+        let asked = if kind == StreamKind::Packets { room } else { ring.direct_len(room) };
         let read = |into: Target<'_>| ring.direct(OpKind::Recv, || self.read_now(into));
         let attempt = self.inbound.watch.attempt(self, || {
             if in_place {
                 return read(place.first(asked));
             }
-            if buffer.len() >= policy::WORTH_A_CALL && kind != Kind::Packets {
+            if buffer.len() >= route::WORTH_A_CALL && kind != StreamKind::Packets {
                 return buffer.append_with(asked, |vec| read(Target::Spare(vec, asked)));
             }
             let mut fresh = Buf::aligned_with_room(asked);
             let len = fresh.append_with(asked, |vec| read(Target::Spare(vec, asked)))?;
             match len {
                 0 => {}
-                _ if policy::leaves_block(len, asked) => buffer.extend(&fresh),
+                _ if route::leaves_block(len, asked) => buffer.extend(&fresh),
                 _ => append(buffer, fresh),
             }
             Ok(len)
@@ -313,8 +315,8 @@ impl Stream {
     #[inline]
     fn read_now(&self, into: Target<'_>) -> io::Result<usize> {
         let message = match self.kind {
-            Kind::Unix | Kind::Packets => message::recv(self.as_fd(), into, |_, _, _| {})?,
-            Kind::Pipe => return transfer::read(self.as_fd(), into),
+            StreamKind::Unix | StreamKind::Packets => message::recv(self.as_fd(), into, |_, _, _| {})?,
+            StreamKind::Pipe => return transfer::read(self.as_fd(), into),
             _ => return transfer::recv(self.as_fd(), into),
         };
         if message.truncated {
@@ -338,7 +340,7 @@ impl Stream {
                 // Urgent data, descriptors or a packet's end may have cut it short. The watch then answers at once.
                 state.set(if len == asked { Receiving::Idle } else { Receiving::Drained });
                 history.set(history.get().after_direct_read(len, asked, self.load()));
-                budget::charge(policy::direct_cost(len));
+                budget::charge(route::direct_cost(len));
                 return Some(len);
             }
         }

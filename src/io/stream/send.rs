@@ -14,10 +14,10 @@
 //! | `InRing` | The send took none | `AwaitingRoom` |
 //! | Any but `Failed` | An error, an abort, the end of lingering or of the loop | `Failed` |
 
+use super::route::{self, Inherited, SendRoute, StreamKind, ToSend};
 use super::send_queue::SendQueue;
 use super::{Fd, Sent, Stream, errno};
 use crate::buf::Buf;
-use crate::io::policy::{self, Inherited, Kind, Occasion, SendRoute};
 use crate::io_loop::linger::{self, Lingerer};
 use crate::io_loop::{BeforeWait, LoopError, LoopErrorKind, Op, WakerSlot, Watch, WatchOwner, budget, waiting_for};
 use crate::ring::ops::{self, Access};
@@ -99,7 +99,7 @@ impl Stream {
 
     /// The bytes that the peer has yet to take, in the kernel or not.
     pub(in crate::io) fn untaken(&self) -> usize {
-        let is_pipe = matches!(self.kind, Kind::Pipe | Kind::OfFile(Inherited::Pipe));
+        let is_pipe = matches!(self.kind, StreamKind::Pipe | StreamKind::OfFile(Inherited::Pipe));
         let in_kernel = if is_pipe { fd::unread_len } else { socket::untaken_len };
         self.unsent() + in_kernel(self.as_fd()).unwrap_or(0)
     }
@@ -158,7 +158,7 @@ impl Stream {
     #[inline]
     pub(in crate::io) fn send_slices(self: &Rc<Self>, slices: &[IoSlice<'_>]) -> io::Result<()> {
         let len = total_len(slices);
-        let mut sent = self.try_at_once(Occasion::Borrowed, slices, len)?;
+        let mut sent = self.try_at_once(ToSend::Slice, slices, len)?;
         if sent < len {
             self.add_unsent(len - sent);
             for slice in slices {
@@ -173,7 +173,7 @@ impl Stream {
     /// Sends all of `buf`.
     #[inline]
     pub(in crate::io) fn send_buf(self: &Rc<Self>, mut buf: Buf) -> io::Result<()> {
-        let sent = self.try_at_once(Occasion::Owned, &[IoSlice::new(&buf)], buf.len())?;
+        let sent = self.try_at_once(ToSend::Buffer, &[IoSlice::new(&buf)], buf.len())?;
         if sent == buf.len() {
             return Ok(());
         }
@@ -209,12 +209,12 @@ impl Stream {
     ) -> Poll<io::Result<usize>> {
         let len = total_len(slices);
         let is_asked = self.outbound.gathers.get() && !self.outbound.watch.is_waiting();
-        if !policy::gathers_write(self.kind, is_asked, len) {
+        if !route::gathers_write(self.kind, is_asked, len) {
             return self.poll_direct(cx, || self.write_now(slices, len));
         }
         ready!(self.poll_drain(cx))?;
         self.check_writable()?;
-        let len = self.len_of_one_write(len, policy::MOST_PER_WRITE);
+        let len = self.len_of_one_write(len, route::MOST_PER_WRITE);
         let mut room = len;
         for slice in slices {
             self.send_later(&slice[..slice.len().min(room)]);
@@ -227,7 +227,7 @@ impl Stream {
     #[inline]
     fn len_of_one_write(&self, len: usize, most: usize) -> usize {
         let appends = || fd::flags(self.as_fd()).is_ok_and(|flags| flags & libc::O_APPEND != 0);
-        if len <= most || (self.kind == Kind::Standard(policy::Inherited::File) && appends()) { len } else { most }
+        if len <= most || (self.kind == StreamKind::Standard(Inherited::File) && appends()) { len } else { most }
     }
 
     /// Sends the first of `bytes` with `control`, on a Unix socket.
@@ -252,7 +252,7 @@ impl Stream {
         write: impl FnOnce() -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         if self.outbound.state.get() == Sending::Deferred && self.binding().check().is_ok() {
-            self.send_queued(Occasion::Room);
+            self.send_queued(ToSend::QueuedWithRoom);
         }
         ready!(self.poll_unsent_at_most(cx, 0))?;
         self.check_writable()?;
@@ -287,14 +287,14 @@ impl Stream {
 // Getting bytes to the kernel.
 impl Stream {
     #[inline]
-    fn route(&self, occasion: Occasion, len: usize) -> SendRoute {
-        policy::send_route(self.kind, occasion, len, self.load(), || self.handle().meter().count_send() == 0)
+    fn route(&self, what: ToSend, len: usize) -> SendRoute {
+        route::send_route(self.kind, what, len, self.load(), || self.handle().meter().count_send() == 0)
     }
 
-    /// Sends a new message directly, if nothing is before it and the policy says so. Returns how much of it has left.
+    /// Sends a new message directly, if nothing is before it and its route is that. Returns how much of it has left.
     #[inline]
-    fn try_at_once(self: &Rc<Self>, occasion: Occasion, slices: &[IoSlice<'_>], len: usize) -> io::Result<usize> {
-        if len == 0 || self.unsent() > 0 || self.route(occasion, len) != SendRoute::Direct {
+    fn try_at_once(self: &Rc<Self>, what: ToSend, slices: &[IoSlice<'_>], len: usize) -> io::Result<usize> {
+        if len == 0 || self.unsent() > 0 || self.route(what, len) != SendRoute::Direct {
             return Ok(0);
         }
         let Poll::Ready(result) = self.write_now(slices, len) else { return Ok(0) };
@@ -308,9 +308,9 @@ impl Stream {
             return Poll::Ready(Ok(0));
         }
         let ring = self.handle().ring();
-        let offered = ring.direct_len(len.min(policy::MOST_PER_SEND));
+        let offered = ring.direct_len(len.min(route::MOST_PER_SEND));
         let write = |slices: &[IoSlice<'_>]| match (self.kind, slices) {
-            (Kind::Pipe, _) => transfer::write(self.as_fd(), slices),
+            (StreamKind::Pipe, _) => transfer::write(self.as_fd(), slices),
             (_, [bytes]) => transfer::send(self.as_fd(), bytes),
             _ => message::send(self.as_fd(), slices, None, &Control::default()),
         };
@@ -319,7 +319,7 @@ impl Stream {
         let first = if is_cut { first_bytes(slices, offered) } else { Vec::new() };
         let (slices, offered) = if is_cut { (&first[..], total_len(&first)) } else { (slices, len) };
         let count = ready!(self.outbound.watch.attempt(self, || ring.direct(OpKind::Send, || write(slices))))?;
-        budget::charge(policy::direct_cost(count));
+        budget::charge(route::direct_cost(count));
         if count < offered {
             self.outbound.watch.wait(self);
         }
@@ -338,18 +338,18 @@ impl Stream {
     fn start(self: &Rc<Self>) {
         if matches!(self.outbound.state.get(), Sending::Idle | Sending::Deferred) && self.unsent() > 0 {
             let pieces = self.outbound.queue.borrow().pieces();
-            self.send_queued(Occasion::Queued(pieces));
+            self.send_queued(ToSend::Queued(pieces));
         }
     }
 
-    fn send_queued(self: &Rc<Self>, occasion: Occasion) {
+    fn send_queued(self: &Rc<Self>, what: ToSend) {
         let (Outbound { state, queue, watch, .. }, handle) = (&self.outbound, self.handle());
-        let (ring, route) = (handle.ring(), self.route(occasion, self.unsent()));
+        let (ring, route) = (handle.ring(), self.route(what, self.unsent()));
         let first = || queue.borrow_mut().pop();
         match route {
             SendRoute::Thread => {
                 let (stream, buf, file) = (self.clone(), first(), self.standard_fd());
-                let bytes = &buf[..self.len_of_one_write(buf.len(), policy::MOST_PER_SEND)];
+                let bytes = &buf[..self.len_of_one_write(buf.len(), route::MOST_PER_SEND)];
                 state.set(Sending::OnThread);
                 // The call is counted here, and can be failed or shortened here, as the ring is out of the thread's reach.
                 let bytes =
@@ -394,8 +394,8 @@ impl Stream {
                 self.outbound.queue.borrow_mut().advance(count);
                 // Either way, the rest waits for the next turn.
                 match self.note_sent(count) {
-                    true if self.kind == Kind::Pipe => self.await_room(),
-                    true => self.send_queued(Occasion::Queued(1)),
+                    true if self.kind == StreamKind::Pipe => self.await_room(),
+                    true => self.send_queued(ToSend::Queued(1)),
                     false => {}
                 }
                 self.outbound.waker.wake();
@@ -412,14 +412,14 @@ impl Stream {
     /// Lets the loop give up the wait for the peer, once the writer has gone or the loop closes.
     fn wait_within_limits(self: &Rc<Self>) {
         // Whoever reads standard output may take as long as they like.
-        if !matches!(self.kind, Kind::Standard(_)) {
+        if !matches!(self.kind, StreamKind::Standard(_)) {
             self.extras().place.join(self.handle(), self.clone());
         }
     }
 
     pub(super) fn on_writable(self: &Rc<Self>) {
         if self.outbound.state.get() == Sending::AwaitingRoom {
-            self.send_queued(Occasion::Room);
+            self.send_queued(ToSend::QueuedWithRoom);
         } else {
             self.outbound.waker.wake();
         }
@@ -446,7 +446,7 @@ impl Stream {
         }
         if self.note_sent(count) {
             let is_socket = self.kind.is_own_socket()
-                || matches!(self.kind, Kind::Standard(Inherited::Socket) | Kind::OfFile(Inherited::Socket));
+                || matches!(self.kind, StreamKind::Standard(Inherited::Socket) | StreamKind::OfFile(Inherited::Socket));
             if count == 0 && is_socket && !ring.is_closed() { self.await_room() } else { self.start() }
         }
         self.outbound.waker.wake();
@@ -501,8 +501,8 @@ impl Stream {
         self.binding().get().inspect(|handle| self.outbound.watch.stop(handle));
         let result = match (&self.fd, self.kind) {
             // A stream that has lost bytes must not end cleanly.
-            (_, Kind::Tcp) if matches!(self.outbound.state.get(), Sending::Failed { .. }) => Ok(()),
-            (Fd::Owned(pipe), Kind::Pipe) => fd::close_in_place(pipe),
+            (_, StreamKind::Tcp) if matches!(self.outbound.state.get(), Sending::Failed { .. }) => Ok(()),
+            (Fd::Owned(pipe), StreamKind::Pipe) => fd::close_in_place(pipe),
             (Fd::Owned(socket), _) => socket::shutdown_write(socket.as_fd()),
             // It stays open for the rest of the process.
             (Fd::Standard(_) | Fd::OfFile, _) => Ok(()),
@@ -603,7 +603,7 @@ impl Stream {
         };
         let error = LoopError::new(LoopErrorKind::Unsent, format!("{what} were not sent{why}"), cause);
         // A program whose output was cut short has failed, however early that happened.
-        let is_at_end = handle.is_closed() || matches!(self.kind, Kind::Standard(_));
+        let is_at_end = handle.is_closed() || matches!(self.kind, StreamKind::Standard(_));
         let fails_close = is_at_end && self.outbound.promised.get() > 0 && self.origin.clients.is_none();
         linger::report_loss(handle, error, fails_close);
     }

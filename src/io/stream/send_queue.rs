@@ -1,7 +1,7 @@
 //! The bytes that a stream has accepted and not yet handed to a send, in order.
 
+use super::route;
 use crate::buf::Buf;
-use crate::io::policy;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::mem;
@@ -31,7 +31,7 @@ impl SendQueue {
     }
 
     pub(super) fn push_buf(&mut self, mut buf: Buf) {
-        if policy::copies_into_queue(buf.len(), buf.is_shared()) {
+        if route::copies_into_queue(buf.len(), buf.is_shared()) {
             return self.push_bytes(&buf);
         }
         buf.leave_pool();

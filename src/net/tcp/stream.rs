@@ -1,7 +1,7 @@
 //! A TCP connection. Its reads and writes, which all streams share, are those of its two halves.
 
 use super::connect::connect_to_any;
-use crate::io::policy::Kind;
+use crate::io::StreamKind;
 use crate::io::{Origin, Reader, Writer, read_stream, write_stream};
 use crate::io_loop::Remote;
 use crate::net::lookup::{ToSocketAddrs, resolve};
@@ -33,7 +33,7 @@ pub struct TcpStream {
 
 impl TcpStream {
     pub(super) fn new(fd: OwnedFd, origin: Origin) -> TcpStream {
-        let (reader, writer) = crate::io::open(Kind::Tcp, fd, origin);
+        let (reader, writer) = crate::io::open(StreamKind::Tcp, fd, origin);
         TcpStream { reader, writer }
     }
 

@@ -1,7 +1,7 @@
 //! A listening Unix socket, and servers on one.
 
 use super::stream::{UnixStream, kind_of};
-use crate::io::policy::Kind;
+use crate::io::StreamKind;
 use crate::net::acceptor::Acceptor;
 use crate::net::options;
 use crate::net::server::{ConnectionSource, Server};
@@ -31,7 +31,7 @@ use std::{fmt, io};
 /// ```
 pub struct UnixListener {
     acceptor: Acceptor,
-    kind: Kind,
+    kind: StreamKind,
 }
 
 impl UnixListener {
@@ -50,7 +50,7 @@ impl UnixListener {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         crate::net::lookup::bind_patiently(fd.as_fd(), &addr.into())?;
         socket::listen(fd.as_fd(), u32::MAX)?;
-        Ok(UnixListener { acceptor: Acceptor::new(fd), kind: Kind::Unix })
+        Ok(UnixListener { acceptor: Acceptor::new(fd), kind: StreamKind::Unix })
     }
 
     /// Waits for a connection, and returns it with the peer's address. Waiting tasks are served in order.

@@ -1,6 +1,6 @@
 //! A Unix stream connection. Its reads and writes, which all streams share, are those of its two halves.
 
-use crate::io::policy::Kind;
+use crate::io::StreamKind;
 use crate::io::{Origin, Reader, Writer, read_stream, retry_while, write_stream};
 use crate::io_loop::LoopBinding;
 use crate::net::options;
@@ -31,7 +31,7 @@ pub struct UnixStream {
 }
 
 impl UnixStream {
-    pub(super) fn new(kind: Kind, fd: OwnedFd, origin: Origin) -> UnixStream {
+    pub(super) fn new(kind: StreamKind, fd: OwnedFd, origin: Origin) -> UnixStream {
         let (reader, writer) = crate::io::open(kind, fd, origin);
         UnixStream { reader, writer }
     }
@@ -58,15 +58,15 @@ impl UnixStream {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         // No event tells of room in a backlog, so the ring's own connect would tie up a kernel thread or fail.
         retry_while(libc::EAGAIN, async || socket::connect(fd.as_fd(), &addr.into())).await?;
-        Ok(UnixStream::new(Kind::Unix, fd, Origin { binding, clients: None }))
+        Ok(UnixStream::new(StreamKind::Unix, fd, Origin { binding, clients: None }))
     }
 
     /// Two streams that are connected to each other. Each belongs to the loop on which it is first read or written.
     pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
         let (left, right) = unix::pair(libc::SOCK_STREAM)?;
         Ok((
-            UnixStream::new(Kind::Unix, left, Origin::default()),
-            UnixStream::new(Kind::Unix, right, Origin::default()),
+            UnixStream::new(StreamKind::Unix, left, Origin::default()),
+            UnixStream::new(StreamKind::Unix, right, Origin::default()),
         ))
     }
 
@@ -183,9 +183,13 @@ impl From<OwnedFd> for UnixStream {
 }
 
 /// What an adopted socket is, or the connections of an adopted listener.
-pub(super) fn kind_of(socket: BorrowedFd<'_>) -> Kind {
+pub(super) fn kind_of(socket: BorrowedFd<'_>) -> StreamKind {
     let socket_type = socket::option(socket, libc::SOL_SOCKET, libc::SO_TYPE);
-    if socket_type.is_ok_and(|socket_type| socket_type != libc::SOCK_STREAM) { Kind::Packets } else { Kind::Unix }
+    if socket_type.is_ok_and(|socket_type| socket_type != libc::SOCK_STREAM) {
+        StreamKind::Packets
+    } else {
+        StreamKind::Unix
+    }
 }
 
 pub(super) fn blocking(fd: OwnedFd) -> io::Result<net::UnixStream> {

@@ -1,16 +1,16 @@
-//! The policy's decisions, as tables.
+//! The routes, as tables.
 
 use super::*;
 
 const KIB: usize = 1024;
-const STANDARD_SOCKET: Kind = Kind::Standard(Inherited::Socket);
+const STANDARD_SOCKET: StreamKind = StreamKind::Standard(Inherited::Socket);
 
 fn load(jobs: usize) -> Load {
-    Load { jobs, buffer_size: 32 * KIB, is_slowed: false, are_calls_dear: || false }
+    Load { jobs, buffer_size: 32 * KIB, needs_ring: false, are_calls_dear: || false }
 }
 
 fn slowed() -> Load {
-    Load { is_slowed: true, ..load(1) }
+    Load { needs_ring: true, ..load(1) }
 }
 
 fn after_large_message() -> ReadHistory {
@@ -20,10 +20,10 @@ fn after_large_message() -> ReadHistory {
 #[test]
 fn the_kind_of_stream_chooses_its_reads() {
     for (kind, at_first, after_large) in [
-        (Kind::Tcp, ReadRoute::Ring, ReadRoute::Direct),
-        (Kind::Unix, ReadRoute::Ring, ReadRoute::Direct),
-        (Kind::Packets, ReadRoute::Direct, ReadRoute::Direct),
-        (Kind::Pipe, ReadRoute::Direct, ReadRoute::Direct),
+        (StreamKind::Tcp, ReadRoute::Ring, ReadRoute::Direct),
+        (StreamKind::Unix, ReadRoute::Ring, ReadRoute::Direct),
+        (StreamKind::Packets, ReadRoute::Direct, ReadRoute::Direct),
+        (StreamKind::Pipe, ReadRoute::Direct, ReadRoute::Direct),
         (STANDARD_SOCKET, ReadRoute::RingWhenReady, ReadRoute::RingWhenReady),
     ] {
         assert_eq!(ReadHistory::default().route(kind), at_first, "{kind:?}");
@@ -43,7 +43,12 @@ fn a_socket_leaves_the_ring_at_a_size_that_falls_with_the_number_of_jobs() {
         (4 * KIB, Load { buffer_size: 4 * KIB, ..load(1) }, ReadRoute::Direct),
         (32 * KIB, slowed(), ReadRoute::Ring),
     ] {
-        assert_eq!(ReadHistory::default().after_receive(len, load).route(Kind::Tcp), route, "{len} B, {}", load.jobs);
+        assert_eq!(
+            ReadHistory::default().after_receive(len, load).route(StreamKind::Tcp),
+            route,
+            "{len} B, {}",
+            load.jobs
+        );
     }
 }
 
@@ -58,15 +63,15 @@ fn small_reads_in_a_row_lead_back_to_the_ring() {
         (&[(16 * KIB, 32 * KIB); 4], ReadRoute::Ring),
     ] {
         let read = |history: ReadHistory, &(len, asked)| history.after_direct_read(len, asked, load(64));
-        assert_eq!(reads.iter().fold(after_large_message(), read).route(Kind::Tcp), route, "{reads:?}");
+        assert_eq!(reads.iter().fold(after_large_message(), read).route(StreamKind::Tcp), route, "{reads:?}");
     }
 }
 
 #[test]
 fn an_empty_pool_costs_one_direct_read() {
     let refused = ReadHistory::default().after_refusal();
-    assert_eq!(refused.route(Kind::Tcp), ReadRoute::Direct);
-    assert_eq!(refused.after_direct_read(64, MODEST_READ, load(1)).route(Kind::Tcp), ReadRoute::Ring);
+    assert_eq!(refused.route(StreamKind::Tcp), ReadRoute::Direct);
+    assert_eq!(refused.after_direct_read(64, MODEST_READ, load(1)).route(StreamKind::Tcp), ReadRoute::Ring);
 }
 
 #[test]
@@ -74,11 +79,11 @@ fn only_large_messages_get_large_buffers_and_splices() {
     let after_its_tail = after_large_message().after_direct_read(7000, LARGE_READ, load(1));
     let after_small = after_its_tail.after_direct_read(64, LARGE_READ, load(1));
     for (history, kind, room, splices) in [
-        (after_large_message(), Kind::Tcp, LARGE_READ, true),
-        (after_large_message(), Kind::Unix, LARGE_READ, false),
-        (after_its_tail, Kind::Tcp, LARGE_READ, true),
-        (after_small, Kind::Tcp, MODEST_READ, false),
-        (after_small, Kind::Packets, PACKET_READ, false),
+        (after_large_message(), StreamKind::Tcp, LARGE_READ, true),
+        (after_large_message(), StreamKind::Unix, LARGE_READ, false),
+        (after_its_tail, StreamKind::Tcp, LARGE_READ, true),
+        (after_small, StreamKind::Tcp, MODEST_READ, false),
+        (after_small, StreamKind::Packets, PACKET_READ, false),
     ] {
         assert_eq!((history.room(kind), history.favours_splice(kind)), (room, splices), "{history:?} {kind:?}");
     }
@@ -86,28 +91,28 @@ fn only_large_messages_get_large_buffers_and_splices() {
 
 #[test]
 fn sends() {
-    use {Occasion::*, SendRoute::*};
-    for (kind, occasion, len, load, is_first, route) in [
-        (Kind::Tcp, Owned, 64, load(2), true, Ring),
-        (Kind::Tcp, Owned, 64, load(1), true, Direct),
-        (Kind::Tcp, Owned, 64, load(1), false, Ring),
-        (Kind::Tcp, Owned, 16 * KIB, load(64), false, Ring),
-        (Kind::Tcp, Owned, 30 * KIB, load(8), false, Ring),
-        (Kind::Tcp, Owned, 30 * KIB, load(64), false, Direct),
-        (Kind::Unix, Borrowed, WORTH_A_CALL - 1, load(64), false, Ring),
-        (Kind::Unix, Borrowed, WORTH_A_CALL, load(64), false, Direct),
-        (Kind::Tcp, Queued(1), 1 << 20, load(1), true, Ring),
-        (Kind::Tcp, Queued(2), 64, load(64), false, Direct),
-        (Kind::Tcp, Room, 64, load(64), false, Direct),
-        (Kind::Tcp, Room, 1 << 20, slowed(), true, Ring),
-        (Kind::Pipe, Owned, 64, slowed(), false, Direct),
-        (STANDARD_SOCKET, Borrowed, 64, load(2), true, Ring),
-        (Kind::Standard(Inherited::Pipe), Borrowed, 64, load(1), true, Worker),
-        (Kind::Standard(Inherited::Device), Room, 64, load(1), true, Worker),
-        (Kind::Standard(Inherited::File), Owned, 1 << 20, load(1), true, Thread),
+    use {SendRoute::*, ToSend::*};
+    for (kind, what, len, load, is_first, route) in [
+        (StreamKind::Tcp, Buffer, 64, load(2), true, Ring),
+        (StreamKind::Tcp, Buffer, 64, load(1), true, Direct),
+        (StreamKind::Tcp, Buffer, 64, load(1), false, Ring),
+        (StreamKind::Tcp, Buffer, 16 * KIB, load(64), false, Ring),
+        (StreamKind::Tcp, Buffer, 30 * KIB, load(8), false, Ring),
+        (StreamKind::Tcp, Buffer, 30 * KIB, load(64), false, Direct),
+        (StreamKind::Unix, Slice, WORTH_A_CALL - 1, load(64), false, Ring),
+        (StreamKind::Unix, Slice, WORTH_A_CALL, load(64), false, Direct),
+        (StreamKind::Tcp, Queued(1), 1 << 20, load(1), true, Ring),
+        (StreamKind::Tcp, Queued(2), 64, load(64), false, Direct),
+        (StreamKind::Tcp, QueuedWithRoom, 64, load(64), false, Direct),
+        (StreamKind::Tcp, QueuedWithRoom, 1 << 20, slowed(), true, Ring),
+        (StreamKind::Pipe, Buffer, 64, slowed(), false, Direct),
+        (STANDARD_SOCKET, Slice, 64, load(2), true, Ring),
+        (StreamKind::Standard(Inherited::Pipe), Slice, 64, load(1), true, Worker),
+        (StreamKind::Standard(Inherited::Device), QueuedWithRoom, 64, load(1), true, Worker),
+        (StreamKind::Standard(Inherited::File), Buffer, 1 << 20, load(1), true, Thread),
     ] {
-        let chosen = send_route(kind, occasion, len, load, || is_first);
-        assert_eq!(chosen, route, "{kind:?}, {occasion:?}, {len} B, {} jobs", load.jobs);
+        let chosen = send_route(kind, what, len, load, || is_first);
+        assert_eq!(chosen, route, "{kind:?}, {what:?}, {len} B, {} jobs", load.jobs);
     }
 }
 
@@ -121,10 +126,10 @@ fn what_is_worth_a_copy_and_what_it_costs() {
         (1 << 20, true, 4 * LARGE_TRANSFER_COST, false, false),
         (usize::MAX, true, 8 * LARGE_TRANSFER_COST, false, false),
     ] {
-        assert_eq!((reads_in_place(Kind::Tcp, len), direct_cost(len)), (in_place, cost), "{len} B");
+        assert_eq!((reads_in_place(StreamKind::Tcp, len), direct_cost(len)), (in_place, cost), "{len} B");
         assert_eq!([false, true].map(|is_shared| copies_into_queue(len, is_shared)), [copies_own, copies_shared]);
     }
-    assert!(!reads_in_place(Kind::Packets, 64 * KIB), "a packet would be cut");
+    assert!(!reads_in_place(StreamKind::Packets, 64 * KIB), "a packet would be cut");
     for (len, block, leaves) in [(1, 128 * KIB, true), (16 * KIB, 128 * KIB, false), (1, 4 * KIB, false)] {
         assert_eq!(leaves_block(len, block), leaves, "{len} B in {block}");
     }

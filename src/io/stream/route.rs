@@ -1,11 +1,11 @@
-//! The one policy: which transfers go through the ring and which are direct calls, with every threshold and cost.
+//! Which transfers of a stream go through the ring and which are direct calls, with every threshold and cost.
 //!
 //! The ring is the default, because one `io_uring_enter` serves a whole turn. A direct call cannot block, and is made
 //! for one of the reasons given here. Nothing in this file keeps a clock or touches the kernel.
 
 /// What a stream's descriptor is.
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum StreamKind {
     Tcp,
     Unix,
     /// A Unix socket that keeps message boundaries. A pool buffer would cut a large packet, so it is read directly.
@@ -28,30 +28,30 @@ pub(crate) enum Inherited {
     File,
 }
 
-impl Kind {
+impl StreamKind {
     /// Whether it is a socket that this process may shut down or reset.
     #[inline]
-    pub(super) fn is_own_socket(self) -> bool {
-        matches!(self, Kind::Tcp | Kind::Unix | Kind::Packets)
+    pub(in crate::io) fn is_own_socket(self) -> bool {
+        matches!(self, StreamKind::Tcp | StreamKind::Unix | StreamKind::Packets)
     }
 }
 
 /// How busy the loop is.
 #[derive(Clone, Copy)]
-pub(super) struct Load {
+pub(in crate::io) struct Load {
     /// How many jobs the turn began with, which is about how many streams it serves.
-    pub(super) jobs: usize,
+    pub(in crate::io) jobs: usize,
     /// The size of one buffer of the pool.
-    pub(super) buffer_size: usize,
+    pub(in crate::io) buffer_size: usize,
     /// A simulation gives sockets a latency, which only an operation in the ring can wait out.
-    pub(super) is_slowed: bool,
+    pub(in crate::io) needs_ring: bool,
     /// Whether the kernel's mitigations make system calls slow. It is asked only where that matters.
-    pub(super) are_calls_dear: fn() -> bool,
+    pub(in crate::io) are_calls_dear: fn() -> bool,
 }
 
 /// From this size on, a copy costs more than a system call. So a slice is sent or filled in place, and an owned
 /// buffer is queued as it is.
-pub(super) const WORTH_A_CALL: usize = 12 * 1024;
+pub(in crate::io) const WORTH_A_CALL: usize = 12 * 1024;
 /// From this size on, a message is received and sent directly.
 const LARGE_MESSAGE: usize = MODEST_READ;
 /// With more jobs than this in a turn, and cheap system calls, the smaller size counts instead.
@@ -63,7 +63,7 @@ const WORTH_SHARING: usize = 1024;
 /// What a direct transfer of [`WORTH_A_CALL`] or more takes from the task's budget of 128, for each 256 KiB.
 const LARGE_TRANSFER_COST: u32 = 32;
 /// What a splice takes, beyond the cost of its read.
-pub(super) const SPLICE_COST: u32 = 8;
+pub(in crate::io) const SPLICE_COST: u32 = 8;
 
 /// The most that one direct read takes for the stream's own buffer. With its padding, a block is a power of two.
 const LARGE_READ: usize = 128 * 1024 - 64;
@@ -72,21 +72,21 @@ const MODEST_READ: usize = 32 * 1024 - 64;
 /// More than the largest packet that a Unix socket sends with default settings.
 const PACKET_READ: usize = 256 * 1024 - 64;
 /// The most that one read of standard input takes.
-pub(super) const STANDARD_READ: usize = 64 * 1024;
+pub(in crate::io) const STANDARD_READ: usize = 64 * 1024;
 /// After a large message, this many small ones in a row lead back to the ring.
 const SMALL_READS_BEFORE_RING: u8 = 4;
 /// After a large read, this many ask for `LARGE_READ`. The first may find only the tail of the same message.
 const ROOMY_READS: u8 = 2;
 
 /// The most that one splice takes, which bounds what can end up in the writer's queue.
-pub(super) const SPLICE_CHUNK: usize = 128 * 1024;
+pub(in crate::io) const SPLICE_CHUNK: usize = 128 * 1024;
 /// The most that one gathered write queues. With the high-water mark, it bounds the queue.
-pub(super) const MOST_PER_WRITE: usize = 256 * 1024;
+pub(in crate::io) const MOST_PER_WRITE: usize = 256 * 1024;
 /// The most that one direct send offers, so that a peer which reads fast cannot keep the loop in the call.
-pub(super) const MOST_PER_SEND: usize = 2 << 20;
+pub(in crate::io) const MOST_PER_SEND: usize = 2 << 20;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum ReadRoute {
+pub(in crate::io) enum ReadRoute {
     /// A receive into a buffer of the pool.
     Ring,
     /// A poll, and then a read straight into the final place, which is still in cache when the reader gets to it.
@@ -98,7 +98,7 @@ pub(super) enum ReadRoute {
 
 /// What a stream remembers of its last reads, from which the next one's route follows.
 #[derive(Clone, Copy, Default, PartialEq, Debug)]
-pub(super) struct ReadHistory {
+pub(in crate::io) struct ReadHistory {
     direct_reads_left: u8,
     /// How many more reads get room for a large message.
     roomy_reads_left: u8,
@@ -106,31 +106,31 @@ pub(super) struct ReadHistory {
 
 impl ReadHistory {
     #[inline]
-    pub(super) fn route(self, kind: Kind) -> ReadRoute {
+    pub(in crate::io) fn route(self, kind: StreamKind) -> ReadRoute {
         match kind {
-            Kind::Tcp | Kind::Unix if self.direct_reads_left == 0 => ReadRoute::Ring,
-            Kind::Standard(_) | Kind::OfFile(_) => ReadRoute::RingWhenReady,
+            StreamKind::Tcp | StreamKind::Unix if self.direct_reads_left == 0 => ReadRoute::Ring,
+            StreamKind::Standard(_) | StreamKind::OfFile(_) => ReadRoute::RingWhenReady,
             _ => ReadRoute::Direct,
         }
     }
 
     /// After the ring has brought `len` bytes. One that fills its buffer may be part of a message of any size.
     #[inline]
-    pub(super) fn after_receive(self, len: usize, load: Load) -> ReadHistory {
-        if !is_large(len, load) || load.is_slowed {
+    pub(in crate::io) fn after_receive(self, len: usize, load: Load) -> ReadHistory {
+        if !is_large(len, load) || load.needs_ring {
             return self;
         }
         ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, roomy_reads_left: ROOMY_READS }
     }
 
     /// After the ring found no buffer, or would not wait.
-    pub(super) fn after_refusal(self) -> ReadHistory {
+    pub(in crate::io) fn after_refusal(self) -> ReadHistory {
         ReadHistory { direct_reads_left: self.direct_reads_left.max(1), ..self }
     }
 
     /// After a direct read has brought `len` of the `asked` bytes.
     #[inline]
-    pub(super) fn after_direct_read(self, len: usize, asked: usize, load: Load) -> ReadHistory {
+    pub(in crate::io) fn after_direct_read(self, len: usize, asked: usize, load: Load) -> ReadHistory {
         let stays = is_large(len, load) || len >= asked.max(WORTH_A_CALL);
         let direct_reads_left = if stays { SMALL_READS_BEFORE_RING } else { self.direct_reads_left.saturating_sub(1) };
         let roomy_reads_left = if len >= MODEST_READ { ROOMY_READS } else { self.roomy_reads_left.saturating_sub(1) };
@@ -139,9 +139,9 @@ impl ReadHistory {
 
     /// How much a direct read into the stream's own buffer asks for.
     #[inline]
-    pub(super) fn room(self, kind: Kind) -> usize {
+    pub(in crate::io) fn room(self, kind: StreamKind) -> usize {
         match kind {
-            Kind::Packets => PACKET_READ,
+            StreamKind::Packets => PACKET_READ,
             _ if self.roomy_reads_left > 0 => LARGE_READ,
             _ => MODEST_READ,
         }
@@ -149,8 +149,8 @@ impl ReadHistory {
 
     /// Whether the next bytes are likely to be enough for a splice to pay.
     #[inline]
-    pub(super) fn favours_splice(self, kind: Kind) -> bool {
-        kind == Kind::Tcp && self.direct_reads_left > 0 && self.roomy_reads_left > 0
+    pub(in crate::io) fn favours_splice(self, kind: StreamKind) -> bool {
+        kind == StreamKind::Tcp && self.direct_reads_left > 0 && self.roomy_reads_left > 0
     }
 }
 
@@ -164,18 +164,18 @@ fn is_large(len: usize, load: Load) -> bool {
 
 /// Whether a direct read fills the caller's `len` bytes instead of the stream's own buffer.
 #[inline]
-pub(super) fn reads_in_place(kind: Kind, len: usize) -> bool {
-    len >= if kind == Kind::Packets { PACKET_READ } else { WORTH_A_CALL }
+pub(in crate::io) fn reads_in_place(kind: StreamKind, len: usize) -> bool {
+    len >= if kind == StreamKind::Packets { PACKET_READ } else { WORTH_A_CALL }
 }
 
 /// What a direct transfer of `len` bytes takes from the task's budget, beyond the unit that every call spends.
 #[inline]
-pub(super) fn direct_cost(len: usize) -> u32 {
+pub(in crate::io) fn direct_cost(len: usize) -> u32 {
     if len < WORTH_A_CALL { 0 } else { LARGE_TRANSFER_COST * (len.min(MOST_PER_SEND) / MOST_PER_WRITE).max(1) as u32 }
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum SendRoute {
+pub(in crate::io) enum SendRoute {
     /// A send that does not wait for room.
     Ring,
     Direct,
@@ -185,41 +185,41 @@ pub(super) enum SendRoute {
     Thread,
 }
 
-/// Why bytes are being sent now.
+/// The bytes that are about to be sent.
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum Occasion {
+pub(in crate::io) enum ToSend {
     /// A call has just brought a slice, which the ring could take only as a copy.
-    Borrowed,
+    Slice,
     /// A call has just brought a buffer.
-    Owned,
+    Buffer,
     /// They were queued, in this many pieces.
     Queued(usize),
     /// The peer has made room for what was queued.
-    Room,
+    QueuedWithRoom,
 }
 
 /// `is_first_send` tells whether the turn has sent nothing yet. It is asked only where that matters.
 #[inline]
-pub(super) fn send_route(
-    kind: Kind,
-    occasion: Occasion,
+pub(in crate::io) fn send_route(
+    kind: StreamKind,
+    what: ToSend,
     len: usize,
     load: Load,
     is_first_send: impl FnOnce() -> bool,
 ) -> SendRoute {
-    let is_direct = match (kind, occasion) {
-        (Kind::Standard(Inherited::File), _) => return SendRoute::Thread,
-        (Kind::Standard(Inherited::Pipe | Inherited::Device), _) => return SendRoute::Worker,
-        (Kind::OfFile(Inherited::Pipe | Inherited::Device), _) => return SendRoute::Worker,
-        (Kind::Pipe, _) => true,
-        _ if load.is_slowed => false,
-        (_, Occasion::Room) => true,
+    let is_direct = match (kind, what) {
+        (StreamKind::Standard(Inherited::File), _) => return SendRoute::Thread,
+        (StreamKind::Standard(Inherited::Pipe | Inherited::Device), _) => return SendRoute::Worker,
+        (StreamKind::OfFile(Inherited::Pipe | Inherited::Device), _) => return SendRoute::Worker,
+        (StreamKind::Pipe, _) => true,
+        _ if load.needs_ring => false,
+        (_, ToSend::QueuedWithRoom) => true,
         // One call takes many pieces, where the ring would take one in each turn.
-        (_, Occasion::Queued(pieces)) => pieces > 1,
+        (_, ToSend::Queued(pieces)) => pieces > 1,
         // The ring would have nothing to batch a lone job's first send with.
         _ if load.jobs == 1 && is_first_send() => true,
-        (_, Occasion::Borrowed) => len >= WORTH_A_CALL,
-        (_, Occasion::Owned) => len >= WORTH_A_CALL && is_large(len, load),
+        (_, ToSend::Slice) => len >= WORTH_A_CALL,
+        (_, ToSend::Buffer) => len >= WORTH_A_CALL && is_large(len, load),
     };
     if is_direct { SendRoute::Direct } else { SendRoute::Ring }
 }
@@ -227,20 +227,20 @@ pub(super) fn send_route(
 /// Whether `write_some` or a write trait queues its `len` bytes, to leave with the rest of the turn's. Otherwise it is a
 /// direct call, since only that can return a count that the kernel has taken, and take nothing if it is dropped.
 #[inline]
-pub(super) fn gathers_write(kind: Kind, is_asked: bool, len: usize) -> bool {
+pub(in crate::io) fn gathers_write(kind: StreamKind, is_asked: bool, len: usize) -> bool {
     // A call on a standard stream could block.
-    matches!(kind, Kind::Standard(_)) || (is_asked && len < 16 * 1024)
+    matches!(kind, StreamKind::Standard(_)) || (is_asked && len < 16 * 1024)
 }
 
 /// Whether a buffer that has to wait behind other bytes is copied to their end, so that they leave in one send.
 #[inline]
-pub(super) fn copies_into_queue(len: usize, is_shared: bool) -> bool {
+pub(in crate::io) fn copies_into_queue(len: usize, is_shared: bool) -> bool {
     len < if is_shared { WORTH_SHARING } else { WORTH_A_CALL }
 }
 
 /// Whether `len` unread bytes should move out of the `block` that holds them, so that a few tie up little memory.
 #[inline]
-pub(super) fn leaves_block(len: usize, block: usize) -> bool {
+pub(in crate::io) fn leaves_block(len: usize, block: usize) -> bool {
     block > 4096 && len < block / 8
 }
 
