@@ -118,7 +118,7 @@ pub use {
     future::JoinError,
     io_loop::{
         Builder, Closed, Handle, HandlerId, Interest, IoLoop, LoopError, LoopErrorKind, Ready, Remote, Scheduled,
-        Stats, run,
+        Stall, Stats, run,
     },
     ring::Backend,
     task::{RemoteTask, Task, spawn},

@@ -1,9 +1,11 @@
 //! Memory that is mapped rather than allocated, and the receive buffers in it, which a [`Lease`] can keep past their loop.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Zeroed, page-aligned memory that takes no room until it is touched.
 pub(crate) struct Mapping {
@@ -61,18 +63,19 @@ pub(crate) struct PoolMemory {
     pub(crate) mapping: Mapping,
     /// The buffers that neither the kernel nor a lease has. The last was used most recently.
     pub(crate) free: RefCell<Vec<u16>>,
-    lent: Cell<usize>,
+    /// Other threads only read it.
+    lent: Arc<AtomicUsize>,
 }
 
 impl PoolMemory {
-    pub(crate) fn new(mapping: Mapping, count: u16) -> Rc<PoolMemory> {
-        Rc::new(PoolMemory { mapping, free: RefCell::new((0..count).rev().collect()), lent: Cell::new(0) })
+    pub(crate) fn new(mapping: Mapping, count: u16, lent: Arc<AtomicUsize>) -> Rc<PoolMemory> {
+        Rc::new(PoolMemory { mapping, free: RefCell::new((0..count).rev().collect()), lent })
     }
 
     /// How many leases there are.
     #[inline]
     pub(crate) fn lent(&self) -> usize {
-        self.lent.get()
+        self.lent.load(Relaxed)
     }
 }
 
@@ -86,7 +89,7 @@ impl Lease {
     /// The buffer becomes free when the lease is dropped.
     #[inline]
     pub(crate) fn new(pool: &Rc<PoolMemory>, id: u16) -> Lease {
-        pool.lent.set(pool.lent() + 1);
+        pool.lent.store(pool.lent() + 1, Relaxed);
         Lease { pool: pool.clone(), id }
     }
 }
@@ -94,7 +97,7 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        self.pool.lent.set(self.pool.lent() - 1);
+        self.pool.lent.store(self.pool.lent() - 1, Relaxed);
         self.pool.free.borrow_mut().push(self.id);
     }
 }

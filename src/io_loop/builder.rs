@@ -1,13 +1,46 @@
 //! A loop's settings.
 
 use super::host::Host;
+use super::watchdog::{OnStall, Stall};
 use crate::ring::{Backend, RingConfig};
-use std::io;
+use std::ops::Deref;
 use std::os::fd::RawFd;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 /// Makes the host for a loop with these settings, whose ring has this descriptor.
 type StartHost = fn(&Builder, RawFd) -> io::Result<Box<dyn Host>>;
+
+/// A closure among the settings, which leaves them `Clone`, `Debug` and unwind safe.
+pub(crate) struct UserFn<F: ?Sized>(AssertUnwindSafe<Arc<F>>);
+
+impl<F: ?Sized> UserFn<F> {
+    pub(crate) fn new(f: Arc<F>) -> UserFn<F> {
+        UserFn(AssertUnwindSafe(f))
+    }
+}
+
+impl<F: ?Sized> Clone for UserFn<F> {
+    fn clone(&self) -> UserFn<F> {
+        UserFn::new(self.0.clone())
+    }
+}
+
+impl<F: ?Sized> Deref for UserFn<F> {
+    type Target = F;
+
+    fn deref(&self) -> &F {
+        &self.0
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for UserFn<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
 
 /// Settings for a new [`IoLoop`](crate::IoLoop). The defaults suit most programs.
 ///
@@ -26,6 +59,7 @@ pub struct Builder {
     pub(crate) start_host: Option<StartHost>,
     pub(super) debug: bool,
     pub(super) slow_job_limit: Duration,
+    pub(super) on_stall: Option<OnStall>,
     pub(super) linger_timeout: Duration,
     pub(super) max_blocking_threads: usize,
     pub(super) blocking_keep_alive: Duration,
@@ -42,6 +76,7 @@ impl Default for Builder {
             start_host: None,
             debug: false,
             slow_job_limit: Duration::from_millis(100),
+            on_stall: None,
             linger_timeout: Duration::from_secs(15),
             max_blocking_threads: 64,
             blocking_keep_alive: Duration::from_secs(10),
@@ -141,9 +176,9 @@ impl Builder {
 
     /// Turns on debug mode, which costs two clock readings for each poll; off by default.
     ///
-    /// Each task then remembers where it was spawned and what it waits for, as
-    /// [`Handle::dump_tasks`](crate::Handle::dump_tasks) shows, and the error handler is told of a task or callback that
-    /// holds the loop for longer than [`slow_callback_duration`](Builder::slow_callback_duration).
+    /// Each task then remembers where it was spawned, which client it serves and what it waits for, as
+    /// [`Handle::dump_tasks`](crate::Handle::dump_tasks) shows. The error handler is told when a task, a callback or
+    /// tokio's tasks have held the loop for longer than [`slow_callback_duration`](Builder::slow_callback_duration).
     pub fn debug(mut self, enabled: bool) -> Builder {
         self.debug = enabled;
         self
@@ -161,6 +196,36 @@ impl Builder {
     /// ```
     pub fn slow_callback_duration(mut self, limit: Duration) -> Builder {
         self.slow_job_limit = limit;
+        self
+    }
+
+    /// Calls `f` on another thread when the loop has been stuck for `after`, once for each stall, and while it lasts.
+    ///
+    /// A loop is stuck while one poll or callback holds its thread, or tokio's tasks keep it from running. The [`Stall`]
+    /// says which; of a task, it gives the name, the client and where it was spawned, with or without debug mode. A loop
+    /// that is only busy, or waits, or is not being run, is not stuck, and neither is one in a stopped process. `after`
+    /// is in real time, and at least 1 ms. The call may come an eighth of it late.
+    ///
+    /// Each loop gets a thread for this, which sleeps while the loop is idle. Each poll and spawn then costs some tens
+    /// of nanoseconds more. A panic in `f` goes to the error handler. If `f` blocks, that only delays its next call for
+    /// the same loop.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let (alert, alerts) = std::sync::mpsc::channel();
+    /// let settings = ringloop::IoLoop::builder()
+    ///     .on_stall(Duration::from_millis(100), move |stall| _ = alert.send(stall.to_string()));
+    /// settings.build()?.run_until_complete(async {
+    ///     // This blocks the loop, until it has been found out.
+    ///     let task = ringloop::spawn(async move { alerts.recv().unwrap() });
+    ///     task.set_name("culprit");
+    ///     assert!(task.await.unwrap().contains("by task \"culprit\", spawned at "));
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn on_stall(mut self, after: Duration, f: impl Fn(&Stall) + Send + Sync + 'static) -> Builder {
+        self.on_stall = Some((after, UserFn::new(Arc::new(f))));
         self
     }
 
@@ -183,5 +248,10 @@ impl Builder {
     pub fn max_kernel_workers(mut self, count: u32) -> Builder {
         self.ring.kernel_workers = count;
         self
+    }
+
+    /// Whether the loop notes where each task comes from, and which job is running.
+    pub(super) fn watches_jobs(&self) -> bool {
+        self.debug || self.on_stall.is_some()
     }
 }

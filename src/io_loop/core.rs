@@ -1,14 +1,15 @@
 //! [`Core`], which gathers the parts of one loop, and what the layers above ask of it through a [`Handle`].
 
 use super::builder::Builder;
+use super::meter::Meter;
 use super::remote::inbox::Inbox;
-use super::report::{LoopError, Reporter};
-use super::sched::cell::{Finish, TaskRef};
-use super::sched::debug::SpawnedAt;
+use super::report::{LoopError, LoopErrorKind, Reporter};
+use super::sched::cell::{Finish, Runnable, TaskRef};
+use super::sched::debug::{self, Activity, Notebook, Notes, SpawnedAt};
 use super::sched::share::Share;
 use super::sched::waker::WakeKey;
 use super::sched::{Callback, Scheduler};
-use super::stats::Meter;
+use super::stats::LoopCounters;
 use super::timers::Timers;
 use crate::ring::{OpId, Ring, wake_parked_loop};
 use crate::sys::util::Random;
@@ -20,7 +21,7 @@ use std::num::NonZeroU32;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(super) enum Phase {
@@ -43,8 +44,13 @@ pub(super) struct Core {
     pub(super) share: Share,
     pub(super) timers: Timers,
     pub(super) inbox: Inbox,
+    pub(super) counters: Arc<LoopCounters>,
     pub(super) meter: Meter,
     pub(super) random: Random,
+    /// What the settings say, as one flag for the turn to test.
+    pub(super) watches_jobs: bool,
+    /// The line that began the latest run.
+    pub(super) run_at: Cell<Option<SpawnedAt>>,
     /// How many streams, sockets and files hold bytes that the kernel has yet to take. The close waits for them.
     pub(super) busy_senders: Cell<usize>,
     deferred: RefCell<Vec<Rc<dyn BeforeWait>>>,
@@ -60,18 +66,22 @@ pub(super) struct Core {
 impl Core {
     /// Other threads write to `eventfd` to wake the loop.
     pub(super) fn new(settings: Builder, ring: Ring, eventfd: Arc<File>) -> Core {
-        let (id, inbox) = Inbox::open(eventfd);
+        let counters = Arc::new(LoopCounters::new(ring.counters().clone(), settings.track_busy_time));
+        let (id, inbox) = Inbox::open(eventfd, counters.clone());
         Core {
             ring,
-            scheduler: Scheduler::default(),
+            scheduler: Scheduler::new(counters.clone()),
             share: Share::new(),
-            timers: Timers::default(),
+            timers: Timers::new(counters.clone()),
             inbox,
             busy_senders: Cell::new(0),
             deferred: RefCell::default(),
             locals: RefCell::default(),
-            meter: Meter::new(settings.track_busy_time),
+            meter: Meter::new(&settings, counters.clone()),
+            counters,
             random: Random::new(0),
+            watches_jobs: settings.watches_jobs(),
+            run_at: Cell::new(None),
             id,
             phase: Cell::new(Phase::Open),
             stop_requested: Cell::new(false),
@@ -168,6 +178,26 @@ impl Core {
         self.reporter.take()
     }
 
+    /// Debug mode's warning, if `activity` took too long.
+    pub(super) fn warn_if_slow(&self, activity: Activity, took: Duration) {
+        if took > self.settings.slow_job_limit {
+            let who = activity.describe(&Notebook::of_this_thread());
+            let message = format!("{who} held the loop for {took:.1?}: move blocking work to `spawn_blocking`");
+            Reporter::current().report(LoopError::new(LoopErrorKind::SlowJob, message, None));
+        }
+    }
+
+    /// A new task serves the same client as the job that starts it, and has that job's line if it has none of its own.
+    #[inline(never)]
+    fn note_origin(&self, task: &Runnable, location: Option<SpawnedAt>) {
+        let parent = match self.meter.activity() {
+            Activity::Task(address) => debug::notes_of(address),
+            Activity::Callback(location) => Notes { location: Some(location), ..Notes::default() },
+            _ => Notes { location: self.run_at.get(), ..Notes::default() },
+        };
+        task.note(|notes| (notes.location, notes.client) = (location.or(parent.location), parent.client));
+    }
+
     /// Schedules `closure` for `deadline`, or else for the next turn. Unless the loop is open, it is dropped.
     pub(super) fn schedule(
         &self,
@@ -232,18 +262,19 @@ impl Handle {
     }
 
     /// Schedules `future` as a task that reports its end to `shared`. Unless the loop is open, it is cancelled.
+    /// `location` is the user's line that asked for it, if there is one.
     #[inline]
     pub(crate) fn start<S: Finish<F::Output>, F: Future + 'static>(
         &self,
-        location: SpawnedAt,
+        location: Option<SpawnedAt>,
         in_background: bool,
         shared: S,
         future: F,
     ) -> TaskRef<S> {
         let core = &*self.core;
         let task = TaskRef::new(core.key(core.scheduler.next_slot()), shared, future);
-        if core.settings.debug {
-            task.runnable().note(|notes| notes.location = Some(location));
+        if core.watches_jobs {
+            core.note_origin(task.runnable(), location);
         }
         let phase = core.phase();
         if phase != Phase::Open {

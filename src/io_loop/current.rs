@@ -4,7 +4,7 @@
 use super::core::{Core, Handle};
 use super::remote::{Closed, inbox};
 use super::report::{self, Reporter};
-use super::sched::debug::waiting_for;
+use super::sched::debug::{Activity, waiting_for};
 use super::sched::waker::WakeKey;
 use super::sched::{blocks, budget};
 use super::timers::{Action, TimerId, Timers};
@@ -95,7 +95,7 @@ pub(super) struct Entered {
 
 /// Makes `core` the current loop.
 pub(super) fn enter(core: &Rc<Core>) -> Entered {
-    core.meter.set_busy(true);
+    core.meter.note(Activity::Turn);
     blocks::start_keeping();
     Entered {
         previous: replace(Some(core.clone())),
@@ -108,7 +108,7 @@ impl Drop for Entered {
     fn drop(&mut self) {
         report::replace_current(self.previous_reporter.take());
         if let Some(core) = replace(self.previous.take()) {
-            core.meter.set_busy(false);
+            core.meter.note(Activity::Resting);
         }
         if !is_loop_running() {
             blocks::stop_keeping();

@@ -149,13 +149,13 @@ impl Handle {
         self.reporter().set_handler(Rc::new(f));
     }
 
-    /// This loop's counters.
+    /// This loop's counters. Other threads read them through [`Remote::stats`].
     pub fn stats(&self) -> Stats {
-        Stats::of(&self.core)
+        self.core.counters.read()
     }
 
-    /// The spawned tasks that have yet to end. In [debug mode](crate::Builder::debug), each says where it was spawned
-    /// and what it waits for.
+    /// The spawned tasks that have yet to end. In [debug mode](crate::Builder::debug), each says where it was spawned,
+    /// which client it serves, and what it waits for.
     ///
     /// ```
     /// let io_loop = ringloop::IoLoop::builder().debug(true).build()?;

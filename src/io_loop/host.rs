@@ -5,9 +5,9 @@
 
 #![cfg_attr(not(feature = "tokio-runtime"), allow(dead_code))]
 
-use super::core::Core;
-use super::current;
+use super::core::{Core, Handle};
 use super::sched::budget::{self, Rule};
+use super::sched::debug::Activity;
 use super::timers::deadline_after;
 use super::turn::{Run, Waiter};
 use super::wait::{CATCH_UP_ENTERS, catch_up};
@@ -68,22 +68,49 @@ pub(super) fn run_as_guest(core: &Rc<Core>, run: Run<'_>, host: &dyn Host) {
     let _budget = budget::apply(Rule::Hosts(budget.spend), 0);
     let waiter =
         HostWaits { core, budget, step: Step::Idle, hold: Hold::JustWoken, spin_end: None, timeout: Rc::default() };
+    host_begins(core);
     host.run(&mut Hosted { run, waiter });
+    host_ends(core);
 }
 
-/// For the host to call just before its thread sleeps.
+thread_local! {
+    /// In debug mode, since when the host's own tasks have had the thread.
+    static HOST_WORKS_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// Notes that the thread passes to the host's own tasks.
+#[inline]
+fn host_begins(core: &Core) {
+    core.meter.note(Activity::Host);
+    if core.settings.debug {
+        HOST_WORKS_SINCE.set(Some(Instant::now()));
+    }
+}
+
+/// Notes that the host's own tasks have given up the thread. May call the error handler.
+#[inline]
+fn host_ends(core: &Core) {
+    core.meter.note(Activity::Turn);
+    if let Some(since) = HOST_WORKS_SINCE.take() {
+        core.warn_if_slow(Activity::Host, since.elapsed());
+    }
+}
+
+/// For the host to call when it has run out of work, just before its thread sleeps.
 pub(crate) fn host_will_sleep() {
-    current::with(|core| core.inspect(|core| core.meter.set_busy(false)).map(drop));
+    let Some(Handle { core }) = Handle::try_current() else { return };
+    host_ends(&core);
+    core.meter.note(Activity::Resting);
 }
 
 /// For the host to call when its thread wakes. A completion interrupts the host's wait before the ring's descriptor is
 /// readable, so looking at the ring here saves a second wait.
 pub(crate) fn host_has_woken() {
-    current::with(|core| {
-        if core.inspect(|core| core.meter.set_busy(true)).is_some_and(|core| core.ring.has_work()) {
-            ring::wake_parked_loop();
-        }
-    });
+    let Some(Handle { core }) = Handle::try_current() else { return };
+    host_begins(&core);
+    if core.ring.has_work() {
+        ring::wake_parked_loop();
+    }
 }
 
 struct Hosted<'a, 'run> {
@@ -96,13 +123,16 @@ impl Guest for Hosted<'_, '_> {
         let core = self.waiter.core;
         ring::unpark();
         core.inbox.wake_up();
+        host_ends(core);
         let _budget = budget::apply_counted(false);
         match self.waiter.step {
             Step::Idle => self.waiter.hold = Hold::JustWoken,
             Step::OutOfTime => self.waiter.hold = Hold::Since(Instant::now()),
             _ => {}
         }
-        if self.run.turns(core, &mut self.waiter).is_ready() {
+        let turns = self.run.turns(core, &mut self.waiter);
+        host_begins(core);
+        if turns.is_ready() {
             return Step::Done;
         }
         if self.waiter.step == Step::Idle {
@@ -150,9 +180,9 @@ impl HostWaits<'_> {
     fn set_timeout(&self, deadline: Instant, delay: Duration) {
         self.cancel_timeout();
         let (core, timeout) = (self.core.clone(), self.timeout.clone());
-        core.meter.add_own_operations(1);
+        core.counters.own_operations.add(1);
         let id = self.core.ring.submit(Timeout::new(delay), move |_| {
-            core.meter.add_own_operations(-1);
+            core.counters.own_operations.subtract(1);
             timeout.update(|latest| latest.filter(|&(set_for, _)| set_for != deadline));
         });
         self.timeout.set(Some((deadline, id)));

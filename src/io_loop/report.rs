@@ -206,6 +206,18 @@ impl Reporter {
     }
 }
 
+/// A failure on its way to a loop from another thread. It is reported wherever it is dropped, so the report survives a
+/// loop that closes before it gets there.
+pub(crate) struct ReportOnDrop(pub(crate) Option<LoopError>);
+
+impl Drop for ReportOnDrop {
+    fn drop(&mut self) {
+        if let Some(error) = self.0.take() {
+            Reporter::current().report(error);
+        }
+    }
+}
+
 fn print(error: &impl fmt::Display) {
     // Not `eprintln!`, which panics if stderr is closed.
     _ = writeln!(io::stderr(), "ringloop: {error}");

@@ -6,15 +6,18 @@ use super::host::{self, Host};
 use super::linger::Linger;
 use super::remote::pool::Jobs;
 use super::report::{self, LoopError, Reporter};
+use super::sched::debug::SpawnedAt;
 use super::timers::deadline_after;
 use super::turn::{Main, RingWaits, Run, begin_turn, collect_mail, fire, run_next_job};
+use super::watchdog::Watchdog;
 use super::{current, handlers, wait};
 use crate::buf::vec_cache;
 use crate::ring::{FdPoll, PollOwner, Ring, StartFallback, Trigger, Wait};
 use libc::c_short;
+use std::cell::RefCell;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -55,7 +58,7 @@ pub fn run<F: Future>(main: F) -> io::Result<F::Output> {
 pub(crate) fn run_with<F: Future>(settings: &Builder, main: F) -> io::Result<F::Output> {
     current::assert_none_running();
     let io_loop = settings.build()?;
-    let output = io_loop.run_before_close(main);
+    let output = io_loop.run_before_close(Location::caller(), main);
     io_loop.close()?;
     Ok(output)
 }
@@ -73,6 +76,7 @@ pub(crate) fn run_with<F: Future>(settings: &Builder, main: F) -> io::Result<F::
 pub struct IoLoop {
     handle: Handle,
     host: Option<Box<dyn Host>>,
+    watchdog: RefCell<Option<Watchdog>>,
     _spares: vec_cache::Keeper,
 }
 
@@ -84,8 +88,13 @@ impl Builder {
     /// `InvalidInput` for a setting out of range, or settings that conflict. If io_uring cannot start, the message
     /// names the likely cause and the remedy.
     pub fn build(&self) -> io::Result<IoLoop> {
-        let mut io_loop = IoLoop { handle: open(self)?, host: None, _spares: vec_cache::Keeper::new() };
-        io_loop.host = self.start_host.map(|start| start(self, io_loop.handle.ring().descriptor())).transpose()?;
+        let mut io_loop =
+            IoLoop { handle: open(self)?, host: None, watchdog: None.into(), _spares: vec_cache::Keeper::new() };
+        let core = &io_loop.handle.core;
+        io_loop.host = self.start_host.map(|start| start(self, core.ring.descriptor())).transpose()?;
+        if let Some(pulse) = core.meter.pulse.clone() {
+            io_loop.watchdog.replace(Some(Watchdog::start(self, pulse, core.inbox.address.clone())?));
+        }
         Ok(io_loop)
     }
 }
@@ -123,18 +132,19 @@ impl IoLoop {
     /// `future` resumes here, and the loop stays usable.
     #[track_caller]
     pub fn run_until_complete<F: Future>(&self, future: F) -> F::Output {
-        self.run_future(future, true)
+        self.run_future(future, Location::caller(), true)
     }
 
-    /// Leaves what is still queued to the close, which returns its failures.
+    /// Leaves what is still queued to the close, which returns its failures. `location` is the user's line.
     #[track_caller]
-    pub(crate) fn run_before_close<F: Future>(&self, future: F) -> F::Output {
-        self.run_future(future, false)
+    pub(crate) fn run_before_close<F: Future>(&self, location: SpawnedAt, future: F) -> F::Output {
+        self.run_future(future, location, false)
     }
 
     #[track_caller]
-    fn run_future<F: Future>(&self, future: F, settles: bool) -> F::Output {
+    fn run_future<F: Future>(&self, future: F, location: SpawnedAt, settles: bool) -> F::Output {
         current::assert_none_running();
+        self.handle.core.run_at.set(Some(location));
         let _current = current::enter(&self.handle.core);
         let (mut future, mut output) = (pin!(Some(future)), None);
         self.run_main(&mut |cx| {
@@ -159,6 +169,7 @@ impl IoLoop {
     #[track_caller]
     pub fn run_forever(&self) {
         current::assert_none_running();
+        self.handle.core.run_at.set(Some(Location::caller()));
         let _current = current::enter(&self.handle.core);
         collect_mail(&self.handle.core, usize::MAX);
         self.drive(Run::new(&mut |_| Poll::Pending, true));
@@ -223,6 +234,8 @@ impl IoLoop {
         if self.handle.is_closed() {
             return Ok(None);
         }
+        // The close waits for threads and the kernel, which is no stall.
+        drop(self.watchdog.take());
         let (_current, mut result) = (current::enter(&self.handle.core), Ok(None));
         let mut close = || result = close(&self.handle, self.host.as_deref(), is_hurried);
         match &self.host {
@@ -260,7 +273,7 @@ fn open(settings: &Builder) -> io::Result<Handle> {
     })?;
     let eventfd = Arc::new(File::from(eventfd));
     let handle = Handle { core: Rc::new(Core::new(settings.clone(), ring, eventfd.clone())) };
-    handle.core.meter.add_own_operations(1);
+    handle.core.counters.own_operations.add(1);
     Rc::new(WakePoll { handle: handle.clone(), eventfd }).start();
     Ok(handle)
 }

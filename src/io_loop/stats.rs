@@ -1,11 +1,16 @@
-//! What a loop counts about its own turns, and the snapshot of all its counters.
+//! A loop's counters, and [`Stats`], which is a reading of them.
+//!
+//! The part of the loop that owns a figure stores it whenever it changes, in memory that other threads can read. So a
+//! reading needs no help from the loop, and is current even if that is stuck in the middle of a job.
 
-use super::core::Core;
-use std::cell::Cell;
+use crate::ring::RingCounters;
+use crate::sys::util::Counter;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-/// A loop's counters at one moment. All but [`busy_time`](Stats::busy_time) are always kept, and reading them takes
-/// constant time.
+/// A loop's counters, from [`Handle::stats`](crate::Handle::stats) or [`Remote::stats`](crate::Remote::stats). All but
+/// [`busy_time`](Stats::busy_time) are always kept, and reading them takes constant time.
 ///
 /// ```
 /// ringloop::run(async {
@@ -34,24 +39,6 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub(super) fn of(core: &Core) -> Stats {
-        let ring = core.ring.counts();
-        Stats {
-            turns: core.meter.turns(),
-            system_calls: ring.enters + ring.direct_calls,
-            ring_operations: ring.operations,
-            direct_calls: ring.direct_calls,
-            bytes_in: ring.bytes_in,
-            bytes_out: ring.bytes_out,
-            operations_in_flight: ring.in_flight.saturating_sub(core.meter.own_operations()),
-            free_buffers: ring.free_buffers,
-            tasks: core.scheduler.unfinished(),
-            timers: core.timers.pending(),
-            run_queue_len: core.scheduler.ready() + core.scheduler.ready_in_background() + core.inbox.backlog(),
-            busy_time: core.meter.busy_time(),
-        }
-    }
-
     /// How many turns the loop has finished. A turn runs what is ready, and then collects completions and timers.
     pub fn turns(&self) -> u64 {
         self.turns
@@ -131,74 +118,80 @@ impl Stats {
     }
 }
 
+/// Only the loop's thread changes these.
 #[derive(Default)]
-pub(crate) struct Meter {
-    turns: Cell<u64>,
-    jobs_in_turn: Cell<usize>,
-    sends_in_turn: Cell<usize>,
+pub(super) struct LoopCounters {
+    pub(super) turns: Counter,
+    /// Those that have yet to end.
+    pub(super) tasks: Counter,
+    /// Those that have yet to fire.
+    pub(super) timers: Counter,
+    pub(super) ready: Counter,
+    pub(super) ready_in_background: Counter,
+    /// Calls from other threads that wait for a place in a turn.
+    pub(super) backlog: Counter,
     /// Operations in flight that the loop started for itself.
-    own_operations: Cell<usize>,
-    /// Up to `busy_since`. `None` unless the settings ask for it, and then no method reads the clock.
-    busy_time: Cell<Option<Duration>>,
-    busy_since: Cell<Option<Instant>>,
+    pub(super) own_operations: Counter,
+    /// Only if the settings ask for it.
+    pub(super) busy_clock: Option<BusyClock>,
+    ring: Arc<RingCounters>,
 }
 
-impl Meter {
-    pub(super) fn new(tracks_busy_time: bool) -> Meter {
-        Meter { busy_time: tracks_busy_time.then_some(Duration::ZERO).into(), ..Meter::default() }
+impl LoopCounters {
+    pub(super) fn new(ring: Arc<RingCounters>, tracks_busy_time: bool) -> LoopCounters {
+        LoopCounters { ring, busy_clock: tracks_busy_time.then(BusyClock::new), ..LoopCounters::default() }
     }
 
-    #[inline]
-    pub(super) fn begin_turn(&self, jobs: usize) {
-        self.jobs_in_turn.set(jobs);
-        self.sends_in_turn.set(0);
+    pub(super) fn read(&self) -> Stats {
+        let (ring, direct_calls) = (&self.ring, self.ring.direct_calls.get());
+        Stats {
+            turns: self.turns.get(),
+            system_calls: ring.enters.get() + direct_calls,
+            ring_operations: ring.operations.get(),
+            direct_calls,
+            bytes_in: ring.bytes_in.get(),
+            bytes_out: ring.bytes_out.get(),
+            operations_in_flight: ring.in_flight.get().saturating_sub(self.own_operations.get()) as usize,
+            free_buffers: ring.free_buffers(),
+            tasks: self.tasks.get() as usize,
+            timers: self.timers.get() as usize,
+            run_queue_len: (self.ready.get() + self.ready_in_background.get() + self.backlog.get()) as usize,
+            busy_time: self.busy_clock.as_ref().map(BusyClock::read),
+        }
+    }
+}
+
+/// A stopwatch that one thread starts and stops, and any thread reads.
+pub(super) struct BusyClock {
+    origin: Instant,
+    /// The sum of the times at which it was stopped, less those at which it was started, in nanoseconds. That is its
+    /// total while it stands. While it runs it is negative, and adding the present time gives the total.
+    sum: AtomicI64,
+    /// A reading that races with a start or a stop can be a little off, and must not make the total go back.
+    highest_reading: AtomicI64,
+}
+
+impl BusyClock {
+    fn new() -> BusyClock {
+        BusyClock { origin: Instant::now(), sum: AtomicI64::new(0), highest_reading: AtomicI64::new(0) }
     }
 
-    #[inline]
-    pub(super) fn count_turn(&self) {
-        self.turns.update(|turns| turns + 1);
+    /// Never zero, so that a start always makes the sum negative.
+    fn now(&self) -> i64 {
+        self.origin.elapsed().as_nanos() as i64 + 1
     }
 
-    pub(super) fn turns(&self) -> u64 {
-        self.turns.get()
-    }
-
-    /// How many jobs were ready when this turn began.
-    #[inline]
-    pub(crate) fn jobs_in_turn(&self) -> usize {
-        self.jobs_in_turn.get()
-    }
-
-    /// Counts a send, and returns how many this turn had before it.
-    #[inline]
-    pub(crate) fn count_send(&self) -> usize {
-        self.sends_in_turn.replace(self.sends_in_turn.get() + 1)
-    }
-
-    pub(super) fn own_operations(&self) -> usize {
-        self.own_operations.get()
-    }
-
-    pub(super) fn add_own_operations(&self, change: isize) {
-        self.own_operations.update(|count| count.saturating_add_signed(change));
-    }
-
-    #[inline]
-    pub(super) fn tracks_busy_time(&self) -> bool {
-        self.busy_time.get().is_some()
-    }
-
-    /// Notes that the thread begins, or ceases, to work for the loop.
-    #[inline]
-    pub(super) fn set_busy(&self, is_busy: bool) {
-        if self.tracks_busy_time() {
-            let now = Instant::now();
-            let lately = self.busy_since.replace(is_busy.then_some(now)).map_or(Duration::ZERO, |since| now - since);
-            self.busy_time.update(|total| total.map(|total| total + lately));
+    pub(super) fn set_running(&self, is_running: bool) {
+        let sum = self.sum.load(Relaxed);
+        if is_running != (sum < 0) {
+            self.sum.store(if is_running { sum - self.now() } else { sum + self.now() }, Relaxed);
         }
     }
 
-    pub(super) fn busy_time(&self) -> Option<Duration> {
-        Some(self.busy_time.get()? + self.busy_since.get().map_or(Duration::ZERO, |since| since.elapsed()))
+    fn read(&self) -> Duration {
+        // The clock comes first, so that a reader who is held up in between reads too little rather than too much.
+        let (now, sum) = (self.now(), self.sum.load(Relaxed));
+        let total = if sum < 0 { sum + now } else { sum };
+        Duration::from_nanos(self.highest_reading.fetch_max(total, Relaxed).max(total) as u64)
     }
 }

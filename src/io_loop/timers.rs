@@ -5,9 +5,11 @@
 
 use super::sched::Callback;
 use super::sched::waker::WakeKey;
+use super::stats::LoopCounters;
 use crate::ring::wake_parked_loop;
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -62,15 +64,11 @@ struct Due {
 }
 
 /// No method runs user code: an [`Action`] that is displaced is returned, for the caller to drop.
-#[derive(Default)]
 pub(super) struct Timers(RefCell<Table>);
 
 impl Timers {
-    /// How many timers have yet to fire.
-    #[inline]
-    pub(super) fn pending(&self) -> usize {
-        let table = self.0.borrow();
-        table.unsorted.len() + table.heap.len()
+    pub(super) fn new(counters: Arc<LoopCounters>) -> Timers {
+        Timers(RefCell::new(Table { counters, ..Table::default() }))
     }
 
     /// A timer that wakes `task`. With none, the caller gives it an action.
@@ -153,6 +151,7 @@ struct Table {
     unsorted_bound: Option<Instant>,
     heap: Vec<Due>,
     serial: u64,
+    counters: Arc<LoopCounters>,
 }
 
 impl Table {
@@ -165,6 +164,7 @@ impl Table {
         let timer = &mut self.timers[id as usize];
         (timer.task, timer.position) = (task, Position::Unsorted(self.unsorted.len() as u32));
         self.serial += 1;
+        self.counters.timers.add(1);
         self.unsorted.push(Due { deadline, serial: self.serial, id });
         if self.unsorted_bound.is_none_or(|bound| deadline < bound) {
             self.unsorted_bound = Some(deadline);
@@ -193,8 +193,9 @@ impl Table {
                 self.timers[self.unsorted[index as usize].id as usize].position = position;
             }
             Position::Heap(index) => self.remove_from_heap(index as usize),
-            Position::Fired => {}
+            Position::Fired => return self.vacant.push(id),
         }
+        self.counters.timers.subtract(1);
         self.vacant.push(id);
     }
 
@@ -211,6 +212,7 @@ impl Table {
         }
         let id = self.heap.first().filter(|due| due.deadline <= now)?.id as usize;
         self.remove_from_heap(0);
+        self.counters.timers.subtract(1);
         let timer = &mut self.timers[id];
         timer.position = Position::Fired;
         let action = timer.take_action();

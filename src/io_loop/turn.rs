@@ -10,8 +10,9 @@
 
 use super::core::{Core, Phase};
 use super::remote::pool::Jobs;
-use super::report::{LoopError, LoopErrorKind, Reporter};
-use super::sched::{Job, MAIN, budget, debug, share};
+use super::report::Reporter;
+use super::sched::debug::{self, Activity};
+use super::sched::{Job, MAIN, budget, share};
 use super::timers::Action;
 use super::wait::{CATCH_UP_ENTERS, catch_up, wait_for_events};
 use std::io;
@@ -85,13 +86,13 @@ impl<'a> Run<'a> {
             if self.obeys_stop && core.take_stop_request() {
                 return Poll::Ready(());
             }
-            core.meter.count_turn();
+            core.counters.turns.add(1);
             core.run_deferred();
             ready!(poll_ring(core, waiter));
             if core.inbox.has_mail() {
                 collect_mail(core, REMOTE_CALLS_PER_TURN);
             }
-            if core.timers.pending() > 0 {
+            if core.counters.timers.get() > 0 {
                 fire_due_timers(core);
             }
             if core.scheduler.ready_in_background() > 0 {
@@ -124,7 +125,7 @@ pub(super) fn run_next_job(core: &Core, main: &mut Main<'_>) -> Poll<()> {
 #[inline(always)]
 fn run_job(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
     match job {
-        Job::Task(slot, task) if !core.settings.debug => run_plainly(core, Job::Task(slot, task), main),
+        Job::Task(slot, task) if !core.watches_jobs => run_plainly(core, Job::Task(slot, task), main),
         job => run_out_of_line(core, job, main),
     }
 }
@@ -132,7 +133,7 @@ fn run_job(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
 /// Keeps the loop over tasks small.
 #[inline(never)]
 fn run_out_of_line(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
-    if core.settings.debug { run_watched(core, job, main) } else { run_plainly(core, job, main) }
+    if core.watches_jobs { run_watched(core, job, main) } else { run_plainly(core, job, main) }
 }
 
 #[inline(always)]
@@ -144,7 +145,7 @@ fn run_plainly(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
                 if !task.is_finished() {
                     return Poll::Pending;
                 }
-                core.scheduler.count_finished();
+                core.counters.tasks.subtract(1);
             }
             core.scheduler.remove(slot, &task);
         }
@@ -158,29 +159,25 @@ fn run_plainly(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
     Poll::Pending
 }
 
-/// For debug mode: notes what a task waits for, and warns of a job that takes long.
-#[cold]
+/// Notes which job is running. In debug mode, also notes what a task waits for, and warns of a job that takes long.
+#[inline(never)]
 fn run_watched(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
-    let (task, callback) = match &job {
-        Job::Task(_, task) => (Some(task.clone()), None),
-        Job::Callback(callback) => (None, Some(callback.location)),
-        Job::Main => (None, None),
+    // The clone keeps the task's notes until they have been used.
+    let (activity, task) = match &job {
+        Job::Task(_, task) => (Activity::Task(task.address()), Some(task.clone())),
+        Job::Callback(callback) => (Activity::Callback(callback.location), None),
+        Job::Main => (Activity::Main, None),
     };
+    core.meter.note(activity);
     _ = debug::waiting_for::<()>("a future from outside ringloop");
-    let start = Instant::now();
+    let start = core.settings.debug.then(Instant::now);
     let main_ended = run_plainly(core, job, main);
-    let took = start.elapsed();
-    if let Some(task) = &task {
-        task.note(|notes| notes.waiting_for = Some(debug::wait_reason()));
-    }
-    if took > core.settings.slow_job_limit {
-        let who = match (task, callback) {
-            (Some(task), _) => debug::describe(task.address()),
-            (_, Some(location)) => format!("a callback, scheduled at {location},"),
-            _ => "the main future".to_owned(),
-        };
-        let message = format!("{who} held the loop for {took:.1?}: move blocking work to `spawn_blocking`");
-        Reporter::current().report(LoopError::new(LoopErrorKind::SlowJob, message, None));
+    core.meter.note(Activity::Turn);
+    if let Some(took) = start.map(|start| start.elapsed()) {
+        if let Some(task) = &task {
+            task.note(|notes| notes.waiting_for = Some(debug::wait_reason()));
+        }
+        core.warn_if_slow(activity, took);
     }
     main_ended
 }

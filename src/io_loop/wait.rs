@@ -3,6 +3,7 @@
 use super::core::{Core, Handle};
 use super::remote::pool::Jobs;
 use super::report::{LoopError, Reporter};
+use super::sched::debug::Activity;
 use super::timers::deadline_after;
 use crate::ring::{Backend, Wait};
 use std::io;
@@ -39,15 +40,15 @@ pub(super) fn wait_for_events(core: &Core) -> io::Result<()> {
 #[inline]
 pub(super) fn sleep(core: &Core, wait: Wait) -> io::Result<()> {
     // Submitting is work, and for sends most of it, so it is kept out of the time that counts as idle.
-    if core.meter.tracks_busy_time() && enter_and_reap(core, Wait::No)? {
+    if core.settings.track_busy_time && enter_and_reap(core, Wait::No)? {
         return Ok(());
     }
     if !core.inbox.fall_asleep() {
         return enter_and_reap(core, Wait::No).map(drop);
     }
-    core.meter.set_busy(false);
+    core.meter.note(Activity::Resting);
     let entered = core.ring.enter(wait);
-    core.meter.set_busy(true);
+    core.meter.note(Activity::Turn);
     core.inbox.wake_up();
     entered?;
     reap(core);
@@ -66,6 +67,8 @@ fn spin(core: &Core, deadline: Option<Instant>) -> io::Result<bool> {
         if Instant::now() >= end {
             return Ok(false);
         }
+        // A loop that spins is not stuck.
+        core.meter.note(Activity::Turn);
     }
     Ok(true)
 }
@@ -105,7 +108,7 @@ impl Handle {
     pub(crate) fn settle(&self) {
         self.core.run_deferred();
         // A broken ring is reported by the next run, or by the close.
-        _ = catch_up(&self.core, CATCH_UP_ENTERS + self.ring().counts().in_flight / 8);
+        _ = catch_up(&self.core, CATCH_UP_ENTERS + self.ring().counters().in_flight.get() as usize / 8);
     }
 }
 

@@ -3,8 +3,9 @@
 //! A process that has just died may still hold an address, so `AddrInUse` is believed only once it has lasted.
 
 use crate::io::Backoff;
+use crate::io_loop::Handle;
 use crate::sys::socket::{self, RawAddr};
-use crate::task::spawn_blocking;
+use crate::task::Task;
 use std::io;
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -86,10 +87,14 @@ pub(super) async fn resolve(host: &impl ToSocketAddrs) -> io::Result<Vec<SocketA
     let lookup = match host.addresses() {
         Addresses::One(addr) => return Ok(vec![addr]),
         Addresses::Known(addrs) => return Ok(addrs),
-        Addresses::HostAndPort(text) => spawn_blocking(move || net::ToSocketAddrs::to_socket_addrs(&text)),
-        Addresses::Host(host, port) => spawn_blocking(move || net::ToSocketAddrs::to_socket_addrs(&(host, port))),
+        Addresses::HostAndPort(text) => look_up(text),
+        Addresses::Host(host, port) => look_up((host, port)),
     };
     Ok(lookup.cancel_on_drop().await??.collect())
+}
+
+fn look_up<H: net::ToSocketAddrs<Iter: Send> + Send + 'static>(host: H) -> Task<io::Result<H::Iter>> {
+    Handle::current().spawn_job(None, move || host.to_socket_addrs(), ()).0
 }
 
 pub(super) fn no_addresses() -> io::Error {

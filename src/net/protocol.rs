@@ -5,11 +5,12 @@
 use super::server::Server;
 use super::{TcpStream, ToSocketAddrs, UnixStream, start_server, start_unix_server, unix};
 use crate::io::{Reader, Writer};
-use crate::io_loop::{LoopError, Reporter, WakerSlot, waiting_for};
+use crate::io_loop::{Handle, LoopError, Reporter, SpawnedAt, WakerSlot, waiting_for};
 use crate::sys::socket::{self, RawAddr};
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::panic::Location;
 use std::path::Path;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -82,11 +83,12 @@ pub trait Protocol: 'static {
 /// # Cancel safety
 ///
 /// Cancel safe. It waits only to look up a name, before anything is bound.
-pub async fn create_server<P: Protocol>(
+#[track_caller]
+pub fn create_server<P: Protocol>(
     addr: impl ToSocketAddrs,
     make: impl Fn() -> P + 'static,
-) -> io::Result<Server> {
-    start_server(addr, move |stream, _| Driver::start(stream.into_halves(), make())).await
+) -> impl Future<Output = io::Result<Server>> {
+    start_server(addr, move |stream, _| Driver::start(stream.into_halves(), make()))
 }
 
 /// As [`start_unix_server`], with a [`Protocol`] from `make` for each connection.
@@ -94,11 +96,12 @@ pub async fn create_server<P: Protocol>(
 /// # Cancel safety
 ///
 /// It finishes in its first poll.
-pub async fn create_unix_server<P: Protocol>(
+#[track_caller]
+pub fn create_unix_server<P: Protocol>(
     path: impl AsRef<Path>,
     make: impl Fn() -> P + 'static,
-) -> io::Result<Server<unix::SocketAddr>> {
-    start_unix_server(path, move |stream, _| Driver::start(stream.into_halves(), make())).await
+) -> impl Future<Output = io::Result<Server<unix::SocketAddr>>> {
+    start_unix_server(path, move |stream, _| Driver::start(stream.into_halves(), make()))
 }
 
 /// Connects as [`TcpStream::connect`] does, with `TCP_NODELAY`, and runs `protocol` on the connection.
@@ -108,10 +111,17 @@ pub async fn create_unix_server<P: Protocol>(
 /// # Cancel safety
 ///
 /// Dropping the call closes its socket, and drops `protocol` uncalled.
-pub async fn create_connection(addr: impl ToSocketAddrs, protocol: impl Protocol) -> io::Result<Transport> {
-    let stream = TcpStream::connect(addr).await?;
-    stream.set_nodelay(true)?;
-    Ok(Driver::start(stream.into_halves(), protocol).spawn())
+#[track_caller]
+pub fn create_connection(
+    addr: impl ToSocketAddrs,
+    protocol: impl Protocol,
+) -> impl Future<Output = io::Result<Transport>> {
+    let location = Location::caller();
+    async move {
+        let stream = TcpStream::connect(addr).await?;
+        stream.set_nodelay(true)?;
+        Ok(Driver::start(stream.into_halves(), protocol).spawn(location))
+    }
 }
 
 /// As [`create_connection`], to the Unix socket at `path`.
@@ -119,8 +129,13 @@ pub async fn create_connection(addr: impl ToSocketAddrs, protocol: impl Protocol
 /// # Cancel safety
 ///
 /// Cancel safe. A dropped call has made no connection.
-pub async fn create_unix_connection(path: impl AsRef<Path>, protocol: impl Protocol) -> io::Result<Transport> {
-    Ok(Driver::start(UnixStream::connect(path).await?.into_halves(), protocol).spawn())
+#[track_caller]
+pub fn create_unix_connection(
+    path: impl AsRef<Path>,
+    protocol: impl Protocol,
+) -> impl Future<Output = io::Result<Transport>> {
+    let location = Location::caller();
+    async move { Ok(Driver::start(UnixStream::connect(path).await?.into_halves(), protocol).spawn(location)) }
 }
 
 /// A connection as a [`Protocol`] sees it. No method waits. Dropping it closes nothing.
@@ -262,9 +277,9 @@ impl<P: Protocol> Driver<P> {
         driver
     }
 
-    fn spawn(self) -> Transport {
+    fn spawn(self, location: SpawnedAt) -> Transport {
         let transport = self.transport.clone();
-        crate::task::spawn(self);
+        Handle::current().spawn_at(Some(location), self);
         transport
     }
 

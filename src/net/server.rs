@@ -6,7 +6,7 @@
 
 use super::acceptor::Acceptor;
 use crate::io::Clients;
-use crate::io_loop::{Handle, LoopError, WakerSlot, waiting_for};
+use crate::io_loop::{Handle, LoopError, SpawnedAt, WakerSlot, waiting_for};
 use crate::sync::WaitQueue;
 use crate::task::CancelHandle;
 use slab::Slab;
@@ -65,9 +65,11 @@ pub struct Server<A = SocketAddr> {
 }
 
 impl<A: Clone> Server<A> {
+    /// `location` is the user's line that asked for the server. A dump shows it for all its tasks.
     pub(crate) fn start<L: ConnectionSource, Fut>(
         addr: A,
         listener: L,
+        location: SpawnedAt,
         handler: impl Fn(L::Stream, L::Addr) -> Fut + 'static,
     ) -> io::Result<Server<A>>
     where
@@ -76,6 +78,7 @@ impl<A: Clone> Server<A> {
         listener.prepare()?;
         let engine = Rc::new(Engine {
             handle: listener.acceptor().handle()?.clone(),
+            location,
             accept_loop: Cell::new(None),
             accept_waker: WakerSlot::default(),
             takes_only_backlog: Cell::new(false),
@@ -87,7 +90,7 @@ impl<A: Clone> Server<A> {
         });
         engine.accept_loop.set(Some(Box::pin(engine.clone().accept_until_closed(listener, handler))));
         let serving = CloseOnDrop(engine.clone());
-        engine.handle.spawn(poll_fn(move |cx| serving.0.poll_accept_loop(cx)));
+        engine.handle.spawn_at(Some(location), poll_fn(move |cx| serving.0.poll_accept_loop(cx)));
         Ok(Server { engine, addr })
     }
 
@@ -168,6 +171,7 @@ impl<A: fmt::Debug> fmt::Debug for Server<A> {
 
 struct Engine {
     handle: Handle,
+    location: SpawnedAt,
     accept_loop: Cell<Option<Pin<Box<dyn Future<Output = ()>>>>>,
     accept_waker: WakerSlot,
     takes_only_backlog: Cell<bool>,
@@ -230,17 +234,21 @@ impl Engine {
     }
 
     /// `begin` is called inside the task, so that a panic in it ends only this client.
-    fn spawn_client<Fut>(self: &Rc<Self>, peer: impl fmt::Debug + 'static, begin: impl FnOnce() -> Fut + 'static)
-    where
+    fn spawn_client<Fut>(
+        self: &Rc<Self>,
+        peer: impl Clone + fmt::Debug + 'static,
+        begin: impl FnOnce() -> Fut + 'static,
+    ) where
         Fut: Future<Output = io::Result<()>>,
     {
         let key = self.clients.borrow_mut().insert(None);
-        let client = Client { server: self.clone(), key };
-        let task = self.handle.spawn(async move {
+        let (client, name) = (Client { server: self.clone(), key }, peer.clone());
+        let task = self.handle.spawn_at(Some(self.location), async move {
             if let Err(error) = begin().await {
                 client.server.handle.report(LoopError::io(format!("the handler of {peer:?} failed"), error));
             }
         });
+        task.set_client(&name);
         if let Some(entry) = self.clients.borrow_mut().get_mut(key) {
             *entry = Some(task.cancel_handle());
         }

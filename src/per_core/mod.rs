@@ -85,6 +85,7 @@ impl PerCore {
     /// # Panics
     ///
     /// If a loop is running on this thread. A panic in a `main` stops the other loops and resumes here.
+    #[track_caller]
     pub fn run<T, E>(self, main: impl AsyncFn(Worker) -> Result<T, E> + Sync) -> Result<Vec<Option<T>>, E>
     where
         T: Send,
@@ -94,7 +95,7 @@ impl PerCore {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the number of threads must be at least 1").into());
         }
         let cores = if self.pin { process::allowed_cores()? } else { Vec::new() };
-        let first_error = Mutex::new(None);
+        let (first_error, location) = (Mutex::new(None), panic::Location::caller());
         let note = |error: E| _ = first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
         let fail = |error: E| {
             note(error);
@@ -102,7 +103,8 @@ impl PerCore {
         };
         let work = |index: usize| {
             let core = index.checked_rem(cores.len()).map(|at| cores[at]);
-            let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| self.work(index, core, &main, &fail)));
+            let outcome =
+                panic::catch_unwind(panic::AssertUnwindSafe(|| self.work(index, core, location, &main, &fail)));
             let (value, closed) = outcome.inspect_err(|_| self.team.stop())?.unwrap_or((None, Ok(())));
             closed.unwrap_or_else(|error| note(error.into()));
             Ok(value)
@@ -130,6 +132,7 @@ impl PerCore {
         &self,
         index: usize,
         core: Option<usize>,
+        location: &'static panic::Location<'static>,
         main: &impl AsyncFn(Worker) -> Result<T, E>,
         fail: &impl Fn(E),
     ) -> Option<(Option<T>, io::Result<()>)> {
@@ -137,7 +140,7 @@ impl PerCore {
             core.map_or(Ok(()), |core| process::confine_this_thread(&[core])).and_then(|()| self.builder.build());
         let io_loop = started.map_err(|error| fail(error.into())).ok()?;
         let remotes = self.team.meet(index, io_loop.handle().remote(), self.threads)?;
-        let result = io_loop.run_before_close(async {
+        let result = io_loop.run_before_close(location, async {
             let mut main = pin!(main(Worker { index, remotes, stopper: self.stopper() }));
             let mut enrolled = false;
             poll_fn(|cx| {

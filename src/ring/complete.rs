@@ -3,7 +3,7 @@
 //! It is sorted by its tag, perhaps held for a fence or retried, counted, and delivered. The ring is released before an
 //! owner is called or dropped, since that may call back in.
 
-use super::counters::Counters;
+use super::counters::RingCounters;
 use super::entry::{Cqe, OpId, Tag};
 use super::ops::datagrams::{self, PAYLOAD_OFFSET};
 use super::ops::stream::{ReceiveBytes, ReceiveMode, SendBytes};
@@ -19,7 +19,7 @@ const KEPT_ENVELOPES: usize = 256;
 
 /// `cqe` comes from this ring's queue, and is passed here only once.
 #[inline]
-pub(super) fn complete(mut open: RefMut<'_, OpenRing>, counters: &Counters, cqe: Cqe) {
+pub(super) fn complete(mut open: RefMut<'_, OpenRing>, counters: &RingCounters, cqe: Cqe) {
     let (id, is_fence) = match Tag::of(cqe.user_data) {
         Tag::Operation(id) => (id, false),
         Tag::Fence(id) => (id, true),

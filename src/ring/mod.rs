@@ -26,6 +26,7 @@ mod table;
 pub use entry::OpKind;
 pub use setup::Backend;
 
+pub(crate) use counters::RingCounters;
 pub(crate) use entry::{Cqe, OpId};
 pub(crate) use hook::Effect;
 pub(crate) use ops::Operation;
@@ -39,7 +40,6 @@ pub(crate) use setup::{RingConfig, StartFallback};
 use crate::buf::Buf;
 use crate::sys::message::Envelope;
 use complete::complete;
-use counters::{Counters, RingCounts};
 use entry::Tag;
 use hook::{Hook, HookSlot};
 use ops::WithCallback;
@@ -50,6 +50,7 @@ use queues::Behind;
 use std::cell::{Cell, RefCell, RefMut};
 use std::os::fd::{OwnedFd, RawFd};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 use submit::OpenRing;
@@ -65,7 +66,7 @@ pub(crate) struct Ring {
     buffer_size: usize,
     /// Set once a close has begun; nothing may be submitted after that.
     closed: Cell<bool>,
-    counters: Counters,
+    counters: Arc<RingCounters>,
     hook: HookSlot,
 }
 
@@ -75,11 +76,11 @@ impl Ring {
         let setup::Opened { queues, buffers, capped_multishot } = setup::open(config, fallback)?;
         Ok(Ring {
             backend: if matches!(queues.behind, Behind::Kernel(_)) { Backend::IoUring } else { Backend::Emulated },
+            counters: queues.counters.clone(),
             open: Some(OpenRing::new(queues, buffers)).into(),
             capped_multishot,
             buffer_size: config.buffer_size,
             closed: false.into(),
-            counters: Counters::default(),
             hook: HookSlot::default(),
         })
     }
@@ -110,17 +111,8 @@ impl Ring {
         self.open().queues.descriptor()
     }
 
-    pub(crate) fn counts(&self) -> RingCounts {
-        let (counters, open) = (&self.counters, self.open.borrow());
-        RingCounts {
-            enters: open.as_ref().map_or(counters.enters_at_close.get(), |open| open.queues.enters),
-            operations: counters.operations.get(),
-            direct_calls: counters.direct_calls.get(),
-            bytes_in: counters.bytes_in.get(),
-            bytes_out: counters.bytes_out.get(),
-            in_flight: open.as_ref().map_or(0, |open| open.table.len()),
-            free_buffers: open.as_ref().map_or(0, |open| open.buffers.free()),
-        }
+    pub(crate) fn counters(&self) -> &Arc<RingCounters> {
+        &self.counters
     }
 }
 
@@ -129,7 +121,6 @@ impl Ring {
     #[inline]
     fn start(&self, work: Work) -> OpId {
         assert!(!self.is_closed(), "callers check that the ring is open");
-        self.counters.operations.update(|count| count + 1);
         wake_parked_loop();
         let mut open = self.open();
         let (id, slot) = open.table.insert(work);
@@ -320,7 +311,7 @@ impl Ring {
             self.enter(Wait::AtMost(Duration::from_millis(50)))?;
             reap();
         }
-        self.counters.enters_at_close.set(self.counts().enters);
+        self.counters.buffers.set(0);
         drop(self.open.take());
         Ok(())
     }
@@ -342,7 +333,7 @@ impl Ring {
         call: impl FnOnce() -> io::Result<T>,
         bytes_moved: impl FnOnce(&T) -> usize,
     ) -> io::Result<T> {
-        self.counters.direct_calls.update(|calls| calls + 1);
+        self.counters.direct_calls.add(1);
         let injected = self.hook().and_then(|hook| hook.direct_error(kind));
         let result = injected.map_or_else(call, |errno| Err(io::Error::from_raw_os_error(errno)));
         result.inspect(|output| self.counters.add_bytes(kind, bytes_moved(output)))

@@ -103,7 +103,8 @@ impl StreamBuffers {
     pub(super) fn register(queues: &mut Queues, count: usize, size: usize) -> io::Result<StreamBuffers> {
         // The extra line keeps buffers from all starting in the same cache set.
         let stride = size.next_multiple_of(CACHE_LINE) + CACHE_LINE;
-        let pool = PoolMemory::new(Mapping::new(count * stride)?, count as u16);
+        let pool = PoolMemory::new(Mapping::new(count * stride)?, count as u16, queues.counters.lent_buffers.clone());
+        queues.counters.buffers.set(count);
         let depth = FIRST_DEPTH.min(count);
         Ok(StreamBuffers {
             offers: Offers::register(queues, count, STREAM_GROUP)?,
@@ -120,11 +121,6 @@ impl StreamBuffers {
             touched_on_offer: 0,
             unused: None,
         })
-    }
-
-    /// How many buffers no `Buf` holds.
-    pub(super) fn free(&self) -> usize {
-        self.count - self.pool.lent()
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //!
 //! Nothing above this file knows whether the kernel or the fallback is on their other side.
 
+use super::counters::RingCounters;
 use super::entry::Cqe;
 use super::hook::{Hook, HookSlot};
 use io_uring::types::{BufRingEntry, SubmitArgs, Timespec};
@@ -11,6 +12,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A batch is whole with this many completions besides those of the entries that go with the enter. More would
@@ -64,13 +66,13 @@ pub(super) enum Behind {
 
 pub(super) struct Queues {
     pub(super) behind: Behind,
-    pub(super) enters: u64,
+    pub(super) counters: Arc<RingCounters>,
     pub(super) hook: HookSlot,
 }
 
 impl Queues {
     pub(super) fn new(behind: Behind) -> Queues {
-        Queues { behind, enters: 0, hook: HookSlot::default() }
+        Queues { behind, counters: Arc::default(), hook: HookSlot::default() }
     }
 
     /// Becomes readable when there is something to reap, or for an enter to find.
@@ -182,7 +184,7 @@ impl Queues {
     /// Returns how many entries were taken.
     #[inline]
     fn enter_once(&mut self, wait: Wait) -> io::Result<usize> {
-        self.enters += 1;
+        self.counters.enters.add(1);
         let result = match (self.hook.get().and_then(Hook::enter_error), &mut self.behind) {
             (Some(errno), _) => Err(io::Error::from_raw_os_error(errno)),
             (None, Behind::Kernel(kernel)) => kernel.enter(wait),

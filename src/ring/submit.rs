@@ -27,10 +27,10 @@ pub(super) struct OpenRing {
 impl OpenRing {
     pub(super) fn new(queues: Queues, buffers: StreamBuffers) -> OpenRing {
         OpenRing {
+            table: Table::new(queues.counters.clone()),
             queues,
             buffers,
             datagram_buffers: None,
-            table: Table::default(),
             set_aside: SetAside::default(),
             cancels: Vec::new(),
             envelopes: Vec::new(),

@@ -1,5 +1,6 @@
 //! The table of operations that the kernel has not finished with. It owns all that their entries name.
 
+use super::counters::RingCounters;
 use super::entry::{OpId, OpKind};
 use super::ops::Once;
 use super::ops::datagrams::ReceiveDatagrams;
@@ -7,6 +8,7 @@ use super::ops::stream::{ReceiveBytes, SendBytes};
 use super::ops::wait::{FdPoll, Trigger, poll};
 use io_uring::squeue;
 use slab::Slab;
+use std::sync::Arc;
 
 /// An operation of any kind. Nothing that its entry names moves when the `Work` does.
 pub(super) enum Work {
@@ -121,15 +123,19 @@ impl InFlight {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Table {
     slots: Slab<InFlight>,
     last_generation: u32,
     /// How many operations end without help from a peer.
     pub(super) brief: usize,
+    counters: Arc<RingCounters>,
 }
 
 impl Table {
+    pub(super) fn new(counters: Arc<RingCounters>) -> Table {
+        Table { slots: Slab::new(), last_generation: 0, brief: 0, counters }
+    }
+
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.slots.len()
@@ -141,6 +147,8 @@ impl Table {
         self.last_generation = generation;
         self.brief += usize::from(work.is_brief());
         let polling = matches!(&work, Work::Once(operation, _) if operation.polls_first());
+        self.counters.operations.add(1);
+        self.counters.in_flight.set(self.len() + 1);
         let vacant = self.slots.vacant_entry();
         let slot = InFlight { work, generation, cancelled_by: None, missed_cancels: 0, polling, fence: Fence::None };
         (OpId::new(generation, vacant.key()), vacant.insert(slot))
@@ -156,6 +164,7 @@ impl Table {
     pub(super) fn remove(&mut self, id: OpId) -> Work {
         let work = self.slots.remove(id.index()).work;
         self.brief -= usize::from(work.is_brief());
+        self.counters.in_flight.set(self.len());
         work
     }
 

@@ -1,10 +1,12 @@
-//! What std lacks and the layers above need, other than system calls: searches, random numbers and an owned borrow.
+//! What std lacks and the layers above need, other than system calls: searches, random numbers, a counter that
+//! other threads can read, and an owned borrow.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The position of the first `needle`, found with the C library's vector code.
 #[inline]
@@ -44,6 +46,32 @@ impl Random {
         self.0.update(|state| state.wrapping_add(0x9e37_79b9_7f4a_7c15));
         let mix = |bits: u64, shift: u32, factor: u64| (bits ^ (bits >> shift)).wrapping_mul(factor);
         mix(mix(mix(self.0.get(), 30, 0xbf58_476d_1ce4_e5b9), 27, 0x94d0_49bb_1331_11eb), 31, 1)
+    }
+}
+
+/// A number that one thread changes and any thread reads. With one writer, it takes only plain loads and stores.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, value: usize) {
+        self.0.store(value as u64, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&self, count: usize) {
+        self.0.store(self.get() + count as u64, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn subtract(&self, count: usize) {
+        self.0.store(self.get() - count as u64, Relaxed);
     }
 }
 

@@ -91,7 +91,7 @@ impl<T: 'static, E: Debug + 'static> GroupState<T, E> {
         let key = self.running.borrow_mut().insert(None);
         let number = self.spawned.replace(self.spawned.get() + 1);
         let task = handle
-            .start(std::panic::Location::caller(), false, GroupChild { group: self.clone(), key, number }, future)
+            .start(Some(std::panic::Location::caller()), false, GroupChild { group: self.clone(), key, number }, future)
             .runnable()
             .clone();
         if let Some(entry) = self.running.borrow_mut().get_mut(key).filter(|_| !task.is_finished()) {

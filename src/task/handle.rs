@@ -100,6 +100,11 @@ impl<T> Task<T> {
         self.cell.runnable().info()
     }
 
+    /// Notes whose connection the task serves, for the dump.
+    pub(crate) fn set_client(&self, client: &dyn fmt::Debug) {
+        self.cell.runnable().set_client(client);
+    }
+
     /// Waits for the end without taking the result, and tells whether it was a panic or a cancel.
     fn poll_failed(&self, cx: &Context<'_>) -> Poll<bool> {
         if self.done() {

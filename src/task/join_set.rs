@@ -72,7 +72,11 @@ impl<T> JoinSet<T> {
     #[doc(alias = "spawn_local")]
     #[track_caller]
     pub fn spawn(&mut self, future: impl Future<Output = T> + 'static) -> CancelHandle {
-        let (task, finished, key) = (spawn(future), self.finished.clone(), self.tasks.vacant_key());
+        self.add(spawn(future))
+    }
+
+    fn add(&mut self, task: Task<T>) -> CancelHandle {
+        let (finished, key) = (self.finished.clone(), self.tasks.vacant_key());
         task.add_done_callback(move |_| finished.add(key));
         self.insert(task, None)
     }
@@ -99,7 +103,7 @@ impl<T> JoinSet<T> {
 
         let (handle, member) =
             (Handle::current(), Rc::new(UnfinishedJob(self.finished.clone(), self.tasks.vacant_key())));
-        let (task, job) = handle.spawn_job(f, member.clone());
+        let (task, job) = handle.spawn_job(Some(std::panic::Location::caller()), f, member.clone());
         task.add_done_callback(move |_| drop(member));
         self.insert(task, job.map(|job| (handle, job)))
     }
@@ -228,8 +232,11 @@ impl<T> Default for JoinSet<T> {
 
 /// Spawns each future.
 impl<F: Future + 'static> Extend<F> for JoinSet<F::Output> {
+    #[track_caller]
     fn extend<I: IntoIterator<Item = F>>(&mut self, futures: I) {
-        futures.into_iter().for_each(|future| _ = self.spawn(future));
+        for future in futures {
+            self.spawn(future);
+        }
     }
 }
 
@@ -237,7 +244,8 @@ impl<F: Future + 'static> Extend<F> for JoinSet<F::Output> {
 impl<F: Future + 'static> FromIterator<F> for JoinSet<F::Output> {
     fn from_iter<I: IntoIterator<Item = F>>(futures: I) -> JoinSet<F::Output> {
         let mut set = JoinSet::new();
-        set.extend(futures);
+        // The caller is `collect`, whose line would tell the user nothing.
+        futures.into_iter().for_each(|future| _ = set.add(Handle::current().spawn_at(None, future)));
         set
     }
 }

@@ -4,7 +4,7 @@
 //! 2. A panic that the handle does not take is reported, on the task's loop if that is still open.
 
 use crate::future::{JoinError, discard, result_of};
-use crate::io_loop::{Exit, Finish, Handle, Remote, Reporter};
+use crate::io_loop::{Exit, Finish, Handle, Remote, ReportOnDrop, SpawnedAt};
 use crate::sync::oneshot::Oneshot;
 use crate::sync::{block_on, poll_fairly};
 use std::fmt;
@@ -28,7 +28,7 @@ impl<T> TaskEnd<T> {
         let cancelled = self.0.cancel.close_and_take().is_some();
         let result = if cancelled && result.is_ok() { Err(JoinError::cancelled()) } else { result };
         if let Some(Err(error)) = self.0.result.close_with(Some(result)) {
-            drop(UntakenPanic(Some(error)));
+            drop(ReportOnDrop(error.into_report()));
         }
     }
 }
@@ -43,17 +43,6 @@ impl<T> Drop for TaskEnd<T> {
     fn drop(&mut self) {
         if !self.0.result.is_closed() {
             self.send(Err(JoinError::cancelled()));
-        }
-    }
-}
-
-/// Reports a panic wherever it is dropped, so that the report survives a loop that closes before it gets there.
-struct UntakenPanic(Option<JoinError>);
-
-impl Drop for UntakenPanic {
-    fn drop(&mut self) {
-        if let Some(report) = self.0.take().and_then(JoinError::into_report) {
-            Reporter::current().report(report);
         }
     }
 }
@@ -79,8 +68,20 @@ impl Remote {
     where
         F: Future<Output: Send + 'static> + 'static,
     {
+        self.spawn_at(std::panic::Location::caller(), make)
+    }
+
+    /// As [`spawn`](Self::spawn), for that line of the user's.
+    pub(crate) fn spawn_at<F>(
+        &self,
+        location: SpawnedAt,
+        make: impl FnOnce() -> F + Send + 'static,
+    ) -> RemoteTask<F::Output>
+    where
+        F: Future<Output: Send + 'static> + 'static,
+    {
         let link = Arc::new(RemoteLink { result: Oneshot::new(), cancel: Oneshot::new() });
-        let (task_end, watched, location) = (TaskEnd(link.clone()), link.clone(), std::panic::Location::caller());
+        let (task_end, watched) = (TaskEnd(link.clone()), link.clone());
         let task = move || async move {
             let mut make = Some(make);
             let mut future = pin!(None);
@@ -95,7 +96,7 @@ impl Remote {
             })
             .await
         };
-        _ = self.call_soon(move || drop(Handle::current().start(location, false, task_end, task())));
+        _ = self.call_soon(move || drop(Handle::current().start(Some(location), false, task_end, task())));
         RemoteTask { link, remote: self.clone() }
     }
 }
@@ -155,7 +156,7 @@ impl<T> Drop for RemoteTask<T> {
         match self.link.result.close_and_take() {
             Some(Ok(value)) => discard(value),
             Some(Err(error)) if error.is_panic() => {
-                let untaken = UntakenPanic(Some(error));
+                let untaken = ReportOnDrop(error.into_report());
                 _ = self.remote.call_soon(move || drop(untaken));
             }
             _ => {}

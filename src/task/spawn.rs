@@ -2,10 +2,10 @@
 
 use super::handle::Task;
 use crate::future::{Outcome, discard};
-use crate::io_loop::{Handle, Job, JobError, LoopError, Op, budget, waiting_for};
+use crate::io_loop::{Handle, Job, JobError, LoopError, Op, SpawnedAt, budget, waiting_for};
 use std::future::{pending, poll_fn};
 use std::io;
-use std::panic::resume_unwind;
+use std::panic::{Location, resume_unwind};
 use std::task::Poll;
 
 /// Runs `future` as a task on the current loop, starting in the next turn.
@@ -65,7 +65,7 @@ pub fn spawn<F: Future + 'static>(future: F) -> Task<F::Output> {
 /// If no loop is running on this thread.
 #[track_caller]
 pub fn spawn_background<F: Future + 'static>(future: F) -> Task<F::Output> {
-    Task { cell: Handle::current().start(std::panic::Location::caller(), true, Outcome::new(), future) }
+    Task { cell: Handle::current().start(Some(Location::caller()), true, Outcome::new(), future) }
 }
 
 /// Runs `f` on one of the current loop's blocking threads, so that it does not hold up the loop.
@@ -95,24 +95,30 @@ impl Handle {
     #[inline]
     #[track_caller]
     pub fn spawn<F: Future + 'static>(&self, future: F) -> Task<F::Output> {
-        Task { cell: self.start(std::panic::Location::caller(), false, Outcome::new(), future) }
+        self.spawn_at(Some(Location::caller()), future)
+    }
+
+    /// As [`spawn`](Self::spawn), for that line of the user's. With none, the task has that of the running job.
+    #[inline]
+    pub(crate) fn spawn_at<F: Future + 'static>(&self, location: Option<SpawnedAt>, future: F) -> Task<F::Output> {
+        Task { cell: self.start(location, false, Outcome::new(), future) }
     }
 
     /// As [`spawn_blocking`], on this loop, whether or not it is running.
     #[track_caller]
     pub fn spawn_blocking<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-        self.spawn_job(f, ()).0
+        self.spawn_job(Some(Location::caller()), f, ()).0
     }
 
     /// Keeps `until_ended` until the job has ended or been withdrawn, even if its task is cancelled.
-    #[track_caller]
-    pub(super) fn spawn_job<T: Send + 'static>(
+    pub(crate) fn spawn_job<T: Send + 'static>(
         &self,
+        location: Option<SpawnedAt>,
         f: impl FnOnce() -> T + Send + 'static,
         until_ended: impl Sized + 'static,
     ) -> (Task<T>, Option<Job>) {
         if self.is_closed() {
-            return (self.spawn(pending()), None);
+            return (self.spawn_at(location, pending()), None);
         }
         let finish = move |result| {
             drop(until_ended);
@@ -127,7 +133,7 @@ impl Handle {
             });
         });
         let job = op.job();
-        let task = self.spawn(async {
+        let task = self.spawn_at(location, async {
             match op.await {
                 Ok(value) => value,
                 Err(JobError::Panicked(payload)) => resume_unwind(payload),
@@ -157,11 +163,16 @@ impl Handle {
 ///
 /// The task starts at the first poll. If the call is dropped after that, the task carries on until it ends or the
 /// loop closes; its output is dropped, and a panic goes to the error handler.
-pub async fn shield<F: IntoFuture<IntoFuture: 'static>>(future: F) -> F::Output {
-    spawn(future.into_future()).await.unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(payload) => resume_unwind(payload),
-        Err(_) => panic!("a shielded future was dropped with its loop: await it on the loop that first polled it"),
-    })
+#[track_caller]
+pub fn shield<F: IntoFuture<IntoFuture: 'static>>(future: F) -> impl Future<Output = F::Output> {
+    let location = Location::caller();
+    async move {
+        let task = Handle::current().spawn_at(Some(location), future.into_future());
+        task.await.unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(payload) => resume_unwind(payload),
+            Err(_) => panic!("a shielded future was dropped with its loop: await it on the loop that first polled it"),
+        })
+    }
 }
 
 /// Lets everything else that is ready run, along with I/O and timers, and carries on in the next turn.

@@ -39,6 +39,30 @@ fn an_axum_handler_awaits_a_file_over_both_versions() {
 }
 
 #[test]
+fn a_dump_gives_each_task_of_a_server_its_line_and_client_and_each_of_a_client_a_line() {
+    for (http2, tasks_of_connection) in [(false, 1), (true, 2)] {
+        run_with(ringloop::IoLoop::builder().debug(true).slow_callback_duration(DEADLINE), async {
+            let ((listener, addr), asked) = (bound().await, CancellationToken::new());
+            let tell = asked.clone();
+            let service = service_fn(move |_: Request<Incoming>| {
+                tell.cancel();
+                std::future::pending::<Result<Response<String>, Infallible>>()
+            });
+            let (server, line) = (serve(listener, service), line!());
+            spawn(server.into_future());
+            spawn(fetch(addr, http2));
+            asked.cancelled().await;
+            let tasks = ringloop::Handle::current().dump_tasks();
+            assert!(tasks.iter().all(|task| task.location().unwrap().file() == file!()), "{tasks:#?}");
+            let serving =
+                tasks.iter().filter(|task| task.client().is_some_and(|client| client.starts_with("127.0.0.1:")));
+            let lines: Vec<_> = serving.map(|task| task.location().unwrap().line()).collect();
+            assert_eq!(lines, vec![line; tasks_of_connection]);
+        });
+    }
+}
+
+#[test]
 fn a_graceful_shutdown_finishes_requests_closes_idle_connections_and_can_time_out() {
     for (http2, finishes) in [(false, true), (true, true), (false, false)] {
         run_virtual(async {

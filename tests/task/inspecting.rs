@@ -1,11 +1,18 @@
 use crate::support::*;
+use ringloop::net::{Protocol, TcpListener, Transport, UnixListener, lookup_host, start_server, start_unix_server};
+use ringloop::net::{create_connection, create_server, create_unix_connection, create_unix_server};
+use ringloop::per_core::PerCore;
 use ringloop::sync::Mutex;
-use ringloop::task::{TaskState, spawn_blocking};
+use ringloop::task::{JoinSet, TaskGroup, TaskState, shield, spawn_background, spawn_blocking};
 use ringloop::time::{now, sleep, timeout};
 use ringloop::{Handle, IoLoop, spawn};
 use std::future::pending;
+use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
+
+const ANY_PORT: &str = "127.0.0.1:0";
 
 #[test]
 fn debug_shows_a_tasks_name_and_state() {
@@ -39,6 +46,98 @@ fn the_dump_says_where_each_task_began_and_what_it_waits_for() {
         let reasons: Vec<_> = tasks.iter().map(|task| task.waiting_for().unwrap()).collect();
         assert_eq!(reasons, ["a timer", "bytes to read", "a mutex", "a future from outside ringloop"]);
         assert_eq!(tasks[0].to_string(), format!("sleeper: waiting for a timer (spawned at {}:{line}:9)", file!()));
+    });
+}
+
+/// Evaluates the expression, which must be on one line, and checks that the dump gives that line for each new task.
+macro_rules! assert_spawned_here {
+    ($($starts:expr),+) => {$(
+        let before = lines_of_tasks();
+        let _kept = $starts;
+        turns(2).await;
+        let (mut expected, after) = (before.clone(), lines_of_tasks());
+        expected.resize(after.len().max(before.len() + 1), line!());
+        assert_eq!(after, expected);
+    )+};
+}
+
+fn lines_of_tasks() -> Vec<u32> {
+    let locations = Handle::current().dump_tasks().into_iter().map(|task| task.location().unwrap());
+    let mut lines: Vec<_> = locations.inspect(|at| assert_eq!(at.file(), file!())).map(|at| at.line()).collect();
+    lines.sort_unstable();
+    lines
+}
+
+struct Silent;
+
+impl Protocol for Silent {
+    fn data_received(&mut self, _: &Transport, _: &[u8]) {}
+}
+
+#[test]
+fn every_way_to_spawn_gives_the_users_line() {
+    run_with(IoLoop::builder().debug(true).slow_callback_duration(Duration::MAX), async {
+        let (never, remote, folder) =
+            (pending::<io::Result<()>>, Handle::current().remote(), tempfile::tempdir().unwrap());
+        let (group, mut set, path) = (TaskGroup::new(), JoinSet::new(), |name| folder.path().join(name));
+        let gate = Arc::new(std::sync::OnceLock::new());
+        let _open = OnDrop(|| _ = gate.set(()));
+        let job = || {
+            let gate = gate.clone();
+            move || Ok(gate.wait()).copied()
+        };
+        let tcp = std::net::TcpListener::bind(ANY_PORT).unwrap();
+        let _unix = std::os::unix::net::UnixListener::bind(path("plain")).unwrap();
+        let (tcp, stream, handler) = (tcp.local_addr().unwrap(), mixed_pair(), move |_, _| never());
+
+        assert_spawned_here!(spawn(never()), Handle::current().spawn(never()), spawn_background(never()));
+        assert_spawned_here!(spawn_blocking(job()), Handle::current().spawn_blocking(job()), set.spawn_blocking(job()));
+        assert_spawned_here!(group.spawn(never()), group.spawner().spawn(never()));
+        assert_spawned_here!(set.spawn(never()), set.extend([never()]));
+        assert_spawned_here!(started(shield(never())).await, remote.spawn(never));
+        assert_spawned_here!(stream.0.hand_over(&remote, move |_| never()).await);
+        assert_spawned_here!(start_server(ANY_PORT, handler).await, create_server(ANY_PORT, || Silent).await);
+        assert_spawned_here!(TcpListener::bind(ANY_PORT).await.unwrap().serve(handler));
+        assert_spawned_here!(start_unix_server(path("a"), move |_, _| never()).await);
+        assert_spawned_here!(create_unix_server(path("b"), || Silent).await);
+        assert_spawned_here!(UnixListener::bind(path("c")).unwrap().serve(move |_, _| never()));
+        assert_spawned_here!(create_connection(tcp, Silent).await, create_unix_connection(path("plain"), Silent).await);
+    });
+}
+
+#[test]
+fn a_task_that_a_library_starts_has_the_line_of_the_job_that_was_running() {
+    async fn start_two() -> Vec<u32> {
+        let _collected: JoinSet<()> = [pending()].into_iter().collect();
+        let _lookup = started(lookup_host("localhost:80")).await;
+        lines_of_tasks()
+    }
+    with_deadline(|| {
+        let settings = IoLoop::builder().on_stall(Duration::MAX, |_| {});
+        assert_eq!(settings.build().unwrap().run_until_complete(start_two()), [line!(); 2]);
+        let in_task = async { (spawn(start_two()).await.unwrap(), line!()) };
+        let (lines, line) = settings.build().unwrap().run_until_complete(in_task);
+        assert_eq!(lines, [line; 3]);
+        let (per_core, main) = (PerCore::new(1).builder(settings), async |_| io::Result::Ok(start_two().await));
+        assert_eq!(per_core.run(main).unwrap(), [Some(vec![line!(); 2])]);
+    });
+}
+
+#[test]
+fn a_connections_task_and_those_that_it_spawns_name_the_client() {
+    run_with(IoLoop::builder().debug(true).slow_callback_duration(Duration::MAX), async {
+        let handler = async |stream, _| Ok(spawn(hold(stream)).await?);
+        let (server, line) = (start_server(ANY_PORT, handler).await.unwrap(), line!());
+        let peers = [(); 2].map(|()| std::net::TcpStream::connect(server.local_addr().unwrap()).unwrap());
+        until(|| Handle::current().stats().tasks() == 5).await;
+        spawn(pending::<()>());
+        let tasks = Handle::current().dump_tasks();
+        for peer in peers.iter().map(|peer| peer.local_addr().unwrap().to_string()) {
+            let serving: Vec<_> = tasks.iter().filter(|task| task.client() == Some(&peer)).collect();
+            assert_eq!(Vec::from_iter(serving.iter().map(|task| task.location().unwrap().line())), [line, line - 1]);
+            assert!(serving[0].to_string().contains(&format!("(serving {peer}, spawned at {}:", file!())));
+        }
+        assert_eq!(tasks.iter().filter(|task| task.client().is_none()).count(), 2);
     });
 }
 

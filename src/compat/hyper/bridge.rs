@@ -17,6 +17,8 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 use tokio::io::ReadBuf;
 
+/// For the dump, as no line of the user's starts that task.
+const PUMP_NAME: &str = "a stream in use on another thread";
 const MOST_UNSENT: usize = 64 * 1024;
 const READ_SIZE: usize = 16 * 1024;
 /// How long the last bytes of a dropped stream wait for room. A socket shows none until a third of its buffer is free.
@@ -73,7 +75,7 @@ impl<T: 'static> Bridge<T> {
         let pump = Arc::new(Mutex::new(Some(Pump(crossing.clone()))));
         home.post_to_loops(|| {
             let pump = pump.clone();
-            move || _ = lock(&pump).take().map(|pump| crate::task::spawn(pump.run()))
+            move || _ = lock(&pump).take().map(|pump| crate::task::spawn(pump.run()).set_name(PUMP_NAME))
         });
         Bridge(crossing)
     }

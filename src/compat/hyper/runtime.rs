@@ -35,7 +35,7 @@ impl Executor {
 
 impl<F: Future + 'static> rt::Executor<F> for Executor {
     fn execute(&self, future: F) {
-        crate::task::spawn(Background { future, is_hypers: !self.runs_handlers });
+        crate::io_loop::Handle::current().spawn_at(None, Background { future, is_hypers: !self.runs_handlers });
     }
 }
 

@@ -48,14 +48,16 @@ type Start<'a> = Box<dyn FnOnce(Settings<'a>) -> Boxed<'a, io::Result<()>> + 'a>
 ///
 /// If the listener cannot be used at all. A shortage of descriptors or memory, or the failure of one
 /// connection, is at most reported, sparingly.
+#[track_caller]
 pub fn serve<'a, Kind: 'a>(listener: impl Listener, service: impl HttpService<Kind>) -> Serve<'a> {
+    let location = std::panic::Location::caller();
     Serve::new(async move |Settings { protocols, signal, shutdown_timeout, max_connections }| {
         if max_connections == Some(0) {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "`max_connections` must be at least 1"));
         }
         let (protocols, (listener, broken)) = (Rc::new(protocols), Watched::new(listener, max_connections.is_some()));
         let shared = protocols.clone();
-        let server = StopOnDrop(Server::start((), listener, move |(halves, counted), peer| {
+        let server = StopOnDrop(Server::start((), listener, location, move |(halves, counted), peer| {
             let (protocols, service) = (shared.clone(), service.clone());
             async move {
                 let _counted = counted;

@@ -2,6 +2,7 @@
 
 use super::mailbox::Mailbox;
 use crate::io_loop::sched::debug::SpawnedAt;
+use crate::io_loop::stats::LoopCounters;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -32,13 +33,14 @@ pub(in crate::io_loop) struct Mail {
     pub(in crate::io_loop) finished_jobs: Vec<FinishedJob>,
 }
 
-/// The senders' end of a loop's mailbox.
+/// The senders' end of a loop's mailbox, and what they may know of the loop.
 pub(in crate::io_loop) struct Address {
     mailbox: Mailbox<Mail>,
     /// `None` once the loop has closed, so that a sender does not keep the descriptor open.
     eventfd: Mutex<Option<Arc<File>>>,
     thread: ThreadNumber,
     is_closing: AtomicBool,
+    pub(in crate::io_loop) counters: Arc<LoopCounters>,
 }
 
 impl Address {
@@ -71,9 +73,10 @@ pub(in crate::io_loop) struct Inbox {
 
 impl Inbox {
     /// Makes an inbox, and lists it in the directory under an id that no open loop has.
-    pub(in crate::io_loop) fn open(eventfd: Arc<File>) -> (NonZeroU32, Inbox) {
+    pub(in crate::io_loop) fn open(eventfd: Arc<File>, counters: Arc<LoopCounters>) -> (NonZeroU32, Inbox) {
         let (eventfd, thread) = (Mutex::new(Some(eventfd)), ThreadNumber::assign());
-        let address = Arc::new(Address { mailbox: Mailbox::new(), eventfd, thread, is_closing: false.into() });
+        let address =
+            Arc::new(Address { mailbox: Mailbox::new(), eventfd, thread, is_closing: false.into(), counters });
         let Directory { addresses, last_id } = &mut *DIRECTORY.write().unwrap_or_else(PoisonError::into_inner);
         let id = loop {
             *last_id = last_id.wrapping_add(1);
@@ -111,21 +114,19 @@ impl Inbox {
             std::mem::swap(&mut *backlog, &mut mail.calls);
         }
         backlog.append(&mut mail.calls);
+        self.address.counters.backlog.set(backlog.len());
         Some(mail)
     }
 
     /// Takes the oldest calls from the backlog. Any that are left keep the bell rung.
     pub(in crate::io_loop) fn take_calls(&self, most: usize) -> VecDeque<Call> {
         let mut backlog = self.backlog.borrow_mut();
+        self.address.counters.backlog.set(backlog.len().saturating_sub(most));
         if backlog.len() <= most {
             return std::mem::take(&mut *backlog);
         }
         self.address.mailbox.ring();
         backlog.drain(..most).collect()
-    }
-
-    pub(in crate::io_loop) fn backlog(&self) -> usize {
-        self.backlog.borrow().len()
     }
 
     /// Whether more mail is likely so soon that [`spin`](Self::spin) is better than sleeping.

@@ -5,6 +5,7 @@ mod mailbox;
 pub(super) mod pool;
 
 use super::current;
+use super::stats::Stats;
 use inbox::Address;
 use std::sync::Arc;
 // For `mailbox.rs`, which a test gives loom's instead.
@@ -52,6 +53,25 @@ impl Remote {
     /// Ends [`IoLoop::run_forever`](super::IoLoop::run_forever), after the closures sent before this call have run.
     pub fn stop(&self) {
         _ = self.call_soon(|| current::with(|core| core.expect("its loop runs a closure").request_stop()));
+    }
+
+    /// The loop's counters as they are now. This never waits for the loop and never wakes it, so it answers just as
+    /// well while the loop is stuck, asleep or between two runs. A closed loop keeps its totals.
+    ///
+    /// The counters are read one after another, so those of a running loop may be a moment apart.
+    ///
+    /// ```
+    /// ringloop::run(async {
+    ///     let remote = ringloop::Handle::current().remote();
+    ///     ringloop::spawn(async {});
+    ///     // The loop is held up until the thread has its answer.
+    ///     let stats = std::thread::spawn(move || remote.stats()).join().unwrap();
+    ///     assert_eq!((stats.tasks(), stats.run_queue_len()), (1, 1));
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn stats(&self) -> Stats {
+        self.address.counters.read()
     }
 
     /// Whether the loop is closed, or has begun to close.

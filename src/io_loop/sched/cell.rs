@@ -4,11 +4,12 @@
 //! 2. The future is touched only by `run`, which the stage keeps from nesting, and by the last reference's drop.
 //! 3. The future never moves, and is dropped exactly once: by `run` as it sets `Finished`, or else with the cell.
 
-use super::debug::{self, Notes, TaskInfo, TaskState};
+use super::debug::{self, Activity, Notebook, Notes, TaskInfo, TaskState};
 use super::waker::WakeKey;
 use super::{blocks, budget};
 use crate::io_loop::report::{LoopError, Panic, Reporter};
 use std::cell::{Cell, UnsafeCell};
+use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -87,7 +88,8 @@ impl<S: Finish<F::Output>, F: Future + 'static> Block<S, F> {
         // SAFETY: the caller's promise.
         let block = unsafe { header.cast::<Self>().as_ref() };
         let Head { header, shared } = &block.head;
-        let panicked = |payload| Exit::Panicked(Panic::new(debug::describe(ptr::from_ref(header).addr()), payload));
+        let who = || Activity::Task(ptr::from_ref(header).addr()).describe(&Notebook::of_this_thread());
+        let panicked = |payload| Exit::Panicked(Panic::new(who(), payload));
         let mut exit = Exit::Cancelled;
         if !header.cancelled.get() {
             // SAFETY: rules 2 and 3: this is the only reference, and the future is alive and never moves.
@@ -197,6 +199,15 @@ impl Runnable {
 
     pub(crate) fn set_name(&self, name: String) {
         self.note(|notes| notes.name = Some(name));
+    }
+
+    /// Notes whom the task serves, if its loop notes where tasks come from.
+    #[inline]
+    pub(crate) fn set_client(&self, client: &dyn fmt::Debug) {
+        if self.header().noted.get() {
+            let client = format!("{client:?}").into();
+            self.note(|notes| notes.client = Some(client));
+        }
     }
 
     pub(crate) fn info(&self) -> TaskInfo {

@@ -1,11 +1,13 @@
-//! What the dump of a loop's tasks says about each: its name, where it was spawned, and what it waits for.
+//! What the dump of a loop's tasks says about each: its name, where it was spawned, whom it serves, and what it waits
+//! for. Reports name a task, or any other [`Activity`], from the same notes.
 //!
-//! These notes are kept in a table by the address of the task's cell, so that a task with none pays nothing.
+//! They are kept in a table by the address of the task's cell, so that a task with none pays nothing.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::Location;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
 /// Where a task is in its life.
@@ -14,7 +16,7 @@ use std::task::Poll;
 pub enum TaskState {
     /// It is in the run queue.
     Ready,
-    /// It is the caller.
+    /// It is being polled.
     Running,
     /// It has to be woken before it runs again.
     Waiting,
@@ -53,7 +55,17 @@ impl TaskInfo {
         self.state
     }
 
-    /// Where it was spawned. Known only in [debug mode](crate::Builder::debug).
+    /// The address of the client whose connection it serves, if a server started it, or a task that serves one did.
+    /// Known only in [debug mode](crate::Builder::debug), or with [`on_stall`](crate::Builder::on_stall).
+    pub fn client(&self) -> Option<&str> {
+        self.notes.client.as_deref()
+    }
+
+    /// The line that spawned it, or that started its server. Known only in [debug mode](crate::Builder::debug), or with
+    /// [`on_stall`](crate::Builder::on_stall).
+    ///
+    /// A task that a library starts along the way, as for a name lookup, hyper's executor or `collect`, has the line of
+    /// the task or callback that was running then, or else the line that runs the loop.
     pub fn location(&self) -> Option<&'static Location<'static>> {
         self.notes.location
     }
@@ -70,6 +82,7 @@ impl TaskInfo {
         self.name().map(|name| fields.field("name", &name));
         fields.field("state", &self.state);
         self.waiting_for().map(|what| fields.field("waiting_for", &what));
+        self.client().map(|client| fields.field("client", &client));
         self.location().map(|location| fields.field("spawned_at", &format_args!("{location}")));
         fields.finish()
     }
@@ -86,7 +99,7 @@ impl fmt::Display for TaskInfo {
         let state = format!("{:?}", self.state).to_lowercase();
         write!(f, "{}: {state}", self.name().unwrap_or("(unnamed)").escape_debug())?;
         self.waiting_for().iter().try_for_each(|what| write!(f, " for {what}"))?;
-        self.location().iter().try_for_each(|location| write!(f, " (spawned at {location})"))
+        self.notes.origin().iter().try_for_each(|origin| write!(f, " ({origin})"))
     }
 }
 
@@ -97,33 +110,86 @@ pub(crate) type SpawnedAt = &'static Location<'static>;
 pub(in crate::io_loop) struct Notes {
     pub(in crate::io_loop) name: Option<String>,
     pub(in crate::io_loop) location: Option<SpawnedAt>,
+    pub(in crate::io_loop) client: Option<Arc<str>>,
     pub(in crate::io_loop) waiting_for: Option<&'static str>,
 }
 
+impl Notes {
+    fn origin(&self) -> Option<String> {
+        let serving = self.client.as_ref().map(|client| format!("serving {client}, ")).unwrap_or_default();
+        Some(format!("{serving}spawned at {}", self.location?))
+    }
+}
+
+/// The notes on the tasks of one thread. The watchdogs of that thread's loops read them too.
+#[derive(Clone, Default)]
+pub(in crate::io_loop) struct Notebook(Arc<Mutex<BTreeMap<usize, Notes>>>);
+
 thread_local! {
-    static NOTES: RefCell<BTreeMap<usize, Notes>> = const { RefCell::new(BTreeMap::new()) };
+    static NOTEBOOK: Notebook = Notebook::default();
+}
+
+impl Notebook {
+    /// It is blank once the thread has begun to exit.
+    pub(in crate::io_loop) fn of_this_thread() -> Notebook {
+        NOTEBOOK.try_with(Notebook::clone).unwrap_or_default()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<usize, Notes>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(in crate::io_loop) fn get(&self, address: usize) -> Notes {
+        self.lock().get(&address).cloned().unwrap_or_default()
+    }
 }
 
 pub(in crate::io_loop) fn notes_of(address: usize) -> Notes {
-    NOTES.try_with(|notes| notes.borrow().get(&address).cloned()).ok().flatten().unwrap_or_default()
+    NOTEBOOK.try_with(|notebook| notebook.get(address)).unwrap_or_default()
 }
 
 pub(in crate::io_loop) fn edit_notes(address: usize, change: impl FnOnce(&mut Notes)) {
-    _ = NOTES.try_with(|notes| change(notes.borrow_mut().entry(address).or_default()));
+    _ = NOTEBOOK.try_with(|notebook| change(notebook.lock().entry(address).or_default()));
 }
 
 /// Called when the cell at `address`, which has notes, is freed.
 #[cold]
 pub(in crate::io_loop) fn forget_notes(address: usize) {
-    _ = NOTES.try_with(|notes| notes.borrow_mut().remove(&address));
+    _ = NOTEBOOK.try_with(|notebook| notebook.lock().remove(&address));
 }
 
-/// The subject of a sentence about the task at `address`.
-#[cold]
-pub(in crate::io_loop) fn describe(address: usize) -> String {
-    let Notes { name, location, .. } = notes_of(address);
-    let who = name.map_or_else(|| "a task".to_owned(), |name| format!("task {name:?}"));
-    location.map_or_else(|| who.clone(), |location| format!("{who}, spawned at {location},"))
+/// What a loop's thread is doing.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(in crate::io_loop) enum Activity {
+    /// It sleeps, or is not running the loop.
+    #[default]
+    Resting,
+    /// The part of a turn that lies between jobs.
+    Turn,
+    Main,
+    /// The task whose cell has this address.
+    Task(usize),
+    Callback(SpawnedAt),
+    /// The host's own tasks.
+    Host,
+}
+
+impl Activity {
+    /// The subject of a sentence about it.
+    #[cold]
+    pub(in crate::io_loop) fn describe(self, notebook: &Notebook) -> String {
+        match self {
+            Activity::Resting | Activity::Turn => "a waker, a destructor or a system call between jobs".to_owned(),
+            Activity::Main => "the main future".to_owned(),
+            Activity::Task(address) => {
+                let notes = notebook.get(address);
+                let who = notes.name.as_ref().map_or_else(|| "a task".to_owned(), |name| format!("task {name:?}"));
+                notes.origin().map_or_else(|| who.clone(), |origin| format!("{who}, {origin},"))
+            }
+            Activity::Callback(location) => format!("a callback, scheduled at {location},"),
+            Activity::Host => "tokio's tasks".to_owned(),
+        }
+    }
 }
 
 thread_local! {

@@ -8,6 +8,7 @@ pub(super) mod debug;
 pub(super) mod share;
 pub(super) mod waker;
 
+use super::stats::LoopCounters;
 use crate::ring::wake_parked_loop;
 use cell::{Queued, Runnable};
 use debug::SpawnedAt;
@@ -15,6 +16,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::mem;
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// The slot of the future given to `run_until_complete`, which lives on the caller's stack.
 pub(super) const MAIN: u32 = u32::MAX;
@@ -36,10 +38,8 @@ pub(super) enum Job {
     Callback(Rc<Callback>),
 }
 
-#[derive(Default)]
 pub(super) struct Scheduler {
     inner: RefCell<Inner>,
-    unfinished: Cell<usize>,
 }
 
 #[derive(Default)]
@@ -53,9 +53,16 @@ struct Inner {
     main_scheduled: bool,
     /// A task that is cancelled moves to `queue`, and leaves a stale entry here.
     background: VecDeque<Runnable>,
+    counters: Arc<LoopCounters>,
 }
 
 impl Inner {
+    fn new(counters: Arc<LoopCounters>) -> Inner {
+        counters.ready.set(0);
+        counters.ready_in_background.set(0);
+        Inner { counters, ..Inner::default() }
+    }
+
     #[inline(always)]
     fn next_slot(&self) -> u32 {
         self.vacant.last().copied().unwrap_or_else(|| {
@@ -67,6 +74,7 @@ impl Inner {
     #[inline(always)]
     fn push(&mut self, slot: u32) {
         self.queue.push_back(slot);
+        self.counters.ready.set(self.queue.len());
         wake_parked_loop();
     }
 
@@ -74,6 +82,7 @@ impl Inner {
     fn push_background(&mut self, task: Runnable) {
         task.queued().set(Queued::InBackground);
         self.background.push_back(task);
+        self.counters.ready_in_background.set(self.background.len());
         wake_parked_loop();
     }
 
@@ -92,6 +101,10 @@ impl Inner {
 }
 
 impl Scheduler {
+    pub(super) fn new(counters: Arc<LoopCounters>) -> Scheduler {
+        Scheduler { inner: RefCell::new(Inner::new(counters)) }
+    }
+
     /// How many foreground jobs are ready to run.
     #[inline]
     pub(super) fn ready(&self) -> usize {
@@ -109,11 +122,6 @@ impl Scheduler {
         self.ready() == 0 && self.ready_in_background() == 0
     }
 
-    /// How many tasks have yet to end.
-    pub(super) fn unfinished(&self) -> usize {
-        self.unfinished.get()
-    }
-
     pub(super) fn map_unfinished<T>(&self, f: impl Fn(&Runnable) -> T) -> Vec<T> {
         self.inner.borrow().tasks.iter().flatten().filter(|task| !task.is_finished()).map(f).collect()
     }
@@ -127,8 +135,8 @@ impl Scheduler {
     /// Adds a task, and schedules it.
     #[inline(always)]
     pub(super) fn insert(&self, task: Runnable, in_background: bool) {
-        self.unfinished.update(|count| count + 1);
         let mut inner = self.inner.borrow_mut();
+        inner.counters.tasks.add(1);
         if in_background {
             inner.push_background(task.clone());
         } else {
@@ -140,12 +148,6 @@ impl Scheduler {
             Some(slot) => inner.tasks[slot as usize] = Some(task),
             None => inner.tasks.push(Some(task)),
         }
-    }
-
-    /// Counts a task that has just ended.
-    #[inline]
-    pub(super) fn count_finished(&self) {
-        self.unfinished.update(|count| count - 1);
     }
 
     /// Vacates a finished task's slot. If it was woken during its last poll, that waits until its entry comes up.
@@ -183,6 +185,7 @@ impl Scheduler {
     pub(super) fn pop(&self) -> Option<Job> {
         let mut inner = self.inner.borrow_mut();
         let slot = inner.queue.pop_front()?;
+        inner.counters.ready.set(inner.queue.len());
         if let Some(Some(task)) = inner.tasks.get(slot as usize) {
             task.queued().set(Queued::No);
             Some(Job::Task(slot, task.clone()))
@@ -196,7 +199,9 @@ impl Scheduler {
 
     /// The oldest entry of the background queue. A stale one is an `Err`, for the caller to drop.
     pub(super) fn pop_background(&self) -> Option<Result<Job, Runnable>> {
-        let task = self.inner.borrow_mut().background.pop_front()?;
+        let mut inner = self.inner.borrow_mut();
+        let task = inner.background.pop_front()?;
+        inner.counters.ready_in_background.set(inner.background.len());
         if task.queued().get() != Queued::InBackground {
             return Some(Err(task));
         }
@@ -223,6 +228,6 @@ impl Scheduler {
 
     /// Gives up the queues' memory, and stale entries, for the caller to drop.
     pub(super) fn take_all(&self) -> impl Sized + use<> {
-        self.inner.take()
+        self.inner.replace_with(|inner| Inner::new(inner.counters.clone()))
     }
 }

@@ -8,6 +8,7 @@ use crate::net::server::{ConnectionSource, Server};
 use crate::sys::{impl_as_fd, socket};
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::panic::Location;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -72,11 +73,12 @@ impl TcpListener {
     /// # Errors
     ///
     /// If the listener has no loop and none is running, or its loop is closed or is not the one that runs.
+    #[track_caller]
     pub fn serve<Fut>(self, handler: impl Fn(TcpStream, SocketAddr) -> Fut + 'static) -> io::Result<Server>
     where
         Fut: Future<Output = io::Result<()>> + 'static,
     {
-        Server::start(self.local_addr()?, self, handler)
+        Server::start(self.local_addr()?, self, Location::caller(), handler)
     }
 
     #[cfg(feature = "futures-io")]
@@ -211,14 +213,19 @@ impl ConnectionSource for TcpListener {
 /// # Cancel safety
 ///
 /// Cancel safe. It waits only to look up a name, before anything is bound.
-pub async fn start_server<Fut>(
+#[track_caller]
+pub fn start_server<Fut>(
     addr: impl ToSocketAddrs,
     handler: impl Fn(TcpStream, SocketAddr) -> Fut + 'static,
-) -> io::Result<Server>
+) -> impl Future<Output = io::Result<Server>>
 where
     Fut: Future<Output = io::Result<()>> + 'static,
 {
-    TcpListener::bind(addr).await?.serve(handler)
+    let location = Location::caller();
+    async move {
+        let listener = TcpListener::bind(addr).await?;
+        Server::start(listener.local_addr()?, listener, location, handler)
+    }
 }
 
 /// A socket that listens on `addr`, with no second try if that is in use.

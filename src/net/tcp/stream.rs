@@ -133,19 +133,23 @@ impl TcpStream {
     /// # Cancel safety
     ///
     /// It waits only for the flush. Dropping the call drops the stream.
-    pub async fn hand_over<F>(
+    #[track_caller]
+    pub fn hand_over<F>(
         self,
         to: &Remote,
         handler: impl FnOnce(TcpStream) -> F + Send + 'static,
-    ) -> io::Result<RemoteTask<F::Output>>
+    ) -> impl Future<Output = io::Result<RemoteTask<F::Output>>>
     where
         F: Future<Output: Send + 'static> + 'static,
     {
-        let detached = crate::io::detach(self.reader, self.writer).await?;
-        Ok(to.spawn(move || {
-            let (reader, writer) = detached.attach();
-            handler(TcpStream { reader, writer })
-        }))
+        let location = std::panic::Location::caller();
+        async move {
+            let detached = crate::io::detach(self.reader, self.writer).await?;
+            Ok(to.spawn_at(location, move || {
+                let (reader, writer) = detached.attach();
+                handler(TcpStream { reader, writer })
+            }))
+        }
     }
 
     /// The address that the socket is bound to.

@@ -8,6 +8,7 @@ use crate::net::server::{ConnectionSource, Server};
 use crate::sys::{impl_as_fd, socket, unix};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{self, SocketAddr};
+use std::panic::Location;
 use std::path::Path;
 use std::{fmt, io};
 
@@ -68,11 +69,12 @@ impl UnixListener {
     }
 
     /// As [`TcpListener::serve`](crate::net::TcpListener::serve).
+    #[track_caller]
     pub fn serve<Fut>(self, handler: impl Fn(UnixStream, SocketAddr) -> Fut + 'static) -> io::Result<Server<SocketAddr>>
     where
         Fut: Future<Output = io::Result<()>> + 'static,
     {
-        Server::start(self.local_addr()?, self, handler)
+        Server::start(self.local_addr()?, self, Location::caller(), handler)
     }
 
     #[cfg(feature = "futures-io")]
@@ -166,12 +168,17 @@ impl ConnectionSource for UnixListener {
 /// # Cancel safety
 ///
 /// It finishes in its first poll.
-pub async fn start_unix_server<Fut>(
+#[track_caller]
+pub fn start_unix_server<Fut>(
     path: impl AsRef<Path>,
     handler: impl Fn(UnixStream, SocketAddr) -> Fut + 'static,
-) -> io::Result<Server<SocketAddr>>
+) -> impl Future<Output = io::Result<Server<SocketAddr>>>
 where
     Fut: Future<Output = io::Result<()>> + 'static,
 {
-    UnixListener::bind(path)?.serve(handler)
+    let location = Location::caller();
+    async move {
+        let listener = UnixListener::bind(path)?;
+        Server::start(listener.local_addr()?, listener, location, handler)
+    }
 }
