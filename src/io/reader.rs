@@ -388,11 +388,11 @@ impl Reader {
     pub(crate) fn poll_place(&mut self, cx: &Context<'_>, place: Target<'_>) -> Poll<io::Result<More>> {
         let (stream, unread) = (&self.stream, &mut self.buffer.unread);
         ready!(stream.binding().poll_check(cx))?;
-        if unread.is_empty()
-            && place.room() > 0
-            && let more @ (More::Placed(_) | More::Eof) = ready!(stream.poll_more(cx, unread, place))?
-        {
-            return Poll::Ready(Ok(more));
+        if let (true, room @ 1..) = (unread.is_empty(), place.room()) {
+            match ready!(stream.poll_more(cx, unread, place))? {
+                More::Buffered => stream.on_copied_out(room.min(unread.len())),
+                more => return Poll::Ready(Ok(more)),
+            }
         }
         budget::poll_spend(cx).map(|()| Ok(More::Buffered))
     }
@@ -413,6 +413,7 @@ impl Reader {
     }
 
     pub(crate) async fn read_with_fds(&mut self, into: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
+        self.stream.expect_fds();
         if self.stream.fds().has_news() {
             self.stream.take_arrived(&mut self.buffer.unread);
         } else {

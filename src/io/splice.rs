@@ -61,7 +61,7 @@ fn through_pipe(handle: &Handle, from: &Reader, to: &Writer) -> Option<usize> {
         // Urgent data stops a splice just as the end or an empty socket does. A read tells them apart.
         Ok(0) => return None,
         Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => return None,
-        result => from.stream.on_read_directly(result, asked)?,
+        result => from.stream.on_read_directly(result, asked, false)?,
     };
     budget::charge(route::SPLICE_COST);
     let len = ring.direct_len(count);

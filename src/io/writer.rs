@@ -379,7 +379,7 @@ impl WeakWriter {
         use crate::io_loop::WatchOwner;
 
         let stream = self.0.upgrade().filter(|stream| !stream.watch(libc::POLLOUT).is_waiting());
-        stream.map_or(0, |stream| socket::room_to_send(stream.as_fd()).unwrap_or(usize::MAX))
+        stream.map_or(0, |stream| socket::send_room(stream.as_fd()))
     }
 
     pub(crate) fn shut_down(&self) {

@@ -6,10 +6,11 @@
 use super::counters::RingCounters;
 use super::entry::{Cqe, OpId, Tag};
 use super::ops::datagrams::{self, PAYLOAD_OFFSET};
-use super::ops::stream::{ReceiveBytes, ReceiveMode, SendBytes};
+use super::ops::stream::{ReceiveBytes, ReceiveMode, SendBytes, Transfers};
 use super::ops::wait::Trigger;
 use super::submit::OpenRing;
 use super::table::{CancelledBy, Work};
+use crate::sys::message::Passed;
 use io_uring::cqueue;
 use std::cell::RefMut;
 use std::{io, mem};
@@ -33,7 +34,11 @@ pub(super) fn complete(mut open: RefMut<'_, OpenRing>, counters: &RingCounters, 
         let Some(error) = retry(&mut open, id, result, cqe.flags) else { return };
         result = error;
     } else {
-        let overhead = if matches!(slot.work, Work::Datagrams(_)) { PAYLOAD_OFFSET } else { 0 };
+        let overhead = match &slot.work {
+            Work::Recv(receive) => receive.overhead(),
+            Work::Datagrams(_) => PAYLOAD_OFFSET,
+            _ => 0,
+        };
         counters.add_bytes(slot.work.kind(), (result as usize).saturating_sub(overhead));
     }
     deliver(open, id, Cqe { result, ..cqe });
@@ -67,12 +72,9 @@ fn deliver(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
     match &open.table.get(id).expect("the caller has just seen it").work {
         Work::Poll(_) => return deliver_events(open, id, cqe),
         Work::Datagrams(_) => return deliver_datagram(open, id, cqe),
-        Work::Recv(ReceiveBytes { owner, .. }) if cqueue::more(cqe.flags) => {
-            let owner = owner.clone();
-            // SAFETY: this is a receive's completion, and the only place that sees it.
-            let received = unsafe { open.buffers.take(cqe.outcome(), cqe.flags) };
-            drop(open);
-            return owner.received(received, false);
+        Work::Recv(receive) if cqueue::more(cqe.flags) => {
+            let (owner, overhead) = (receive.owner.clone(), receive.overhead());
+            return deliver_bytes(open, &*owner, overhead, cqe);
         }
         _ if cqueue::more(cqe.flags) => return,
         _ => {}
@@ -93,24 +95,30 @@ fn deliver(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
 }
 
 #[inline]
-fn deliver_last_bytes(mut open: RefMut<'_, OpenRing>, ReceiveBytes { owner, mode }: ReceiveBytes, cqe: Cqe) {
-    // SAFETY: this is a receive's completion, and the only place that sees it.
-    let received = unsafe { open.buffers.take(cqe.outcome(), cqe.flags) };
-    let mut passed = None;
-    if let ReceiveMode::WithFds(mut envelope) = mode {
-        if received.is_ok() {
-            // SAFETY: the `recvmsg` that was given this envelope has succeeded, and this is its one completion.
-            passed = unsafe { envelope.take_passed() };
-        }
+fn deliver_last_bytes(mut open: RefMut<'_, OpenRing>, receive: ReceiveBytes, cqe: Cqe) {
+    let (overhead, ReceiveBytes { owner, mode }) = (receive.overhead(), receive);
+    if let ReceiveMode::OnceWithFds(mut envelope) = mode {
+        // SAFETY: the `recvmsg` that was given this envelope has succeeded, and this is its one completion.
+        let passed = if cqe.result >= 0 { unsafe { envelope.take_passed() } } else { None };
         if open.envelopes.len() < KEPT_ENVELOPES {
             open.envelopes.push(envelope);
         }
+        passed.into_iter().for_each(|passed| owner.received_fds(passed, false));
     }
+    deliver_bytes(open, &*owner, overhead, cqe);
+}
+
+#[inline(always)]
+fn deliver_bytes(mut open: RefMut<'_, OpenRing>, owner: &dyn Transfers, overhead: usize, cqe: Cqe) {
+    // SAFETY: this is a receive's completion, and the only place that sees it.
+    let mut received = unsafe { open.buffers.take(cqe.outcome(), cqe.flags) };
     drop(open);
-    if let Some(passed) = passed {
-        owner.received_fds(passed);
+    if let (1.., Ok(buf)) = (overhead, &mut received) {
+        // SAFETY: only a multishot receive with an envelope has an overhead, and this is one message of it.
+        unsafe { Passed::in_buffer(buf) }.into_iter().for_each(|passed| owner.received_fds(passed, true));
+        buf.advance(overhead.min(buf.len()));
     }
-    owner.received(received, true);
+    owner.received(received, !cqueue::more(cqe.flags));
 }
 
 fn deliver_events(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {

@@ -31,14 +31,14 @@ pub(crate) use entry::{Cqe, OpId};
 pub(crate) use hook::Effect;
 pub(crate) use ops::Operation;
 pub(crate) use ops::datagrams::DatagramSink;
-pub(crate) use ops::stream::Transfers;
+pub(crate) use ops::stream::{MULTISHOT_CAP, Transfers};
 pub(crate) use ops::wait::{FdPoll, PollOwner, Trigger};
 pub(crate) use parking::{forget_parked_waker, park, unpark, wake_parked_loop};
 pub(crate) use queues::Wait;
 pub(crate) use setup::{RingConfig, StartFallback};
 
 use crate::buf::Buf;
-use crate::sys::message::Envelope;
+use crate::sys::message::{ENVELOPE_LEN, Envelope};
 use complete::complete;
 use entry::Tag;
 use hook::{Hook, HookSlot};
@@ -149,11 +149,18 @@ impl Ring {
         }))
     }
 
-    /// Receives once from a Unix stream into a pool buffer, with the descriptors that come along.
+    /// Receives from a Unix stream into pool buffers, with the descriptors that come along: once, or if `may_repeat`
+    /// and the kernel can, until it is cancelled.
     #[inline]
-    pub(crate) fn recv_with_fds(&self, owner: Rc<dyn Transfers>) -> OpId {
+    pub(crate) fn recv_with_fds(&self, owner: Rc<dyn Transfers>, may_repeat: bool) -> OpId {
         let envelope = self.open().envelopes.pop().unwrap_or_else(Envelope::new);
-        self.start(Work::Recv(ReceiveBytes { owner, mode: ReceiveMode::WithFds(envelope) }))
+        // The fallback would make one more call for each message, to find the socket empty.
+        let repeats = may_repeat
+            && self.backend == Backend::IoUring
+            && self.buffer_size >= 4 * ENVELOPE_LEN
+            && !setup::may_miss_unix_end(self.capped_multishot);
+        let mode = if repeats { ReceiveMode::MultishotWithFds(envelope) } else { ReceiveMode::OnceWithFds(envelope) };
+        self.start(Work::Recv(ReceiveBytes { owner, mode }))
     }
 
     /// Sends as much of `buf` on a stream socket as there is room for.

@@ -5,6 +5,7 @@ use super::pool::StreamBuffers;
 use super::queues::{Behind, FallbackQueues, Kernel, Queues, Wait};
 use io_uring::{IoUring, opcode, types::Fd};
 use std::io;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 const MAX_KERNEL_WORKERS: u32 = 1024;
@@ -206,4 +207,12 @@ fn has_capped_multishot(queues: &mut Queues) -> io::Result<bool> {
             return Ok(cqe.result == -libc::EBADF);
         }
     }
+}
+
+/// From Linux 6.17, which also brought the cap, until 7.0, a multishot receive on a Unix socket can wait for ever if the
+/// end of the stream comes right after the last bytes.
+pub(super) fn may_miss_unix_end(capped_multishot: bool) -> bool {
+    static RELEASE: LazyLock<Option<u32>> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/osrelease").ok()?.split('.').next()?.parse().ok());
+    capped_multishot && RELEASE.is_none_or(|major| major < 7)
 }

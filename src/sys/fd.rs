@@ -13,7 +13,6 @@ pub(crate) fn flags(fd: BorrowedFd<'_>) -> io::Result<c_int> {
 }
 
 /// How many descriptors the process may have open.
-#[cfg(feature = "hyper")]
 pub(crate) fn most_open() -> usize {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the call writes one `rlimit`, or fails and writes nothing.

@@ -13,8 +13,11 @@ use std::{iter, mem, ptr};
 pub(crate) const MAX_FDS: usize = 253;
 /// A `cmsghdr`: a 64-bit length, a level and a type. Each one starts at a multiple of eight.
 const HEADER: usize = 16;
-/// Room for that many descriptors, and for whatever else the socket's options ask for.
-const CONTROL_ROOM: usize = MAX_FDS * size_of::<c_int>() + 512;
+/// Room for that many descriptors, and for whatever else the socket's options ask for. With the header that a
+/// multishot receive puts before it, it ends on a cache line.
+const CONTROL_ROOM: usize = (MAX_FDS * size_of::<c_int>() + 512).next_multiple_of(64) - 16 + 64;
+/// Where the bytes start in a buffer of a multishot receive with an [`Envelope`].
+pub(crate) const ENVELOPE_LEN: usize = 16 + CONTROL_ROOM;
 /// Carries a descriptor too, on a socket with `SO_PASSPIDFD`.
 const SCM_PIDFD: c_int = 4;
 
@@ -84,6 +87,34 @@ pub(crate) struct Passed {
     pub(crate) lost: bool,
 }
 
+impl Passed {
+    /// # Safety
+    ///
+    /// `buffer` must be what a multishot receive with an [`Envelope`] wrote for one message, passed here only once.
+    #[inline]
+    pub(crate) unsafe fn in_buffer(buffer: &[u8]) -> Option<Passed> {
+        // The lengths of the address, the control messages and the payload, and the flags.
+        let (header, control) = buffer.split_first_chunk::<16>()?;
+        let word = |index: usize| c_int::from_ne_bytes(header.as_chunks().0[index]);
+        // SAFETY: the caller's promise.
+        unsafe { Passed::adopt(&control[..word(1) as usize], word(3)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`adopt_fds`].
+    #[inline]
+    unsafe fn adopt(control: &[u8], flags: c_int) -> Option<Passed> {
+        let lost = flags & libc::MSG_CTRUNC != 0;
+        if control.is_empty() && !lost {
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        let fds = unsafe { adopt_fds(control, |_, _, _| {}) };
+        (lost || !fds.is_empty()).then_some(Passed { fds, lost })
+    }
+}
+
 /// The header and the room for control messages of a `recvmsg` in the ring, whose bytes go to a provided buffer.
 #[repr(C)]
 pub(crate) struct Envelope {
@@ -113,13 +144,8 @@ impl Envelope {
     /// A receive with the header from [`prepare`](Self::prepare) must have succeeded since this was last called.
     #[inline]
     pub(crate) unsafe fn take_passed(&mut self) -> Option<Passed> {
-        let (len, lost) = (self.header.msg_controllen, self.header.msg_flags & libc::MSG_CTRUNC != 0);
-        if len == 0 && !lost {
-            return None;
-        }
         // SAFETY: the caller's promise.
-        let fds = unsafe { adopt_fds(&self.room[..len as _], |_, _, _| {}) };
-        (lost || !fds.is_empty()).then_some(Passed { fds, lost })
+        unsafe { Passed::adopt(&self.room[..self.header.msg_controllen as _], self.header.msg_flags) }
     }
 }
 
@@ -295,18 +321,6 @@ pub(crate) fn send_many<'a>(
         check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), count, flags as _) })? as usize;
     // SAFETY: the kernel sends no more messages than were written.
     Ok((sent, headers[..sent].iter().map(|header| unsafe { header.assume_init_ref() }.msg_len as usize).sum()))
-}
-
-/// How much more the socket's send buffer takes. A datagram is accepted as long as this is not zero.
-pub(crate) fn send_room(socket: BorrowedFd<'_>) -> usize {
-    /// The first four numbers of `SO_MEMINFO`: the use and the size of the receive buffer, and those of the send buffer.
-    type Memory = [u32; 4];
-    let (mut memory, mut len): (Memory, _) = ([0; 4], size_of::<Memory>() as libc::socklen_t);
-    // SAFETY: the pointer and the length describe `memory`, which a failure leaves as it is.
-    unsafe {
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, (&raw mut memory).cast(), &mut len)
-    };
-    memory[3].saturating_sub(memory[2]) as usize
 }
 
 /// The most that `count` datagrams of `len` bytes in all take of a send buffer. The kernel counts its own structures, for

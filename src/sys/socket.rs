@@ -159,12 +159,11 @@ pub(crate) fn backlog_len(listener: BorrowedFd<'_>) -> io::Result<usize> {
     first_words::<7>(listener, libc::IPPROTO_TCP, libc::TCP_INFO).map(|info| info[6] as usize)
 }
 
-/// What is free of the send buffer.
-#[cfg(feature = "hyper")]
-pub(crate) fn room_to_send(fd: BorrowedFd<'_>) -> io::Result<usize> {
-    // A Unix socket counts what is in use as allocated, and TCP as queued.
-    let [_, _, allocated, size, _, queued] = first_words(fd, libc::SOL_SOCKET, libc::SO_MEMINFO)?;
-    Ok(size.saturating_sub(allocated.max(queued)) as usize)
+/// How much more the socket's send buffer takes. A datagram is accepted as long as this is not zero.
+pub(crate) fn send_room(fd: BorrowedFd<'_>) -> usize {
+    // TCP counts what is in use as queued, and other sockets as allocated.
+    let [_, _, allocated, size, _, queued] = first_words(fd, libc::SOL_SOCKET, libc::SO_MEMINFO).unwrap_or([0; 6]);
+    size.saturating_sub(allocated.max(queued)) as usize
 }
 
 /// The start of an option that is a structure.

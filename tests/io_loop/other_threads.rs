@@ -61,7 +61,7 @@ fn calls_that_wait_are_run_before_the_next_main_future_or_dropped_by_the_close()
 #[test]
 fn mail_for_a_loop_that_is_awake_costs_no_system_call() {
     if writes_of_this_thread().is_none() {
-        return eprintln!("skipped: this kernel does not count a thread's writes");
+        return say_skipped("this kernel does not count a thread's writes");
     }
     run(async {
         let (remote, ran) = (Handle::current().remote(), Arc::new(AtomicUsize::new(0)));

@@ -32,7 +32,7 @@ fn a_lone_completion_waits_for_the_window_to_end() {
     if has_minimum_wait() {
         assert!(took >= window, "{took:?}");
     } else {
-        eprintln!("skipped the wait: it needs io_uring on Linux 6.12 or later");
+        say_skipped("its wait needs io_uring on Linux 6.12 or later");
     }
 }
 

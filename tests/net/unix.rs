@@ -82,6 +82,94 @@ fn a_peer_cannot_fill_the_descriptor_table_and_the_loss_is_told() {
     });
 }
 
+/// A pair whose second stream has read `count` plain messages, and waits for the next.
+async fn after_plain_messages(count: usize) -> (UnixStream, UnixStream) {
+    let (mut left, mut right) = UnixStream::pair().unwrap();
+    for _ in 0..count {
+        left.send("?").await.and(right.recv().await).unwrap();
+    }
+    assert!(poll_once(right.recv()).await.is_pending());
+    (left, right)
+}
+
+/// Sends up to `most` messages with `copies` of `fd` each, while no loop turns. Returns how many there was room for.
+fn fill(stream: &UnixStream, fd: &OwnedFd, copies: usize, most: usize) -> usize {
+    let (numbers, bytes) = (fd.as_raw_fd().to_ne_bytes().repeat(copies), [std::io::IoSlice::new(b"x")]);
+    let (len, level, kind) = (16 + numbers.len(), libc::SOL_SOCKET.to_ne_bytes(), libc::SCM_RIGHTS.to_ne_bytes());
+    let control = [&len.to_ne_bytes()[..], &level, &kind, &numbers].concat();
+    let message = socket2::MsgHdr::new().with_buffers(&bytes).with_control(&control);
+    (0..most).take_while(|_| socket2::SockRef::from(stream).sendmsg(&message, libc::MSG_DONTWAIT).is_ok()).count()
+}
+
+#[test]
+fn a_first_burst_of_descriptors_loses_none() {
+    for plain in [0, 1, 100] {
+        let many_buffers = ringloop::IoLoop::builder().recv_buffers(1024, 8192);
+        run_with(many_buffers, async {
+            // A shortage raises how many buffers the kernel is offered, and so the size of a batch.
+            for _ in 0..4 {
+                let (mut left, mut right) = after_plain_messages(100).await;
+                left.queue(&[0; 200_000]).and(right.read_exact(&mut vec![0; 200_000]).await).unwrap();
+            }
+            let ((mut left, mut right), fd) = (after_plain_messages(plain).await, token(""));
+            let early = fill(&left, &fd, 1, 1000);
+            turns(5).await;
+            ringloop::spawn(async move {
+                for _ in early..1000 {
+                    left.send_with_fds(b"x", &[fd.as_fd()]).await.unwrap();
+                }
+            });
+            let (mut bytes, mut fds) = (0, 0);
+            while bytes < 1000 {
+                let (len, passed) = right.recv_with_fds(&mut [0; 100]).await.unwrap();
+                (bytes, fds) = (bytes + len, fds + texts(passed).len());
+            }
+            assert_eq!(fds, 1000, "after {plain} plain messages");
+        });
+    }
+}
+
+#[test]
+fn after_a_flood_of_bytes_or_descriptors_other_connections_go_on() {
+    isolated(|| {
+        set_limit(libc::RLIMIT_NOFILE, 1024);
+        run(async {
+            let ((mut flooder, _unread), fd) = (after_plain_messages(100).await, token(""));
+            let before = ringloop::Handle::current().stats().bytes_in();
+            for _ in 0..2000 {
+                _ = flooder.queue(&[0; 4000]);
+                turns(1).await;
+            }
+            assert!(ringloop::Handle::current().stats().bytes_in() - before < 1 << 20);
+            flooder.into_split().1.abort();
+
+            let (flooder, mut flooded) = after_plain_messages(100).await;
+            for _ in 0..10 {
+                fill(&flooder, &fd, 50, 18);
+                turns(5).await;
+            }
+            assert!(open_descriptors() <= 512 + 50);
+            let (mut left, mut right) = after_plain_messages(100).await;
+            left.send_with_fds(b"x", &[token("still here").as_fd()]).await.unwrap();
+            assert_eq!(texts(right.recv_with_fds(&mut [0]).await.unwrap().1), ["still here"]);
+            assert!(flooded.recv().await.unwrap().is_some());
+        });
+    });
+}
+
+#[test]
+fn the_end_is_seen_when_it_comes_with_the_last_bytes() {
+    run(async {
+        for _ in 0..20 {
+            let ((mut left, mut right), mut text) = (after_plain_messages(20).await, String::new());
+            turns(1).await;
+            left.write_some(b"last").await.and(left.shutdown().await).unwrap();
+            right.read_to_string(&mut text).await.unwrap();
+            assert_eq!(text, "last");
+        }
+    });
+}
+
 #[test]
 fn datagrams_wait_for_room_carry_descriptors_and_name_their_sender() {
     run(async {

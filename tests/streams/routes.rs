@@ -53,6 +53,69 @@ fn a_lone_send_and_a_large_slice_are_direct() {
 }
 
 #[test]
+fn a_task_that_writes_again_and_again_sends_directly_until_it_reads() {
+    run(async {
+        let (mut ours, mut peer) = UnixStream::pair().unwrap();
+        in_company().await;
+        assert_eq!(routes_of(ours.write_all(b"one")).await, (1, 0));
+        in_company().await;
+        assert_eq!(routes_of(ours.write_all(b"two")).await, (0, 1));
+        assert_eq!(routes_of(ours.send("three")).await, (0, 1));
+        peer.recv().await.unwrap();
+        in_company().await;
+        assert_eq!(routes_of(ours.write_all(b"four")).await, (1, 0));
+    });
+}
+
+#[test]
+fn a_medium_message_goes_straight_to_a_slice_and_through_the_ring_to_a_buffer() {
+    for by_slice in [true, false] {
+        run(async {
+            let ((mut ours, mut peer), mut place, mut direct_reads) = (mixed_pair(), vec![0; LARGE], 0);
+            // A multishot receive first runs to its cap.
+            for _ in 0..20 {
+                let mut read = Box::pin(async {
+                    if by_slice {
+                        ours.read(&mut place).await.unwrap()
+                    } else {
+                        ours.recv().await.unwrap().unwrap().len()
+                    }
+                });
+                assert!(poll_once(&mut read).await.is_pending());
+                peer.write_all(&[0; 16_000]).unwrap();
+                direct_reads = routes_of(async { assert_eq!(read.await, 16_000) }).await.1;
+            }
+            assert_eq!(direct_reads, u64::from(by_slice));
+        });
+    }
+}
+
+#[test]
+fn a_unix_stream_of_plain_bytes_has_one_receive_for_many_messages() {
+    if ((6, 17)..(7, 0)).contains(&linux_version()) {
+        return say_skipped("this kernel's multishot receive can miss the end of a Unix stream");
+    }
+    if skipped_without_io_uring("the fallback gains nothing by it") {
+        return;
+    }
+    run(async {
+        let (ours, mut peer) = std::os::unix::net::UnixStream::pair().unwrap();
+        let mut ours = UnixStream::from_std(ours).unwrap();
+        let mut exchange = async |ours: &mut UnixStream| {
+            for _ in 0..20 {
+                peer.write_all(b"ping").unwrap();
+                assert_eq!(&*ours.recv().await.unwrap().unwrap(), b"ping");
+            }
+        };
+        exchange(&mut ours).await;
+        assert_eq!(routes_of(exchange(&mut ours)).await, (0, 0));
+        assert_eq!(stats().bytes_in(), 160);
+        assert!(poll_once(ours.recv_with_fds(&mut [0])).await.is_pending());
+        assert!(routes_of(exchange(&mut ours)).await.0 >= 19, "one that expects descriptors has one for each");
+    });
+}
+
+#[test]
 fn a_large_message_takes_one_direct_read_and_no_empty_one() {
     run(async {
         let (mut ours, mut peer) = mixed_pair();
@@ -122,10 +185,8 @@ fn a_copy_between_sockets_is_spliced_through_one_pipe() {
 
 #[test]
 fn a_burst_of_connections_is_accepted_directly() {
-    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    let version: Vec<u32> = release.split(['.', '-']).take(2).map(|part| part.trim().parse().unwrap()).collect();
-    if version < vec![6, 10] {
-        return eprintln!("skipped: before Linux 6.10, an accept does not tell that more are waiting");
+    if linux_version() < (6, 10) {
+        return say_skipped("before Linux 6.10, an accept does not tell that more are waiting");
     }
     if skipped_without_io_uring("only the kernel's ring tells that more connections are waiting") {
         return;

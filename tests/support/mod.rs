@@ -204,16 +204,23 @@ pub fn has_io_uring() -> bool {
 
 /// For a test that is about the real ring: returns true, and says so, where there is none.
 pub fn skipped_without_io_uring(why: &str) -> bool {
-    let (is_skipped, thread) = (!has_io_uring(), thread::current());
+    let is_skipped = !has_io_uring();
     if is_skipped {
-        // Past the harness, which would hide it.
-        _ = writeln!(
-            std::io::stderr(),
-            "SKIPPED {}: io_uring is denied here, and {why}",
-            thread.name().unwrap_or("a test")
-        );
+        say_skipped(&format!("io_uring is denied here, and {why}"));
     }
     is_skipped
+}
+
+/// Says it past the harness, which would hide it.
+pub fn say_skipped(why: &str) {
+    _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread::current().name().unwrap_or("a test"));
+}
+
+/// The first two numbers of the kernel's release.
+pub fn linux_version() -> (u32, u32) {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let mut numbers = release.split(['.', '-']).map(|part| part.trim().parse().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap())
 }
 
 /// As [`isolated`], for a test that reaches into the real ring.

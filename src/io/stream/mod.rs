@@ -27,6 +27,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
+thread_local! {
+    /// The stream whose write ended last, unless a stream has been read since. It is only compared.
+    static LAST_WRITTEN: Cell<*const Stream> = const { Cell::new(std::ptr::null()) };
+}
+
 pub(super) struct Stream {
     fd: Fd,
     pub(super) kind: StreamKind,
@@ -205,8 +210,8 @@ impl Transfers for Stream {
         self.on_received(result, last);
     }
 
-    fn received_fds(&self, passed: Passed) {
-        self.on_received_fds(passed);
+    fn received_fds(&self, passed: Passed, in_batch: bool) {
+        self.on_received_fds(passed, in_batch);
     }
 
     fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>) {

@@ -1,9 +1,9 @@
 //! Descriptors that have come with the bytes of a Unix stream, and have not been taken.
 
-use crate::sys::message::Passed;
+use crate::sys::{fd, message::Passed};
 use std::cell::RefCell;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 /// A stream that holds this many closes any more, so that a peer cannot use up the process's descriptors.
 const MAX_HELD: usize = 64;
@@ -17,10 +17,14 @@ pub(crate) fn fds_lost() -> io::Error {
 pub(in crate::io) struct HeldFds(RefCell<Passed>);
 
 impl HeldFds {
-    pub(in crate::io) fn keep(&self, passed: Passed) {
+    /// Descriptors of a batch came before any reader could take those ahead of them, so they may pass the limit, while
+    /// the process uses under half of its own. The kernel gives out the lowest free numbers.
+    pub(in crate::io) fn keep(&self, passed: Passed, in_batch: bool) {
         let Passed { fds, lost } = &mut *self.0.borrow_mut();
-        *lost |= passed.lost || fds.len() >= MAX_HELD;
-        if fds.len() < MAX_HELD {
+        let are_plenty = || passed.fds.last().is_none_or(|last| (last.as_raw_fd() as usize) < fd::most_open() / 2);
+        let has_room = fds.len() < MAX_HELD || (in_batch && are_plenty());
+        *lost |= passed.lost || !has_room;
+        if has_room {
             fds.extend(passed.fds);
         }
     }

@@ -1,8 +1,9 @@
 //! A stream's receiving side: getting bytes from the kernel, in order, and keeping them until they are read.
 //!
 //! 1. At most one receive is in flight, and nothing is read directly while one is.
-//! 2. A receive starts only for a reader who lacks bytes, and ends by itself after a bounded number. That bounds what
-//!    a stream holds unread, and leaves the rest to the sender's flow control.
+//! 2. A receive starts only for a reader who lacks bytes, and ends after a bounded number: by itself, or on a Unix
+//!    socket by a cancel, one batch later. That bounds what a stream holds unread, and leaves the rest to the sender's
+//!    flow control.
 //! 3. A socket reports its failure once, to whichever call comes first, and reads as ended after that. So the
 //!    failure is kept, and takes the place of that end.
 //!
@@ -19,13 +20,13 @@
 //! | Any | The reader is dropped | `Closed` |
 
 use super::route::{self, Inherited, ReadHistory, ReadRoute, StreamKind};
-use super::{Stream, errno};
+use super::{LAST_WRITTEN, Stream, errno};
 use crate::buf::{Buf, vec_cache};
 use crate::io_loop::{WakerSlot, Watch, WatchOwner, budget, waiting_for};
 use crate::ring::ops::{Access, Read};
-use crate::ring::{OpId, OpKind};
+use crate::ring::{MULTISHOT_CAP, OpId, OpKind};
 use crate::sys::fd;
-use crate::sys::message::{self, Passed};
+use crate::sys::message::{self, ENVELOPE_LEN, Passed};
 use crate::sys::transfer::{self, Target};
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -166,6 +167,7 @@ impl Stream {
         let mut arrived = self.inbound.arrived.borrow_mut();
         let any = !arrived.is_empty();
         if any {
+            LAST_WRITTEN.set(std::ptr::null());
             append(buffer, std::mem::take(&mut arrived));
         }
         any
@@ -213,7 +215,11 @@ impl Stream {
     fn start_receive(self: &Rc<Self>) {
         self.inbound.watch.stop(self.handle());
         let (ring, owner) = (self.handle().ring(), self.clone());
-        let receive = if self.kind == StreamKind::Tcp { ring.recv(owner) } else { ring.recv_with_fds(owner) };
+        let receive = if self.kind == StreamKind::Tcp {
+            ring.recv(owner)
+        } else {
+            ring.recv_with_fds(owner, self.inbound.history.get().expects_no_fds())
+        };
         self.inbound.state.set(Receiving::InRing(receive));
     }
 
@@ -257,8 +263,13 @@ impl Stream {
         match result {
             Ok(buf) if buf.is_empty() => self.on_end(),
             Ok(buf) => {
-                history.set(history.get().after_receive(buf.len(), self.load()));
+                let is_uncapped = self.kind == StreamKind::Unix && !last;
+                let filled = buf.len() + if is_uncapped { ENVELOPE_LEN } else { 0 };
+                history.set(history.get().after_receive(filled, self.load()));
                 append(&mut arrived.borrow_mut(), buf);
+                if is_uncapped {
+                    self.limit_unix_receive();
+                }
             }
             Err(error) => match errno(&error) {
                 errno if matches!(self.kind, StreamKind::OfFile(_)) => self.on_read_error(errno),
@@ -270,9 +281,37 @@ impl Stream {
         waker.wake();
     }
 
-    pub(super) fn on_received_fds(&self, passed: Passed) {
+    /// Cancels a receive that has no cap, once the stream holds enough or needs another route.
+    #[inline]
+    fn limit_unix_receive(&self) {
+        let Inbound { state, history, arrived, .. } = &self.inbound;
+        let may_go_on = history.get().expects_no_fds() && history.get().route(self.kind) == ReadRoute::Ring;
+        if let Receiving::InRing(receive) = state.get()
+            && (!may_go_on || arrived.borrow().len() >= MULTISHOT_CAP as usize)
+        {
+            self.handle().ring().cancel(receive);
+        }
+    }
+
+    /// From now on it receives one message at a time, so that none brings descriptors before a reader asks.
+    pub(in crate::io) fn expect_fds(&self) {
+        if self.inbound.history.replace(self.inbound.history.get().with_fds()).expects_no_fds() {
+            self.limit_unix_receive();
+        }
+    }
+
+    pub(super) fn on_received_fds(&self, passed: Passed, in_batch: bool) {
         if self.inbound.state.get() != Receiving::Closed {
-            self.fds().keep(passed);
+            self.inbound.history.update(ReadHistory::with_fds);
+            self.fds().keep(passed, in_batch);
+        }
+    }
+
+    /// The reader is about to copy `len` bytes that the ring has brought.
+    #[inline]
+    pub(in crate::io) fn on_copied_out(&self, len: usize) {
+        if len >= route::WORTH_A_CALL {
+            self.inbound.history.set(self.inbound.history.get().after_large_copy(self.load()));
         }
     }
 }
@@ -307,7 +346,7 @@ impl Stream {
             Ok(len)
         });
         let Poll::Ready(result) = attempt else { return None };
-        let len = self.on_read_directly(result, asked)?;
+        let len = self.on_read_directly(result, asked, in_place)?;
         Some(if in_place { More::Placed(len) } else { More::Buffered })
     }
 
@@ -323,13 +362,18 @@ impl Stream {
             return Err(io::Error::from_raw_os_error(libc::EMSGSIZE));
         }
         if message.fds_lost || !message.fds.is_empty() {
-            self.fds().keep(Passed { fds: message.fds, lost: message.fds_lost });
+            self.on_received_fds(Passed { fds: message.fds, lost: message.fds_lost }, false);
         }
         Ok(message.len)
     }
 
     /// Takes the result of a direct call for `asked` bytes that got through. Returns their number, if there were any.
-    pub(in crate::io) fn on_read_directly(&self, result: io::Result<usize>, asked: usize) -> Option<usize> {
+    pub(in crate::io) fn on_read_directly(
+        &self,
+        result: io::Result<usize>,
+        asked: usize,
+        in_place: bool,
+    ) -> Option<usize> {
         let Inbound { state, history, watch, .. } = &self.inbound;
         debug_assert_eq!(state.get(), Receiving::Idle);
         watch.stop(self.handle());
@@ -339,7 +383,8 @@ impl Stream {
             Ok(len) => {
                 // Urgent data, descriptors or a packet's end may have cut it short. The watch then answers at once.
                 state.set(if len == asked { Receiving::Idle } else { Receiving::Drained });
-                history.set(history.get().after_direct_read(len, asked, self.load()));
+                history.set(history.get().after_direct_read(len, in_place, self.load()));
+                LAST_WRITTEN.set(std::ptr::null());
                 budget::charge(route::direct_cost(len));
                 return Some(len);
             }

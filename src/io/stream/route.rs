@@ -75,6 +75,8 @@ const PACKET_READ: usize = 256 * 1024 - 64;
 pub(in crate::io) const STANDARD_READ: usize = 64 * 1024;
 /// After a large message, this many small ones in a row lead back to the ring.
 const SMALL_READS_BEFORE_RING: u8 = 4;
+/// A Unix stream that has had this many receives, and no sign of descriptors, is taken to carry only bytes.
+const RECEIVES_WITHOUT_FDS: u8 = 16;
 /// After a large read, this many ask for `LARGE_READ`. The first may find only the tail of the same message.
 const ROOMY_READS: u8 = 2;
 
@@ -102,6 +104,9 @@ pub(in crate::io) struct ReadHistory {
     direct_reads_left: u8,
     /// How many more reads get room for a large message.
     roomy_reads_left: u8,
+    /// How many receives it has had, up to [`RECEIVES_WITHOUT_FDS`].
+    receives: u8,
+    carries_fds: bool,
 }
 
 impl ReadHistory {
@@ -117,10 +122,27 @@ impl ReadHistory {
     /// After the ring has brought `len` bytes. One that fills its buffer may be part of a message of any size.
     #[inline]
     pub(in crate::io) fn after_receive(self, len: usize, load: Load) -> ReadHistory {
+        let history = ReadHistory { receives: RECEIVES_WITHOUT_FDS.min(self.receives + 1), ..self };
         if !is_large(len, load) || load.needs_ring {
-            return self;
+            return history;
         }
-        ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, roomy_reads_left: ROOMY_READS }
+        ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, roomy_reads_left: ROOMY_READS, ..history }
+    }
+
+    /// After [`WORTH_A_CALL`] or more were copied to the caller's slice, which a direct read would have filled.
+    pub(in crate::io) fn after_large_copy(self, load: Load) -> ReadHistory {
+        if load.needs_ring { self } else { ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, ..self } }
+    }
+
+    pub(in crate::io) fn with_fds(self) -> ReadHistory {
+        ReadHistory { carries_fds: true, ..self }
+    }
+
+    /// Whether a Unix stream may have one receive for many messages. The kernel cannot stop that at a descriptor, so a
+    /// burst of them would be in the process before any reader had asked.
+    #[inline]
+    pub(in crate::io) fn expects_no_fds(self) -> bool {
+        self.receives == RECEIVES_WITHOUT_FDS && !self.carries_fds
     }
 
     /// After the ring found no buffer, or would not wait.
@@ -128,13 +150,13 @@ impl ReadHistory {
         ReadHistory { direct_reads_left: self.direct_reads_left.max(1), ..self }
     }
 
-    /// After a direct read has brought `len` of the `asked` bytes.
+    /// After a direct read has brought `len` bytes, which with `in_place` went to the caller's slice.
     #[inline]
-    pub(in crate::io) fn after_direct_read(self, len: usize, asked: usize, load: Load) -> ReadHistory {
-        let stays = is_large(len, load) || len >= asked.max(WORTH_A_CALL);
+    pub(in crate::io) fn after_direct_read(self, len: usize, in_place: bool, load: Load) -> ReadHistory {
+        let stays = is_large(len, load) || (in_place && len >= WORTH_A_CALL);
         let direct_reads_left = if stays { SMALL_READS_BEFORE_RING } else { self.direct_reads_left.saturating_sub(1) };
         let roomy_reads_left = if len >= MODEST_READ { ROOMY_READS } else { self.roomy_reads_left.saturating_sub(1) };
-        ReadHistory { direct_reads_left, roomy_reads_left }
+        ReadHistory { direct_reads_left, roomy_reads_left, ..self }
     }
 
     /// How much a direct read into the stream's own buffer asks for.
@@ -198,12 +220,13 @@ pub(in crate::io) enum ToSend {
     QueuedWithRoom,
 }
 
-/// `is_first_send` tells whether the turn has sent nothing yet. It is asked only where that matters.
+/// `is_repeat` is whether this stream had the last write, with no read since. `is_first_send` tells whether the turn has sent nothing yet. It is asked only where that matters.
 #[inline]
 pub(in crate::io) fn send_route(
     kind: StreamKind,
     what: ToSend,
     len: usize,
+    is_repeat: bool,
     load: Load,
     is_first_send: impl FnOnce() -> bool,
 ) -> SendRoute {
@@ -216,6 +239,8 @@ pub(in crate::io) fn send_route(
         (_, ToSend::QueuedWithRoom) => true,
         // One call takes many pieces, where the ring would take one in each turn.
         (_, ToSend::Queued(pieces)) => pieces > 1,
+        // A task that writes again and again would wait a turn for each.
+        _ if is_repeat => true,
         // The ring would have nothing to batch a lone job's first send with.
         _ if load.jobs == 1 && is_first_send() => true,
         (_, ToSend::Slice) => len >= WORTH_A_CALL,

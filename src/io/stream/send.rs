@@ -16,7 +16,7 @@
 
 use super::route::{self, Inherited, SendRoute, StreamKind, ToSend};
 use super::send_queue::SendQueue;
-use super::{Fd, Sent, Stream, errno};
+use super::{Fd, LAST_WRITTEN, Sent, Stream, errno};
 use crate::buf::Buf;
 use crate::io_loop::linger::{self, Lingerer};
 use crate::io_loop::{BeforeWait, LoopError, LoopErrorKind, Op, WakerSlot, Watch, WatchOwner, budget, waiting_for};
@@ -274,6 +274,7 @@ impl Stream {
         if self.unsent() > most {
             return self.wait_for_peer(cx);
         }
+        LAST_WRITTEN.set(self);
         budget::poll_spend(cx).map(|()| self.check_failure())
     }
 
@@ -288,7 +289,8 @@ impl Stream {
 impl Stream {
     #[inline]
     fn route(&self, what: ToSend, len: usize) -> SendRoute {
-        route::send_route(self.kind, what, len, self.load(), || self.handle().meter().count_send() == 0)
+        let is_repeat = std::ptr::eq(LAST_WRITTEN.get(), self);
+        route::send_route(self.kind, what, len, is_repeat, self.load(), || self.handle().meter().count_send() == 0)
     }
 
     /// Sends a new message directly, if nothing is before it and its route is that. Returns how much of it has left.
@@ -534,6 +536,8 @@ impl Stream {
     }
 
     pub(in crate::io) fn on_writer_dropped(self: &Rc<Self>) {
+        // The next stream may get this one's address.
+        LAST_WRITTEN.set(std::ptr::null());
         if self.outbound.half_closes_on_drop.get() {
             self.shut_down();
         }

@@ -98,6 +98,10 @@ impl UnixStream {
     /// Descriptors come no later than the bytes that they were sent with. Other reads leave them for this call, which
     /// then returns at once, even if it has no byte to give. The end is no bytes and no descriptors.
     ///
+    /// A stream that has called this, or been passed a descriptor, takes one message at a time from the kernel. One that
+    /// has carried only bytes for a while takes many, and keeps the descriptors of the first such batch while the process
+    /// uses under half of its `ulimit -n`. So before a peer's first burst of hundreds, call this once.
+    ///
     /// # Errors
     ///
     /// `QuotaExceeded`, once and consuming nothing, if descriptors were closed because 64 were already waiting or the

@@ -2,23 +2,25 @@
 
 use crate::buf::Buf;
 use crate::ring::entry::{STREAM_GROUP, clamp_len};
-use crate::sys::message::{Envelope, Passed};
+use crate::sys::message::{ENVELOPE_LEN, Envelope, Passed};
 use io_uring::{opcode, squeue, types::Fd};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 use std::{io, ptr};
 
 /// A multishot receive ends after this many bytes, which bounds what a stream holds unread.
-const MULTISHOT_CAP: u32 = 128 * 1024;
+pub(crate) const MULTISHOT_CAP: u32 = 128 * 1024;
 const RECVSEND_POLL_FIRST: u16 = 1;
+const CLOSE_ON_EXEC: u32 = libc::MSG_CMSG_CLOEXEC as u32;
 
 /// The owner of a stream socket's receives and sends. It keeps the descriptor open.
 pub(crate) trait Transfers: AsFd {
     /// An empty buffer is the end of the stream. After `last`, the operation is over.
     fn received(&self, result: io::Result<Buf>, last: bool);
 
-    /// Descriptors came with the bytes that [`received`](Self::received) gets next.
-    fn received_fds(&self, passed: Passed);
+    /// Descriptors came with the bytes that [`received`](Self::received) gets next. With `in_batch`, the kernel may
+    /// already have taken later messages too. The ring may be borrowed meanwhile, so this must call nothing else.
+    fn received_fds(&self, passed: Passed, in_batch: bool);
 
     /// Gives `buf` back with the number of its bytes that the kernel took, which may be zero.
     fn sent(self: Rc<Self>, buf: Buf, result: io::Result<usize>);
@@ -28,8 +30,9 @@ pub(in crate::ring) enum ReceiveMode {
     Once,
     /// Up to [`MULTISHOT_CAP`].
     Multishot,
-    /// Once, as the kernel has no byte cap for a multishot `recvmsg`.
-    WithFds(Box<Envelope>),
+    OnceWithFds(Box<Envelope>),
+    /// The kernel has no cap for this, so its owner must cancel it. Each buffer starts with the control messages.
+    MultishotWithFds(Box<Envelope>),
 }
 
 /// A receive into a buffer of the pool.
@@ -41,19 +44,32 @@ pub(in crate::ring) struct ReceiveBytes {
 impl ReceiveBytes {
     #[inline]
     pub(in crate::ring) fn entry(&mut self) -> squeue::Entry {
-        if !matches!(self.mode, ReceiveMode::Multishot) {
-            return self.once(0);
+        let fd = Fd(self.owner.as_fd().as_raw_fd());
+        match &mut self.mode {
+            ReceiveMode::Multishot => opcode::RecvMulti::new(fd, STREAM_GROUP).total_len(MULTISHOT_CAP).build(),
+            ReceiveMode::MultishotWithFds(envelope) => {
+                opcode::RecvMsgMulti::new(fd, envelope.prepare(0), STREAM_GROUP).flags(CLOSE_ON_EXEC).build()
+            }
+            ReceiveMode::Once | ReceiveMode::OnceWithFds(_) => self.once(0),
         }
-        opcode::RecvMulti::new(Fd(self.owner.as_fd().as_raw_fd()), STREAM_GROUP).total_len(MULTISHOT_CAP).build()
+    }
+
+    /// How much of each buffer comes before the bytes.
+    #[inline]
+    pub(in crate::ring) fn overhead(&self) -> usize {
+        if let ReceiveMode::MultishotWithFds(_) = self.mode { ENVELOPE_LEN } else { 0 }
     }
 
     /// Receives at most `len` bytes, where zero means a whole buffer.
     #[inline]
     pub(in crate::ring) fn once(&mut self, len: usize) -> squeue::Entry {
         let fd = Fd(self.owner.as_fd().as_raw_fd());
+        if let ReceiveMode::MultishotWithFds(_) = self.mode {
+            self.mode = ReceiveMode::OnceWithFds(Envelope::new());
+        }
         // Polling first keeps an idle socket from failing while the pool is empty.
-        let entry = if let ReceiveMode::WithFds(envelope) = &mut self.mode {
-            let receive = opcode::RecvMsg::new(fd, envelope.prepare(len)).flags(libc::MSG_CMSG_CLOEXEC as u32);
+        let entry = if let ReceiveMode::OnceWithFds(envelope) = &mut self.mode {
+            let receive = opcode::RecvMsg::new(fd, envelope.prepare(len)).flags(CLOSE_ON_EXEC);
             receive.ioprio(RECVSEND_POLL_FIRST).buf_group(STREAM_GROUP).build()
         } else {
             opcode::Recv::new(fd, ptr::null_mut(), clamp_len(len))

@@ -54,15 +54,15 @@ fn a_socket_leaves_the_ring_at_a_size_that_falls_with_the_number_of_jobs() {
 
 #[test]
 fn small_reads_in_a_row_lead_back_to_the_ring() {
-    let (large, small, fills_callers_slice) = ((64 * KIB, 128 * KIB), (64, 128 * KIB), (16 * KIB, 16 * KIB));
+    let (large, small, fills_callers_slice) = ((64 * KIB, false), (64, true), (16 * KIB, true));
     for (reads, route) in [
         (&[small; 3][..], ReadRoute::Direct),
         (&[small; 4], ReadRoute::Ring),
         (&[small, small, small, large, small], ReadRoute::Direct),
         (&[fills_callers_slice; 9], ReadRoute::Direct),
-        (&[(16 * KIB, 32 * KIB); 4], ReadRoute::Ring),
+        (&[(16 * KIB, false); 4], ReadRoute::Ring),
     ] {
-        let read = |history: ReadHistory, &(len, asked)| history.after_direct_read(len, asked, load(64));
+        let read = |history: ReadHistory, &(len, in_place)| history.after_direct_read(len, in_place, load(64));
         assert_eq!(reads.iter().fold(after_large_message(), read).route(StreamKind::Tcp), route, "{reads:?}");
     }
 }
@@ -71,13 +71,13 @@ fn small_reads_in_a_row_lead_back_to_the_ring() {
 fn an_empty_pool_costs_one_direct_read() {
     let refused = ReadHistory::default().after_refusal();
     assert_eq!(refused.route(StreamKind::Tcp), ReadRoute::Direct);
-    assert_eq!(refused.after_direct_read(64, MODEST_READ, load(1)).route(StreamKind::Tcp), ReadRoute::Ring);
+    assert_eq!(refused.after_direct_read(64, false, load(1)).route(StreamKind::Tcp), ReadRoute::Ring);
 }
 
 #[test]
 fn only_large_messages_get_large_buffers_and_splices() {
-    let after_its_tail = after_large_message().after_direct_read(7000, LARGE_READ, load(1));
-    let after_small = after_its_tail.after_direct_read(64, LARGE_READ, load(1));
+    let after_its_tail = after_large_message().after_direct_read(7000, false, load(1));
+    let after_small = after_its_tail.after_direct_read(64, false, load(1));
     for (history, kind, room, splices) in [
         (after_large_message(), StreamKind::Tcp, LARGE_READ, true),
         (after_large_message(), StreamKind::Unix, LARGE_READ, false),
@@ -111,7 +111,7 @@ fn sends() {
         (StreamKind::Standard(Inherited::Device), QueuedWithRoom, 64, load(1), true, Worker),
         (StreamKind::Standard(Inherited::File), Buffer, 1 << 20, load(1), true, Thread),
     ] {
-        let chosen = send_route(kind, what, len, load, || is_first);
+        let chosen = send_route(kind, what, len, false, load, || is_first);
         assert_eq!(chosen, route, "{kind:?}, {what:?}, {len} B, {} jobs", load.jobs);
     }
 }
