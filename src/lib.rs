@@ -36,16 +36,7 @@
 //! Tasks and what they open stay on their loop's thread, so almost nothing here is `Send`. Other threads use a
 //! [`Remote`], or the channels in [`sync::mpsc`] and [`sync::oneshot`].
 //!
-//! Of the Cargo features, only `fallback` is on by default:
-//!
-//! | Feature | What it adds |
-//! | --- | --- |
-//! | `fallback` | Runs without io_uring where a container or the kernel refuses that: see [`Backend`] |
-//! | `tokio-runtime` | `compat::run_with_tokio`, for libraries that need tokio's timers, sockets or tasks |
-//! | `tokio`, `futures-io` | Those crates' I/O traits on every stream and file |
-//! | `hyper`, `rustls` | `compat::hyper`, which serves axum and tower; and HTTPS for it |
-//! | `testing` | The module `testing`: simulations that repeat, faults and power cuts |
-//! | `custom-ops` | The module `custom`: io_uring operations that this crate does not wrap |
+//! Of the Cargo features, only `fallback` is on by default: see [`Backend`]. An item that needs another says so.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -11,10 +11,13 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 90
+    container:
+      image: rust:1.95-bookworm
+      # Docker's default profile denies io_uring, and some tests mount file systems and make networks.
+      options: --privileged
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
-      - run: cargo fmt --check
-      - run: cargo clippy --all-targets --all-features -- -D warnings
-      - run: cargo test --all-features
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup component add clippy rustfmt && rustup toolchain install nightly --profile minimal
+      - run: .ci/run

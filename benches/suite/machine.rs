@@ -14,11 +14,11 @@ fn nanos_each(mut call: impl FnMut()) -> u128 {
     (0..10).map(batch).min().expect("there are batches")
 }
 
-/// What loops here run on. If that is not a real ring this says so, since the figures are then the stand-in's.
+/// What loops here run on. If that is not a real ring this says so, since the figures are then the fallback's.
 pub fn announce_backend() -> io::Result<Backend> {
     let backend = on_other_thread(|| Ok(ringloop::IoLoop::new()?.handle().backend()))?;
     if backend != Backend::IoUring {
-        eprintln!("note: io_uring is not available, so this runs on its stand-in");
+        eprintln!("note: io_uring is not available, so this runs on the fallback");
     }
     Ok(backend)
 }

@@ -30,7 +30,7 @@ pub fn announce(addr: impl Display) -> io::Result<()> {
     let backend = Handle::try_current()
         .map_or_else(|| ringloop::run(async { Handle::current().backend() }), |handle| Ok(handle.backend()))?;
     if backend == Backend::Emulated {
-        _ = writeln!(io::stderr(), "note: io_uring is not available, so this runs on its stand-in");
+        _ = writeln!(io::stderr(), "note: io_uring is not available, so this runs on the fallback");
     }
     writeln!(io::stdout(), "listening on {addr}")
 }

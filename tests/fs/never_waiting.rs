@@ -200,7 +200,7 @@ fn large_calls_are_worked_off_in_steps_and_an_append_stays_one_write() {
 
 #[test]
 fn at_the_thread_limit_a_call_names_the_cause() {
-    if skipped_without_io_uring("the stand-in has threads of its own") {
+    if skipped_without_io_uring("the fallback has threads of its own") {
         return;
     }
     isolated(|| {

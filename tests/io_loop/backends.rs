@@ -1,4 +1,4 @@
-//! Choosing between io_uring and the stand-in, and what is particular to the stand-in. The other tests run on it too,
+//! Choosing between io_uring and the fallback, and what is particular to the fallback. The other tests run on it too,
 //! wherever io_uring is denied.
 
 use crate::support::*;

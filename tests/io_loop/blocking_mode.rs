@@ -1,4 +1,4 @@
-//! Descriptors in blocking mode, and polls: the stand-in gives what the ring gives, and leaves shared flags alone.
+//! Descriptors in blocking mode, and polls: the fallback gives what the ring gives, and leaves shared flags alone.
 
 use crate::support::*;
 use ringloop::fs::File;
@@ -15,7 +15,7 @@ fn stand_in() -> Builder {
     IoLoop::builder().backend(Backend::Emulated).max_kernel_workers(1)
 }
 
-/// The stand-in, and the ring where there is one.
+/// The fallback, and the ring where there is one.
 fn backends() -> [Builder; 2] {
     [stand_in(), IoLoop::builder().max_kernel_workers(1)]
 }

@@ -21,6 +21,11 @@ shared!(
     time::Sleep,
     SendWrapper<Rc<()>>
 );
+assert_impl_all!(sync::mpsc::Sender<u8>: Send);
+assert_impl_all!(sync::mpsc::Receiver<u8>: Send);
+assert_impl_all!(sync::oneshot::Sender<u8>: Send);
+assert_impl_all!(sync::oneshot::Receiver<u8>: Send);
+shared!(ringloop::Builder, ringloop::Stats, fs::AlignedBuf, ringloop::per_core::Listeners, ringloop::per_core::Stopper);
 #[cfg(feature = "hyper")]
 shared!(ringloop::compat::hyper::Io<net::TcpStream>, ringloop::compat::hyper::Connector);
 local!(ringloop::IoLoop, ringloop::Handle, ringloop::Scheduled, ringloop::Buf, ringloop::RemoteTask<Rc<()>>);

@@ -24,7 +24,7 @@ pub fn wait_for_exit(child: &mut Child) -> ExitStatus {
 }
 
 /// What a server says when it starts without io_uring.
-pub const FALLBACK_NOTE: &str = "note: io_uring is not available, so this runs on its stand-in\n";
+pub const FALLBACK_NOTE: &str = "note: io_uring is not available, so this runs on the fallback\n";
 
 /// Takes the note out where this whole process is denied io_uring, so that tests see the same either way.
 fn without_fallback_note(stderr: String) -> String {
