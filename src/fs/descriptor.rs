@@ -36,11 +36,11 @@ pub(super) enum FileKind {
 }
 
 impl FileKind {
-    fn of(mut file: &fs::File) -> FileKind {
-        // If this fails, so will the read or write, with the same error.
-        let Ok(stat) = cached_stat(file.as_fd()) else { return FileKind::Foreign };
+    fn of(mut file: &fs::File, stat: Option<&Statx>) -> FileKind {
+        // If that has failed, so will the read or write, with the same error.
+        let Some(stat) = stat else { return FileKind::Foreign };
         match stat.file_type() {
-            _ if is_local_file(file.as_fd(), &stat) => FileKind::Local,
+            _ if is_local_file(file.as_fd(), stat) => FileKind::Local,
             libc::S_IFBLK => FileKind::Local,
             libc::S_IFREG | libc::S_IFDIR if file.stream_position().is_ok() => FileKind::Foreign,
             libc::S_IFREG | libc::S_IFDIR => FileKind::ForeignStream,
@@ -86,11 +86,18 @@ pub(super) struct FileFd {
     is_lent: AtomicBool,
     /// It was truncated through this descriptor, or may have been before that was adopted.
     was_truncated: AtomicBool,
+    is_close_quick: AtomicBool,
 }
 
 impl FileFd {
     pub(super) fn new(file: impl Into<fs::File>) -> FileFd {
-        FileFd { file: Some(file.into()), kind: OnceLock::new(), is_lent: false.into(), was_truncated: false.into() }
+        FileFd {
+            file: Some(file.into()),
+            kind: OnceLock::new(),
+            is_lent: false.into(),
+            was_truncated: false.into(),
+            is_close_quick: false.into(),
+        }
     }
 
     /// Takes it from its last holder. If an operation that no loop will reap has it too, this is a duplicate.
@@ -105,8 +112,24 @@ impl FileFd {
         self.file.take().expect("only this and the destructor take it")
     }
 
-    pub(super) fn kind(&self) -> FileKind {
-        *self.kind.get_or_init(|| FileKind::of(self))
+    /// Its kind, and its metadata if it is local. Only the first call asks the kernel about any other.
+    pub(super) fn examine(&self) -> (FileKind, Option<Statx>) {
+        let stat = self.may_be_local().then(|| cached_stat(self.as_fd()).ok()).flatten();
+        let kind = *self.kind.get_or_init(|| FileKind::of(self, stat.as_ref()));
+        (kind, stat.filter(|_| kind == FileKind::Local))
+    }
+
+    pub(super) fn known_kind(&self) -> Option<FileKind> {
+        self.kind.get().copied()
+    }
+
+    pub(super) fn may_be_local(&self) -> bool {
+        self.known_kind().is_none_or(|kind| kind == FileKind::Local)
+    }
+
+    /// For a file that is about to be closed, and that has just been seen to [be small](is_small_and_named).
+    pub(super) fn note_quick_close(&self) {
+        self.is_close_quick.store(true, Relaxed);
     }
 
     pub(super) fn is_lent(&self) -> bool {
@@ -124,6 +147,9 @@ impl FileFd {
     /// Whether a close is known not to wait. One may for a server, for a device to drain, to free a deleted file, or
     /// to write back a rewritten one.
     pub(super) fn closes_at_once(&self) -> bool {
+        if self.is_close_quick.load(Relaxed) {
+            return true;
+        }
         // A cluster file system may wait even to say what it remembers.
         !self.kind.get().is_some_and(|kind| kind.is_foreign())
             && cached_stat(self.as_fd()).is_ok_and(|stat| match stat.file_type() {
@@ -142,6 +168,11 @@ impl FileFd {
         let is_program = stat.mode & 0o111 != 0 && is_open_for_writing(self);
         is_program || (self.is_lent() && !self.was_truncated.load(Relaxed) && listed_lock(self.as_fd()).is_some())
     }
+}
+
+/// Whether a local file's close would have nothing to free, and little to write back.
+pub(super) fn is_small_and_named(stat: &Statx) -> bool {
+    stat.file_type() == libc::S_IFREG && stat.links > 0 && stat.size <= MOST_WRITTEN_BACK_ON_THE_LOOP
 }
 
 /// ext4, XFS and Btrfs start to write a file back inside the first close after it was truncated, whichever descriptor

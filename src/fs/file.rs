@@ -4,14 +4,14 @@ use super::calls::{cancel_and_report, progress, unexpected_end, uninterrupted};
 use super::descriptor::FileFd;
 use super::ledger::{Loss, Unfinished};
 use super::open_file::{OpenFile, Released};
-use super::stat::{Stat, examine};
+use super::stat::Stat;
 use super::turns::Turns;
 use super::{lock, positional, route};
 use crate::buf::{Buf, FileBuf};
 use crate::io::{Search, WriteStream, push_utf8};
 use crate::io_loop::{Handle, LoopBinding, Op};
 use crate::ring::Effect;
-use crate::ring::ops::{Change, Examine, FileChange};
+use crate::ring::ops::{Change, FileChange};
 use crate::sys::file::{Lock, close};
 use libc::c_int;
 use std::cell::Cell;
@@ -115,6 +115,7 @@ impl File {
             let why = format!("`into_std` cannot give back the {unread} bytes that were read ahead from a stream");
             return Err(io::Error::new(io::ErrorKind::InvalidData, why));
         }
+        self.open_file().restore_flags();
         self.turns.share_position();
         let Released { fd, untold, kept } = self.release().await;
         untold.map_or(kept, Loss::tell)?;
@@ -540,7 +541,7 @@ impl File {
         file.changed_by(change).if_abandoned(|change| file.adopt(change, drop)).await
     }
 
-    /// The file's size, type, permissions and times.
+    /// The file's size, type, permissions and times. For a local file it is one system call, made in place.
     ///
     /// ```no_run
     /// # async fn footer(file: &ringloop::fs::File) -> std::io::Result<ringloop::Buf> {
@@ -553,9 +554,7 @@ impl File {
     ///
     /// Cancel safe.
     pub async fn stat(&self) -> io::Result<Stat> {
-        let file = self.open_file();
-        file.begin().await?;
-        examine(&file.binding, || Examine::file(file.clone())).await
+        route::examine(self.open_file()).await
     }
 
     /// The file's size, type, permissions and times, as std's type, from a blocking thread. [`stat`](Self::stat) is
@@ -748,6 +747,7 @@ impl From<OwnedFd> for File {
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.open_file().fd.note_lent();
+        self.open_file().restore_flags();
         self.turns.share_position();
         self.open_file().fd.as_fd()
     }

@@ -1,14 +1,14 @@
 //! What a `File` shares with its operations, which keep it open until the last has ended.
 
-use super::descriptor::{FileFd, FileKind};
+use super::descriptor::{FileFd, FileKind, is_small_and_named};
 use super::ledger::{Ledger, Loss, Unfinished};
 use crate::buf::{Buf, PAGE};
 use crate::io::Writer;
-use crate::io_loop::{Handle, LoopBinding, Op, Resolver, WakerSlot, budget};
+use crate::io_loop::{Handle, LoopBinding, Op, Resolver, WakerSlot, budget, now};
 use crate::ring::Effect;
 use crate::sync::Mutex;
 use crate::sys::fd;
-use crate::sys::file::{Lock, cached_stat};
+use crate::sys::file::{Lock, Statx, cached_stat, set_flags};
 use std::cell::{Cell, OnceCell};
 use std::fs;
 use std::future::poll_fn;
@@ -17,10 +17,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::ready;
+use std::time::{Duration, Instant};
 
 /// After this many reads with no other call in between, the file is taken to be read through. Small reads then come
 /// from a buffer, and a shared position is left alone until the next other call.
 const READS_BEFORE_BUFFERING: u8 = 16;
+/// For this long, and within one turn of the loop, what was seen of a small file spares its close another look.
+const LOOK_LASTS: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 pub(super) struct FileTraits {
@@ -37,7 +40,11 @@ pub(super) struct OpenFile {
     pub(super) binding: LoopBinding,
     /// What it was opened with, if it was opened here.
     flags: Option<libc::c_int>,
+    /// It was opened with `O_NONBLOCK` besides, and still has that.
+    pub(super) has_added_flag: Cell<bool>,
     traits: OnceCell<FileTraits>,
+    /// The turn of the loop, and the time, at which it was last seen to be small and to have a name.
+    seen_small: Cell<Option<(u64, Instant)>>,
     /// The file system has refused to read without waiting.
     pub(super) has_no_cached_reads: Cell<bool>,
     /// Counts the changes made through this handle, after each of which what was read ahead may be stale.
@@ -88,7 +95,9 @@ impl OpenFile {
             fd: Arc::new(fd),
             binding,
             flags,
+            has_added_flag: false.into(),
             traits: OnceCell::new(),
+            seen_small: None.into(),
             has_no_cached_reads: false.into(),
             changes: 0.into(),
             position,
@@ -105,7 +114,7 @@ impl OpenFile {
     pub(super) fn traits(&self) -> FileTraits {
         *self.traits.get_or_init(|| {
             let flags = self.flags.unwrap_or_else(|| fd::flags(self.as_fd()).unwrap_or(0));
-            let kind = self.fd.kind();
+            let kind = self.fd.known_kind().unwrap_or_else(|| self.examine().0);
             // On a pipe, that flag means something else.
             let is_direct = flags & libc::O_DIRECT != 0 && !kind.is_stream();
             let alignment = is_direct.then(|| cached_stat(self.as_fd()).ok()?.direct_alignment()).flatten();
@@ -121,6 +130,23 @@ impl OpenFile {
     #[inline]
     pub(super) fn kind(&self) -> FileKind {
         self.traits().kind
+    }
+
+    /// Its kind, and if it is local, its metadata as they are now. It never waits.
+    pub(super) fn examine(&self) -> (FileKind, Option<Statx>) {
+        let (kind, stat) = self.fd.examine();
+        let handle = self.binding.get().filter(|_| stat.as_ref().is_some_and(is_small_and_named));
+        self.seen_small.set(handle.map(|handle| (handle.turns(), now())));
+        (kind, stat)
+    }
+
+    /// Takes off the flag that its open added. The ring would not wait for the disk with it, and other code would see it.
+    #[inline]
+    pub(super) fn restore_flags(&self) {
+        if let Some(flags) = self.flags.filter(|_| self.has_added_flag.take()) {
+            // They are the flags that the open has accepted.
+            _ = set_flags(self.as_fd(), flags);
+        }
     }
 
     /// The loop, for work that a call on it has started.
@@ -160,6 +186,7 @@ impl OpenFile {
     }
 
     pub(super) fn note_change(&self) {
+        self.seen_small.set(None);
         self.changes.update(|changes| changes + 1);
     }
 
@@ -217,6 +244,13 @@ impl Drop for OpenFile {
                 unwritten,
                 io::Error::other("a call that was forgotten has the file's turn"),
             );
+        }
+        if let Some((turn, time)) = self.seen_small.get()
+            && turn == self.handle().turns()
+            && now().saturating_duration_since(time) < LOOK_LASTS
+            && !self.fd.is_lent()
+        {
+            self.fd.note_quick_close();
         }
         if let Some(resolver) = self.on_release.take() {
             resolver.resolve(self.release());

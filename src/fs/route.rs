@@ -5,25 +5,29 @@
 //! | Local | What the page cache holds in place, which saves a turn and a copy; the rest through the ring | Through the ring. At a shared position on a thread, as only `write(2)` locks that |
 //! | Foreign | On a thread | On a thread |
 //! | Pipe, socket, terminal or device | By a `Reader`, which the cursor has | By a `Writer` |
+//!
+//! An open or a `stat` in the ring takes a kernel worker, and costs more than all the rest of serving a small file. So a
+//! local file is opened for reading in place if the kernel has its path cached, and is examined in place.
 
-use super::calls::{STEP, c_path, explain, uninterrupted};
+use super::calls::{STEP, c_path, explain, loop_of, uninterrupted};
 use super::descriptor::{FileFd, FileKind, is_local_file};
 use super::open_file::{FileTraits, OpenFile};
-use super::stat::stat;
+use super::stat::{Stat, examine_on_ring, stat};
 use crate::buf::{AlignedBuf, Buf, Room};
 use crate::io::Inherited;
 use crate::io::{Writer, retry_while};
 use crate::io_loop::{Handle, LoopBinding, Op, budget};
-use crate::ring::ops::{Access, Open, Read, Write, WriteVectored};
+use crate::ring::ops::{Access, Examine, Open, Read, Write, WriteVectored};
 use crate::ring::{Effect, OpKind};
 use crate::sys::transfer::{self, Target};
 use crate::sys::{fd, file};
 use libc::c_int;
 use std::collections::VecDeque;
 use std::ffi::CStr;
+use std::future::poll_fn;
 use std::io::{self, IoSlice, Seek};
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -38,6 +42,8 @@ const DIRECT_READ_AHEAD: usize = 256 * 1024;
 /// The most that one `sendfile` offers, and what that takes from the task's budget.
 const SENDFILE_CHUNK: usize = 256 * 1024;
 const SENDFILE_COST: u32 = 64;
+/// What an open in place takes from it.
+const OPEN_COST: u32 = 4;
 /// The most that one write gives a pipe or terminal, and the most once its time is limited. A write that blocks in a
 /// kernel worker shows no progress until it ends.
 const STREAM_PIECE: usize = 64 * 1024;
@@ -49,10 +55,16 @@ pub(super) fn charge_for(len: usize) {
     budget::charge((len / 4096) as u32);
 }
 
-// Opening.
+// Opening and examining.
 
 pub(super) async fn open(path: &Path, flags: c_int, mode: u32) -> io::Result<Rc<OpenFile>> {
     let (binding, c_path) = (LoopBinding::default(), c_path(path)?);
+    poll_fn(|cx| budget::poll_spend(cx)).await;
+    if let Some(fd) = open_in_place(loop_of(&binding).await?, &c_path, flags)? {
+        let file = OpenFile::new(FileFd::new(fd), binding, Some(flags));
+        file.has_added_flag.set(true);
+        return Ok(file);
+    }
     let open = async || uninterrupted(&binding, |handle| start_open(handle, &c_path, flags, mode)).await;
     // What std's open would wait for gives no notice: a FIFO's reader, or the end of another process's lease.
     let fd = match open().await {
@@ -67,26 +79,51 @@ pub(super) async fn open(path: &Path, flags: c_int, mode: u32) -> io::Result<Rc<
     Ok(OpenFile::new(fd, binding, Some(flags)))
 }
 
-/// Whether the kernel's caches show that `path` leads to a local file or directory, or to nothing.
+/// Opens `path` with `O_NONBLOCK` added, if that is known not to wait. `None` leaves it to [`start_open`].
+fn open_in_place(handle: &Handle, path: &CStr, flags: c_int) -> io::Result<Option<OwnedFd>> {
+    // An open for writing makes an overlay copy the whole file first.
+    let only_reads = flags & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) == libc::O_RDONLY;
+    if !only_reads || !handle.ring().allows_direct(OpKind::Open) || !is_known_local(path) {
+        return Ok(None);
+    }
+    budget::charge(OPEN_COST);
+    // The flag keeps it from waiting for a lease, or for a FIFO that has taken the name meanwhile.
+    let open = || match file::open_cached(path, flags | libc::O_NONBLOCK) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some),
+    };
+    handle.ring().direct_with(OpKind::Open, open, |_| 0)
+}
+
+/// Whether the kernel's caches show that `path` leads to a local file or directory, or to nothing. This has to be known
+/// before the open, which would ask a server or a driver however well the path is cached.
 fn is_known_local(path: &CStr) -> bool {
-    match file::cached_lookup(path) {
+    match file::open_cached(path, libc::O_PATH) {
         Ok(found) => file::cached_stat(found.as_fd()).is_ok_and(|stat| is_local_file(found.as_fd(), &stat)),
         Err(error) => error.kind() == io::ErrorKind::NotFound,
     }
 }
 
 fn start_open(handle: &Handle, path: &CStr, flags: c_int, mode: u32) -> Op<io::Result<FileFd>> {
-    // The kernel gives an open that creates or truncates to a worker in any case.
-    let is_known_local = flags & (libc::O_CREAT | libc::O_TRUNC) == 0
-        && handle.ring().allows_direct(OpKind::Open)
-        && is_known_local(path);
     // Without this flag, the open of a FIFO would hold a worker until the other end came.
-    let added = if is_known_local || flags & libc::O_PATH != 0 { 0 } else { libc::O_NONBLOCK & !flags };
-    let open = Open { path: path.into(), flags: flags | added, mode, is_known_local };
+    let added = if flags & libc::O_PATH != 0 { 0 } else { libc::O_NONBLOCK & !flags };
+    let open = Open { path: path.into(), flags: flags | added, mode };
     Op::submit(handle, "a file to open", open).map(move |opened| {
         let fd = FileFd::new(opened?);
         if added == 0 { Ok(fd) } else { file::set_flags(fd.as_fd(), flags).map(|()| fd) }
     })
+}
+
+/// The file's metadata, as they are now.
+pub(super) async fn examine(file: &Rc<OpenFile>) -> io::Result<Stat> {
+    let ring = file.begin().await?.ring();
+    if file.fd.may_be_local()
+        && ring.allows_direct(OpKind::Metadata)
+        && let Some(stat) = ring.direct_with(OpKind::Metadata, || Ok(file.examine().1), |_| 0)?
+    {
+        return Ok(Stat(stat));
+    }
+    examine_on_ring(&file.binding, || Examine::file(file.clone())).await
 }
 
 // Reading.
@@ -118,6 +155,7 @@ pub(super) fn read_cached(file: &OpenFile, offset: u64, mut into: Target<'_>) ->
 /// Appends at most `len` bytes to `into`, which has room for them: from `offset`, or else from the kernel's position.
 #[inline]
 pub(super) fn start_read<R: Room>(file: &Rc<OpenFile>, offset: Option<u64>, into: R, len: usize) -> ReadOp<R> {
+    file.restore_flags();
     match offset.filter(|_| file.kind() == FileKind::Local) {
         Some(offset) => {
             let read = Read { fd: file.clone(), access: access_at(file, offset), into, len };

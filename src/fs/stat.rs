@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-pub(super) async fn examine<D: AsFd + 'static>(
+pub(super) async fn examine_on_ring<D: AsFd + 'static>(
     binding: &LoopBinding,
     operation: impl Fn() -> Examine<D>,
 ) -> io::Result<Stat> {
@@ -34,7 +34,7 @@ pub(super) async fn examine<D: AsFd + 'static>(
 /// Cancel safe.
 pub async fn stat(path: impl AsRef<Path>) -> io::Result<Stat> {
     let path = c_path(path)?;
-    examine(&LoopBinding::default(), || Examine::<OwnedFd>::path(path.clone(), true)).await
+    examine_on_ring(&LoopBinding::default(), || Examine::<OwnedFd>::path(path.clone(), true)).await
 }
 
 /// As [`stat`], but of a symbolic link itself.
@@ -44,7 +44,7 @@ pub async fn stat(path: impl AsRef<Path>) -> io::Result<Stat> {
 /// Cancel safe.
 pub async fn symlink_stat(path: impl AsRef<Path>) -> io::Result<Stat> {
     let path = c_path(path)?;
-    examine(&LoopBinding::default(), || Examine::<OwnedFd>::path(path.clone(), false)).await
+    examine_on_ring(&LoopBinding::default(), || Examine::<OwnedFd>::path(path.clone(), false)).await
 }
 
 /// What [`stat`] tells of a file. Its methods have the names of those on std's `Metadata`, `MetadataExt` and `FileType`.
@@ -58,7 +58,7 @@ pub async fn symlink_stat(path: impl AsRef<Path>) -> io::Result<Stat> {
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Stat(Statx);
+pub struct Stat(pub(super) Statx);
 
 #[expect(clippy::len_without_is_empty, reason = "as std's `Metadata`")]
 impl Stat {

@@ -295,6 +295,11 @@ impl Handle {
         wake_parked_loop();
     }
 
+    /// How many turns the loop has finished.
+    pub(crate) fn turns(&self) -> u64 {
+        self.core.counters.turns.get()
+    }
+
     #[inline]
     pub(crate) fn meter(&self) -> &Meter {
         &self.core.meter

@@ -47,10 +47,11 @@ pub(crate) struct Statx {
 const _: () = assert!(size_of::<Statx>() == 256);
 
 impl Statx {
-    const TYPE_MODE_LINKS_CHANGED_AND_SIZE: u32 = 0x287;
-    pub(crate) const BASIC: u32 = 0x7ff;
+    const BASIC: u32 = 0x7ff;
     pub(crate) const CREATED: u32 = 0x800;
-    pub(crate) const DIRECT_ALIGNMENT: u32 = 0x2000;
+    const DIRECT_ALIGNMENT: u32 = 0x2000;
+    /// Every field that this has.
+    pub(crate) const WANTED: u32 = Statx::BASIC | Statx::CREATED | Statx::DIRECT_ALIGNMENT;
 
     /// One of the `S_IF*` constants.
     pub(crate) fn file_type(&self) -> libc::mode_t {
@@ -91,20 +92,21 @@ fn file_system_type(fd: BorrowedFd<'_>) -> io::Result<u32> {
     }
 }
 
-/// What the kernel remembers of a file, without asking a file system's server.
+/// What the kernel remembers of a file, without asking a file system's server. Of a local file that is the truth.
 pub(crate) fn cached_stat(fd: BorrowedFd<'_>) -> io::Result<Statx> {
     const AT_STATX_DONT_SYNC: c_int = 0x4000;
     let (mut stat, flags) = (Statx::default(), libc::AT_EMPTY_PATH | AT_STATX_DONT_SYNC);
-    let wanted = Statx::TYPE_MODE_LINKS_CHANGED_AND_SIZE | Statx::CREATED | Statx::DIRECT_ALIGNMENT;
     // SAFETY: the pointers are to a string with a NUL at its end, and to a `statx`.
-    let status = unsafe { libc::syscall(libc::SYS_statx, fd.as_raw_fd(), c"".as_ptr(), flags, wanted, &raw mut stat) };
+    let status =
+        unsafe { libc::syscall(libc::SYS_statx, fd.as_raw_fd(), c"".as_ptr(), flags, Statx::WANTED, &raw mut stat) };
     check_len(status as isize).map(|_| stat)
 }
 
-/// Finds `path` without opening what it leads to. Fails with `WouldBlock` unless the kernel remembers every step.
-pub(crate) fn cached_lookup(path: &CStr) -> io::Result<OwnedFd> {
+/// Opens `path`, or fails with `WouldBlock` unless the kernel remembers every step of the way. What it leads to may
+/// still make the open wait, except with `O_PATH`.
+pub(crate) fn open_cached(path: &CStr, flags: c_int) -> io::Result<OwnedFd> {
     // The fields of `open_how`: flags, mode and resolve.
-    let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_CACHED];
+    let how = [(flags | libc::O_CLOEXEC).cast_unsigned().into(), 0, libc::RESOLVE_CACHED];
     // SAFETY: the pointers are to a string with a NUL at its end and to `how`, and the descriptor is new.
     unsafe {
         let fd = libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, path.as_ptr(), &raw const how, size_of_val(&how));

@@ -113,8 +113,9 @@ impl Hook for Simulator {
 
     fn allows_direct(&self, kind: OpKind) -> bool {
         // Only an operation can wait out a latency. And what the kernel has cached differs from run to run.
-        let depends_on_cache = matches!(kind, OpKind::Read | OpKind::Open);
-        !(self.injector.slows(kind) || (depends_on_cache && self.is_simulated()))
+        // A direct call does not name its path either, at which a fault may be aimed.
+        let is_by_path = matches!(kind, OpKind::Open | OpKind::Metadata);
+        !(self.injector.slows(kind) || is_by_path || (kind == OpKind::Read && self.is_simulated()))
     }
 
     fn direct_error(&self, kind: OpKind) -> Option<i32> {

@@ -210,7 +210,8 @@ fn dropped_opens_leak_no_descriptor() {
         run(async {
             let (file, before) = (tempfile::NamedTempFile::new().unwrap(), open_descriptors());
             for round in 0..100 {
-                let open = started(File::open(file.path())).await;
+                // One for reading would be made in place, and could not be dropped part-way.
+                let open = started(async { File::options().write(true).open(file.path()).await }).await;
                 turns(round % 3).await;
                 drop(open);
             }

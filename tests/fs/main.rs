@@ -10,6 +10,7 @@ mod disk;
 mod durability;
 mod files;
 mod fuse;
+mod in_place;
 mod locks;
 mod never_waiting;
 mod paths;

@@ -67,7 +67,7 @@ fn a_foreign_file_has_one_position_and_its_close_can_fail() {
     });
 }
 
-fn blocking_threads() -> usize {
+pub fn blocking_threads() -> usize {
     let names =
         std::fs::read_dir("/proc/self/task").unwrap().flat_map(|task| std::fs::read(task.unwrap().path().join("comm")));
     names.filter(|name| name.starts_with(b"ringloop-block")).count()

@@ -11,12 +11,11 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 const WORKING_DIRECTORY: Fd = Fd(libc::AT_FDCWD);
 
+/// A kernel worker runs it. On the loop's thread, even a cached path could lead to a wait for a server.
 pub(crate) struct Open {
     pub(crate) path: CString,
     pub(crate) flags: libc::c_int,
     pub(crate) mode: u32,
-    /// The kernel may try it on the loop's thread, where even a cached path can lead to a wait for a server.
-    pub(crate) is_known_local: bool,
 }
 
 // SAFETY: the entry names only `path`.
@@ -25,11 +24,11 @@ unsafe impl Operation for Open {
     const KIND: OpKind = OpKind::Open;
 
     fn entry(&mut self) -> squeue::Entry {
-        let entry = opcode::OpenAt::new(WORKING_DIRECTORY, self.path.as_ptr())
+        opcode::OpenAt::new(WORKING_DIRECTORY, self.path.as_ptr())
             .flags(self.flags | libc::O_CLOEXEC)
             .mode(self.mode)
-            .build();
-        if self.is_known_local { entry } else { entry.flags(squeue::Flags::ASYNC) }
+            .build()
+            .flags(squeue::Flags::ASYNC)
     }
 
     unsafe fn complete(self, result: io::Result<usize>, _: u32) -> Self::Output {
@@ -102,7 +101,7 @@ unsafe impl<D: AsFd + 'static> Operation for Examine<D> {
         let start = self.fd.as_ref().map_or(WORKING_DIRECTORY, |fd| Fd(fd.as_fd().as_raw_fd()));
         opcode::Statx::new(start, self.path.as_ptr(), (&raw mut self.answer).cast())
             .flags(self.flags)
-            .mask(Statx::BASIC | Statx::CREATED | Statx::DIRECT_ALIGNMENT)
+            .mask(Statx::WANTED)
             .build()
     }
 
