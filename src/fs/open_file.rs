@@ -47,6 +47,8 @@ pub(super) struct OpenFile {
     seen_small: Cell<Option<(u64, Instant)>>,
     /// The file system has refused to read without waiting.
     pub(super) has_no_cached_reads: Cell<bool>,
+    /// How many direct reads are to go the sure way, before one is tried at once again.
+    pub(super) direct_reads_to_wait: Cell<u8>,
     /// Counts the changes made through this handle, after each of which what was read ahead may be stale.
     pub(super) changes: Cell<u64>,
     pub(super) position: Position,
@@ -99,6 +101,7 @@ impl OpenFile {
             traits: OnceCell::new(),
             seen_small: None.into(),
             has_no_cached_reads: false.into(),
+            direct_reads_to_wait: 0.into(),
             changes: 0.into(),
             position,
             ledger: Ledger::default(),

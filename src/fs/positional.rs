@@ -30,13 +30,6 @@ async fn begin_at(file: &OpenFile, offset: u64) -> io::Result<()> {
 
 // Reading.
 
-/// Appends at most `len` bytes to `into`, by a read that may have to wait.
-#[inline]
-async fn read_uncached<R: Room>(file: &Rc<OpenFile>, into: R, len: usize, offset: u64) -> (io::Result<usize>, R) {
-    let (result, into) = route::start_read(file, Some(offset), into, len).await;
-    (result.map_err(|error| explain(file.handle(), error)), into)
-}
-
 #[inline]
 async fn read_some(file: &Rc<OpenFile>, into: &mut [u8], offset: u64) -> io::Result<usize> {
     begin_at(file, offset).await?;
@@ -45,10 +38,10 @@ async fn read_some(file: &Rc<OpenFile>, into: &mut [u8], offset: u64) -> io::Res
     }
     let len = into.len().min(STEP);
     let bytes = if file.traits().is_direct {
-        let (result, bytes) = read_uncached(file, AlignedBuf::with_capacity(len), len, offset).await;
+        let (result, bytes) = route::read_at(file, offset, AlignedBuf::with_capacity(len), len).await;
         result.map(|_| Buf::from(bytes))?
     } else {
-        let (result, bytes) = read_uncached(file, vec_cache::take(len), len, offset).await;
+        let (result, bytes) = route::read_at(file, offset, vec_cache::take(len), len).await;
         result.map(|_| Buf::from(bytes))?
     };
     into[..bytes.len()].copy_from_slice(&bytes);
@@ -100,7 +93,7 @@ pub(super) async fn fill<R: Room>(file: &Rc<OpenFile>, mut room: R, len: usize, 
         let last;
         (last, room) = match route::read_cached(file, offset, Target::Room(&mut room, lacking)) {
             Some(last) => (last, room),
-            None => read_uncached(file, room, lacking, offset).await,
+            None => route::read_at(file, offset, room, lacking).await,
         };
         if !last.as_ref().is_ok_and(|&last| !is_read_over(file, len, room.len(), last)) {
             return (last.map(drop), room);

@@ -18,7 +18,7 @@ use crate::io::Inherited;
 use crate::io::{Writer, retry_while};
 use crate::io_loop::{Handle, LoopBinding, Op, budget};
 use crate::ring::ops::{Access, Examine, Open, Read, Write, WriteVectored};
-use crate::ring::{Effect, OpKind};
+use crate::ring::{Backend, Effect, OpKind};
 use crate::sys::transfer::{self, Target};
 use crate::sys::{fd, file};
 use libc::c_int;
@@ -39,6 +39,8 @@ use std::{fs, slice};
 pub(super) const BUFFER_SIZE: usize = 64 * 1024;
 /// The size of each read ahead in an `O_DIRECT` file.
 const DIRECT_READ_AHEAD: usize = 256 * 1024;
+/// After a direct read has been refused, this many do without that try. Some devices refuse every one.
+const DIRECT_READS_AFTER_REFUSAL: u8 = 32;
 /// The most that one `sendfile` offers, and what that takes from the task's budget.
 const SENDFILE_CHUNK: usize = 256 * 1024;
 const SENDFILE_COST: u32 = 64;
@@ -157,12 +159,50 @@ pub(super) fn read_cached(file: &OpenFile, offset: u64, mut into: Target<'_>) ->
 pub(super) fn start_read<R: Room>(file: &Rc<OpenFile>, offset: Option<u64>, into: R, len: usize) -> ReadOp<R> {
     file.restore_flags();
     match offset.filter(|_| file.kind() == FileKind::Local) {
-        Some(offset) => {
-            let read = Read { fd: file.clone(), access: access_at(file, offset), into, len };
-            Op::submit(file.handle(), "a file read", read)
-        }
+        Some(offset) => read_on_ring(file, access_at(file, offset), into, len),
         None => read_on_thread(file, offset, into, len),
     }
+}
+
+/// As [`start_read`], for a caller who waits. A direct read is first tried without the fence, which costs a tenth of it.
+#[inline]
+pub(super) async fn read_at<R: Room>(
+    file: &Rc<OpenFile>,
+    offset: u64,
+    mut into: R,
+    len: usize,
+) -> (io::Result<usize>, R) {
+    if len <= STEP && tries_direct_read_at_once(file) {
+        let result;
+        (result, into) = read_on_ring(file, Access::DirectAtOnce(offset), into, len).await;
+        match result {
+            Err(error) if is_refusal(&error) => file.direct_reads_to_wait.set(DIRECT_READS_AFTER_REFUSAL),
+            result => return (result, into),
+        }
+        if let Err(error) = file.binding.check() {
+            return (Err(error), into);
+        }
+    }
+    let (result, into) = start_read(file, Some(offset), into, len).await;
+    (result.map_err(|error| explain(file.handle(), error)), into)
+}
+
+#[inline]
+fn tries_direct_read_at_once(file: &OpenFile) -> bool {
+    let FileTraits { kind, is_direct, .. } = file.traits();
+    let to_wait = file.direct_reads_to_wait.replace(file.direct_reads_to_wait.get().saturating_sub(1));
+    // The fallback has no fence to spare, and only the ring can start a direct read without waiting for its end.
+    kind == FileKind::Local && is_direct && to_wait == 0 && file.handle().backend() == Backend::IoUring
+}
+
+/// Whether a read with `RWF_NOWAIT` has failed only for that flag.
+fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted | io::ErrorKind::Unsupported)
+}
+
+#[inline]
+fn read_on_ring<R: Room>(file: &Rc<OpenFile>, access: Access, into: R, len: usize) -> ReadOp<R> {
+    Op::submit(file.handle(), "a file read", Read { fd: file.clone(), access, into, len })
 }
 
 #[inline]

@@ -6,6 +6,7 @@ mod support;
 mod appending;
 mod buffers;
 mod closing;
+mod direct;
 mod disk;
 mod durability;
 mod files;

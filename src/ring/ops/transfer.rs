@@ -18,6 +18,8 @@ pub(crate) enum Access {
     Offset(u64),
     /// As `Offset`, in a file opened with `O_DIRECT`.
     Direct(u64),
+    /// As `Direct`, for a read that fails unless it can go to the device at once. No worker runs it, so it needs no fence.
+    DirectAtOnce(u64),
     /// The end of a regular file in append mode.
     End { moves_position: bool },
     /// The next bytes of a pipe or socket, which may take for ever.
@@ -29,7 +31,7 @@ pub(crate) enum Access {
 impl Access {
     fn offset(self) -> u64 {
         match self {
-            Access::Offset(offset) | Access::Direct(offset) => offset,
+            Access::Offset(offset) | Access::Direct(offset) | Access::DirectAtOnce(offset) => offset,
             Access::End { moves_position: false } => 0,
             Access::End { moves_position: true } | Access::Stream | Access::Device => u64::MAX,
         }
@@ -46,12 +48,16 @@ impl Access {
             Access::End { .. } => true,
             // On a worker, a terminal cannot block the loop, and a broken pipe's signal reaches nobody.
             Access::Stream | Access::Device => true,
-            Access::Offset(_) | Access::Direct(_) => len > MOST_TO_TRY_INLINE,
+            Access::Offset(_) | Access::Direct(_) | Access::DirectAtOnce(_) => len > MOST_TO_TRY_INLINE,
         }
     }
 
     fn shorten(self, len: usize, to: impl FnOnce(usize) -> usize) -> usize {
-        if matches!(self, Access::Direct(_)) { len } else { to(len) }
+        if matches!(self, Access::Direct(_) | Access::DirectAtOnce(_)) { len } else { to(len) }
+    }
+
+    fn may_wait(self) -> bool {
+        !matches!(self, Access::DirectAtOnce(_))
     }
 }
 
@@ -75,7 +81,8 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
     fn entry(&mut self) -> squeue::Entry {
         let (fd, spare) = (Fd(self.fd.as_fd().as_raw_fd()), self.into.spare());
         let entry = opcode::Read::new(fd, spare.as_mut_ptr().cast(), clamp_len(spare.len().min(self.len)))
-            .offset(self.access.offset());
+            .offset(self.access.offset())
+            .rw_flags(if self.access.may_wait() { 0 } else { libc::RWF_NOWAIT });
         on_worker_if(self.access == Access::Device || self.len > MOST_TO_TRY_INLINE, entry.build())
     }
 
@@ -85,7 +92,7 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
 
     // The kernel may give a worker any read that is allowed to wait: a direct one, say, over a dirty page.
     fn needs_fence(&self) -> bool {
-        true
+        self.access.may_wait() || self.len > MOST_TO_TRY_INLINE
     }
 
     // A FIFO that has yet to see a writer reads as ended, but does not poll as ready.
@@ -94,14 +101,20 @@ unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
     }
 
     fn retry_when(&self) -> Option<(RawFd, libc::c_short)> {
-        Some((self.fd.as_fd().as_raw_fd(), libc::POLLIN))
+        self.access.may_wait().then(|| (self.fd.as_fd().as_raw_fd(), libc::POLLIN))
     }
 
     fn shorten(&mut self, to: impl FnOnce(usize) -> usize) {
         self.len = self.access.shorten(self.len, to);
     }
 
-    unsafe fn complete(mut self, result: io::Result<usize>, _: u32) -> Self::Output {
+    unsafe fn complete(mut self, mut result: io::Result<usize>, _: u32) -> Self::Output {
+        // The kernel finishes a short read only if it may wait. One that stops on a sector may not be at the file's end.
+        if !self.access.may_wait()
+            && result.as_ref().is_ok_and(|&count| (1..self.len).contains(&count) && count % 512 == 0)
+        {
+            result = Err(io::ErrorKind::WouldBlock.into());
+        }
         if let Ok(count) = result {
             // SAFETY: `result` answers our own entry, so the kernel filled `count` spare bytes.
             unsafe { self.into.assume_filled(count) };
