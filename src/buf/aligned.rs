@@ -1,6 +1,6 @@
 //! Memory for a read to fill: [`AlignedBuf`], and the [`Room`] that it has in common with a vector.
 
-use super::pages::{self, PAGE, Pages};
+use super::pages::{self, FreeBlock, PAGE, Pages};
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::{alloc, fmt, ptr, slice};
@@ -106,6 +106,13 @@ impl AlignedBuf {
     /// `None` if there is not enough memory.
     pub(crate) fn try_with_capacity(capacity: usize) -> Option<AlignedBuf> {
         Some(AlignedBuf { pages: Pages::new(capacity)?, len: 0 })
+    }
+
+    /// A pool's block, as zeroes, so that nothing of its last use shows.
+    pub(crate) fn from_pool(block: FreeBlock) -> AlignedBuf {
+        let mut buf = AlignedBuf { pages: block.into(), len: 0 };
+        buf.resize(buf.capacity());
+        buf
     }
 
     pub(super) fn copy_of(bytes: &[u8], capacity: usize) -> AlignedBuf {

@@ -17,4 +17,4 @@ pub use file_buf::FileBuf;
 
 pub(crate) use aligned::Room;
 pub(crate) use mapping::{Lease, Mapping, PoolMemory};
-pub(crate) use pages::PAGE;
+pub(crate) use pages::{FreeBlock, PAGE, PoolBlocks};

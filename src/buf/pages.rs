@@ -2,12 +2,15 @@
 //!
 //! A general allocator puts a header before each block, so that one aligned page costs it two. Once there are many
 //! small blocks, they are therefore cut from slabs, which all threads share. A slab is freed when its last block is.
+//! The blocks of a `BufferPool` are cut from one allocation too, and go back to their pool.
 
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) const PAGE: usize = 4096;
 const SLAB_PAGES: usize = u64::BITS as usize;
@@ -30,7 +33,6 @@ pub(super) struct Pages {
 }
 
 /// Where a block goes back to.
-#[derive(Clone, Copy)]
 enum Origin {
     /// It has no capacity.
     Nowhere,
@@ -38,6 +40,7 @@ enum Origin {
     Slab {
         index: u8,
     },
+    Pool(Arc<PoolBlocks>),
 }
 
 // SAFETY: it owns its bytes alone, as a vector does, and any thread may free them.
@@ -76,6 +79,10 @@ impl Drop for Pages {
     fn drop(&mut self) {
         match self.origin {
             Origin::Nowhere => {}
+            Origin::Pool(ref pool) => {
+                let offset = self.start().addr() - pool.memory.start().addr();
+                (pool.give_back)(FreeBlock { pool: pool.clone(), offset });
+            }
             Origin::Allocator => {
                 SEPARATE_BLOCKS.fetch_sub(1, Relaxed);
                 // SAFETY: the block came from the allocator, with this layout.
@@ -84,6 +91,53 @@ impl Drop for Pages {
             // SAFETY: the block came from `take_from_slab`, for this many pages.
             Origin::Slab { index } => unsafe { return_to_slab(self.start(), index, self.capacity.div_ceil(PAGE)) },
         }
+    }
+}
+
+/// The memory of a pool's blocks, which is freed once the last of them and the last registration have gone.
+pub(crate) struct PoolBlocks {
+    memory: Pages,
+    block_len: usize,
+    /// Gets each block that has been dropped, on whichever thread that was.
+    give_back: Box<dyn Fn(FreeBlock) + Send + Sync>,
+}
+
+// A panic cannot leave it half changed, as nothing changes it. Without these, `AlignedBuf` would lose the traits.
+impl UnwindSafe for PoolBlocks {}
+impl RefUnwindSafe for PoolBlocks {}
+
+impl PoolBlocks {
+    /// Makes `count` blocks of `len` bytes, each on a page boundary, and gives them all to `give_back`. `None` if there is
+    /// not enough memory.
+    pub(crate) fn new(
+        count: usize,
+        len: usize,
+        give_back: impl Fn(FreeBlock) + Send + Sync + 'static,
+    ) -> Option<Arc<PoolBlocks>> {
+        let stride = len.checked_next_multiple_of(PAGE)?;
+        let memory = Pages::new(stride.checked_mul(count)?)?;
+        let pool = Arc::new(PoolBlocks { memory, block_len: len, give_back: Box::new(give_back) });
+        (0..count).for_each(|index| (pool.give_back)(FreeBlock { pool: pool.clone(), offset: index * stride }));
+        Some(pool)
+    }
+
+    pub(crate) fn addresses(&self) -> Range<usize> {
+        let start = self.memory.start().expose_provenance();
+        start..start + self.memory.capacity()
+    }
+}
+
+/// The one claim to a block that is not in use.
+pub(crate) struct FreeBlock {
+    pool: Arc<PoolBlocks>,
+    offset: usize,
+}
+
+impl From<FreeBlock> for Pages {
+    fn from(FreeBlock { pool, offset }: FreeBlock) -> Pages {
+        // SAFETY: every block lies within the pool's memory.
+        let start = unsafe { pool.memory.start.add(offset) };
+        Pages { start, capacity: pool.block_len, origin: Origin::Pool(pool) }
     }
 }
 

@@ -12,6 +12,7 @@
 use super::calls::{STEP, c_path, explain, loop_of, uninterrupted};
 use super::descriptor::{FileFd, FileKind, is_local_file};
 use super::open_file::{FileTraits, OpenFile};
+use super::pool::registered_slot;
 use super::stat::{Stat, examine_on_ring, stat};
 use crate::buf::{AlignedBuf, Buf, Room};
 use crate::io::Inherited;
@@ -201,8 +202,9 @@ fn is_refusal(error: &io::Error) -> bool {
 }
 
 #[inline]
-fn read_on_ring<R: Room>(file: &Rc<OpenFile>, access: Access, into: R, len: usize) -> ReadOp<R> {
-    Op::submit(file.handle(), "a file read", Read { fd: file.clone(), access, into, len })
+fn read_on_ring<R: Room>(file: &Rc<OpenFile>, access: Access, mut into: R, len: usize) -> ReadOp<R> {
+    let slot = registered_slot(file.handle(), into.spare());
+    Op::submit(file.handle(), "a file read", Read { fd: file.clone(), access, into, len, slot })
 }
 
 #[inline]
@@ -324,7 +326,8 @@ pub(super) type WriteOp = Op<io::Result<usize>>;
 /// Writes some of `bytes`: at `offset`, or else at the kernel's position.
 pub(super) fn start_write(file: &Rc<OpenFile>, offset: Option<u64>, bytes: Buf) -> WriteOp {
     if let Some(access) = ring_access(file, offset) {
-        let write = Write { fd: file.clone(), access, range: 0..bytes.len(), from: bytes };
+        let slot = registered_slot(file.handle(), &bytes);
+        let write = Write { fd: file.clone(), access, range: 0..bytes.len(), from: bytes, slot };
         return Op::submit(file.handle(), "a file write", write).map(|(result, _)| result);
     }
     match file.kind().for_stream_engine().filter(|_| offset.is_none() && !bytes.is_empty()) {

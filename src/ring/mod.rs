@@ -18,6 +18,7 @@ pub(crate) mod ops;
 mod parking;
 mod pool;
 pub(crate) mod queues;
+mod registered;
 mod set_aside;
 mod setup;
 mod submit;
@@ -35,9 +36,10 @@ pub(crate) use ops::stream::{MULTISHOT_CAP, Transfers};
 pub(crate) use ops::wait::{FdPoll, PollOwner, Trigger};
 pub(crate) use parking::{forget_parked_waker, park, unpark, wake_parked_loop};
 pub(crate) use queues::Wait;
+pub(crate) use registered::MOST_PER_SLOT;
 pub(crate) use setup::{RingConfig, StartFallback};
 
-use crate::buf::Buf;
+use crate::buf::{Buf, PoolBlocks};
 use crate::sys::message::{ENVELOPE_LEN, Envelope};
 use complete::complete;
 use entry::Tag;
@@ -48,6 +50,7 @@ use ops::stream::{ReceiveBytes, ReceiveMode, SendBytes};
 use pool::DatagramBuffers;
 use queues::Behind;
 use std::cell::{Cell, RefCell, RefMut};
+use std::ops::Range;
 use std::os::fd::{OwnedFd, RawFd};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -186,6 +189,23 @@ impl Ring {
     }
 }
 
+// Registering memory.
+impl Ring {
+    /// Gives `addresses` of `blocks` a slot for transfers to name, if the kernel is there and allows it.
+    pub(crate) fn register(&self, blocks: &Arc<PoolBlocks>, addresses: Range<usize>) -> Option<u16> {
+        let mut open = self.open.borrow_mut();
+        let OpenRing { queues, registered, .. } = open.as_mut()?;
+        registered.add(&queues.kernel()?, blocks, addresses)
+    }
+
+    /// Empties a slot. A transfer that has yet to start would fail if it named that.
+    pub(crate) fn unregister(&self, slot: u16) {
+        if let Some(OpenRing { queues, registered, .. }) = &mut *self.open.borrow_mut() {
+            queues.kernel().inspect(|kernel| registered.remove(kernel, slot));
+        }
+    }
+}
+
 // Entering and reaping.
 impl Ring {
     /// Submits everything and waits for a completion. An error means that the ring is broken.
@@ -319,7 +339,9 @@ impl Ring {
             reap();
         }
         self.counters.buffers.set(0);
-        drop(self.open.take());
+        if let Some(OpenRing { queues, registered, .. }) = &mut self.open.take() {
+            queues.kernel().inspect(|kernel| registered.clear(kernel));
+        }
         Ok(())
     }
 }

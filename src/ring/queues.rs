@@ -6,7 +6,7 @@ use super::counters::RingCounters;
 use super::entry::Cqe;
 use super::hook::{Hook, HookSlot};
 use io_uring::types::{BufRingEntry, SubmitArgs, Timespec};
-use io_uring::{EnterFlags, IoUring, squeue};
+use io_uring::{EnterFlags, IoUring, Submitter, squeue};
 use std::any::Any;
 use std::collections::VecDeque;
 use std::io;
@@ -81,6 +81,12 @@ impl Queues {
             Behind::Kernel(kernel) => kernel.uring.as_raw_fd(),
             Behind::Fallback(fallback) => fallback.descriptor(),
         }
+    }
+
+    /// For registering memory, which only the kernel has a use for.
+    pub(super) fn kernel(&self) -> Option<Submitter<'_>> {
+        let Behind::Kernel(kernel) = &self.behind else { return None };
+        Some(kernel.uring.submitter())
     }
 
     /// Lets receives on `group` take their buffers from `entries`.

@@ -3,6 +3,7 @@
 use super::entry::{Cqe, OpId, Tag};
 use super::pool::{DatagramBuffers, StreamBuffers, TRIM_PERIOD};
 use super::queues::{Queues, Wait};
+use super::registered::RegisteredMemory;
 use super::set_aside::SetAside;
 use super::table::Table;
 use crate::sys::message::Envelope;
@@ -15,6 +16,7 @@ pub(super) struct OpenRing {
     pub(super) buffers: StreamBuffers,
     /// `None` until a socket reads ahead, and `Some(None)` if they could not be made.
     pub(super) datagram_buffers: Option<Option<DatagramBuffers>>,
+    pub(super) registered: RegisteredMemory,
     pub(super) table: Table,
     pub(super) set_aside: SetAside,
     /// The operations to cancel with the next enter.
@@ -31,6 +33,7 @@ impl OpenRing {
             queues,
             buffers,
             datagram_buffers: None,
+            registered: RegisteredMemory::default(),
             set_aside: SetAside::default(),
             cancels: Vec::new(),
             envelopes: Vec::new(),

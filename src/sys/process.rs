@@ -58,6 +58,13 @@ pub(crate) fn confine_this_thread(cores: &[usize]) -> io::Result<()> {
     Ok(())
 }
 
+/// How many bytes of memory the machine has.
+pub(crate) fn physical_memory() -> u64 {
+    // SAFETY: the calls take no pointers.
+    let (pages, page_len) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+    (pages as u64).saturating_mul(page_len as u64)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

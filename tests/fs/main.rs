@@ -16,6 +16,7 @@ mod locks;
 mod never_waiting;
 mod paths;
 mod peers;
+mod pools;
 mod records;
 mod sectors;
 mod sending;

@@ -1,6 +1,6 @@
 use crate::allocator::poisoned;
 use crate::support::*;
-use ringloop::fs::{AlignedBuf, File};
+use ringloop::fs::{AlignedBuf, BufferPool, File};
 use ringloop::net::{TcpListener, TcpStream, UdpSocket, UnixStream};
 use ringloop::{IoLoop, future, sync, task, time};
 use std::io::{Read, Write};
@@ -41,6 +41,13 @@ fn abandon_everything(fate: Fate, turns_first: usize, closes: bool) {
             (sync::Mutex::new(()), sync::Queue::<u8>::bounded(1), task::TaskGroup::<(), ()>::new());
         let other = TcpListener::bind("127.0.0.1:0").await.unwrap();
         group.spawn(std::future::pending());
+        let (pool, direct) = (BufferPool::new(1, 4096).unwrap(), File::options().read(true).direct(true).clone());
+        // Each of these blocks is all that is left of its pool. Before Linux 6.6, tmpfs has no `O_DIRECT`.
+        let orphan = || BufferPool::new(1, 4096).unwrap().try_take().unwrap();
+        let direct = match direct.open(&path).await {
+            Ok(direct) => direct,
+            Err(_) => File::open(&path).await.unwrap(),
+        };
         abandon! {
             |buf| tcp.read(&mut buf);
             |buf| tcp.read_exact(&mut buf);
@@ -57,6 +64,11 @@ fn abandon_everything(fate: Fate, turns_first: usize, closes: bool) {
             |buf| file.write_all_at(&buf, 0);
             |buf| file.read_at(&mut buf, 0);
             |buf| file.read_owned_at(AlignedBuf::zeroed(4096), 0);
+            |buf| file.write_all_owned_at(orphan(), 4096);
+            |buf| direct.read_owned_at(orphan(), 0);
+            |buf| direct.read_owned_at(pool.try_take().unwrap(), 0);
+            |buf| pool.take();
+            |buf| file.write_all(&buf);
             |buf| file.sync_all();
             |buf| file.metadata();
             |buf| stream_file.read(&mut buf);
@@ -100,6 +112,26 @@ fn a_write_to_a_freed_aligned_page_would_be_noticed() {
         unsafe { page.cast_mut().write_volatile(1) };
     });
     assert_eq!(spoiled, 1);
+}
+
+#[test]
+fn a_pools_memory_is_freed_once_whichever_of_its_block_its_loop_and_itself_goes_last() {
+    const LEN: usize = 1 << 20;
+    for order in 0..6 {
+        let before = crate::allocator::bytes_held();
+        let spoiled = poisoned(|| {
+            let io_loop = IoLoop::new().unwrap();
+            let pool = io_loop.run_until_complete(async { BufferPool::new(2, LEN).unwrap() });
+            let mut holders: Vec<Box<dyn std::any::Any>> =
+                vec![Box::new(pool.try_take().unwrap()), Box::new(pool), Box::new(io_loop)];
+            holders.swap(0, order / 3);
+            holders.rotate_left(order % 3);
+            while let Some(mut holder) = holders.pop() {
+                holder.downcast_mut::<AlignedBuf>().into_iter().for_each(|block| block.fill(1));
+            }
+        });
+        assert!(spoiled == 0 && crate::allocator::bytes_held() - before < LEN as isize, "order {order}");
+    }
 }
 
 #[test]

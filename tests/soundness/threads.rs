@@ -41,6 +41,7 @@ local!(
     net::UnixStream,
     net::UnixDatagram,
     fs::File,
+    fs::BufferPool,
     fs::ReadDir,
     process::Child,
     signal::unix::Signal

@@ -283,6 +283,11 @@ fn files_and_processes() {
         { let (f, mut v) = (slow_file().await, vec![]); } f.read_to_end(&mut v) => |_| v == b"abc\nd";
         { let (f, mut b) = (open().await, [0; 9]); } f.read_at(&mut b, 1) => |got| b[..got.unwrap()] == *b"bc";
         { let f = open().await; } f.read_owned_at(vec![0; 9], 1) => |got| got.1 == b"bc";
+        { let p = fs::BufferPool::new(1, 9).unwrap(); let b = p.take().await; later(async { drop(b) }); }
+            p.take() => |got| { let is_only = p.try_take().is_none(); drop(got); is_only && p.try_take().is_some() };
+        { let (f, p) = (open().await, fs::BufferPool::new(1, 1).unwrap()); }
+            async { f.write_all_owned_at(p.take().await, 1).await.0 }
+            => |_| f.close().await.is_ok() && stored() == "a\0c" && p.try_take().is_some();
         { let f = open().await; } f.write_all_at(b"X", 1) => |_| f.close().await.is_ok() && stored() == "aXc";
         { let f = open().await; }
             f.write_all_owned_at(vec![b'X'], 1) => |_| f.close().await.is_ok() && stored() == "aXc";

@@ -248,7 +248,7 @@ impl Stream {
         let done = move |(result, bytes): (io::Result<usize>, Vec<u8>)| {
             stream.on_received(result.map(|_| bytes.into()), true);
         };
-        let read = self.handle().ring().submit(Read { fd, access, into: vec_cache::take(len), len }, done);
+        let read = self.handle().ring().submit(Read { fd, access, into: vec_cache::take(len), len, slot: None }, done);
         self.inbound.state.set(Receiving::InRing(read));
     }
 

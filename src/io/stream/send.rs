@@ -371,7 +371,8 @@ impl Stream {
             }
             SendRoute::Worker => {
                 let (stream, from) = (self.clone(), first());
-                let write = ops::Write { fd: self.clone(), access: Access::Stream, range: 0..from.len(), from };
+                let write =
+                    ops::Write { fd: self.clone(), access: Access::Stream, range: 0..from.len(), from, slot: None };
                 let done = move |(result, buf)| match result {
                     // A device that takes nothing would be offered the same bytes for ever.
                     Ok(0) => stream.sent(buf, Err(io::Error::from_raw_os_error(libc::EIO))),

@@ -4,9 +4,11 @@ use super::Operation;
 use crate::buf::{Buf, Room};
 use crate::ring::entry::{OpKind, clamp_len};
 use io_uring::{opcode, squeue, types::Fd};
+use std::any::Any;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::rc::Rc;
 
 /// The kernel first tries a transfer on the loop's thread. A larger one than this goes straight to a worker.
 const MOST_TO_TRY_INLINE: usize = 1 << 20;
@@ -65,25 +67,37 @@ fn on_worker_if(condition: bool, entry: squeue::Entry) -> squeue::Entry {
     if condition { entry.flags(squeue::Flags::ASYNC) } else { entry }
 }
 
+/// A slot of registered memory that a transfer's bytes lie in, and what keeps it filled until the transfer has ended.
+pub(crate) struct MemorySlot {
+    pub(crate) number: u16,
+    pub(crate) _registration: Rc<dyn Any>,
+}
+
 /// Appends at most `len` bytes to `into`, within its capacity, and gives it back.
 pub(crate) struct Read<D, R = Vec<u8>> {
     pub(crate) fd: D,
     pub(crate) access: Access,
     pub(crate) into: R,
     pub(crate) len: usize,
+    pub(crate) slot: Option<MemorySlot>,
 }
 
 // SAFETY: the entry names only `fd` and the spare capacity of `into`, which nothing touches until `complete`.
+// With a slot, the kernel checks that those addresses lie in it, and the ring keeps its pages at those addresses.
 unsafe impl<D: AsFd + 'static, R: Room> Operation for Read<D, R> {
     type Output = (io::Result<usize>, R);
     const KIND: OpKind = OpKind::Read;
 
     fn entry(&mut self) -> squeue::Entry {
         let (fd, spare) = (Fd(self.fd.as_fd().as_raw_fd()), self.into.spare());
-        let entry = opcode::Read::new(fd, spare.as_mut_ptr().cast(), clamp_len(spare.len().min(self.len)))
-            .offset(self.access.offset())
-            .rw_flags(if self.access.may_wait() { 0 } else { libc::RWF_NOWAIT });
-        on_worker_if(self.access == Access::Device || self.len > MOST_TO_TRY_INLINE, entry.build())
+        let (into, len, offset) =
+            (spare.as_mut_ptr().cast(), clamp_len(spare.len().min(self.len)), self.access.offset());
+        let flags = if self.access.may_wait() { 0 } else { libc::RWF_NOWAIT };
+        let entry = match &self.slot {
+            Some(slot) => opcode::ReadFixed::new(fd, into, len, slot.number).offset(offset).rw_flags(flags).build(),
+            None => opcode::Read::new(fd, into, len).offset(offset).rw_flags(flags).build(),
+        };
+        on_worker_if(self.access == Access::Device || self.len > MOST_TO_TRY_INLINE, entry)
     }
 
     fn waits_on_peer(&self) -> bool {
@@ -129,6 +143,7 @@ pub(crate) struct Write<D, B> {
     pub(crate) access: Access,
     pub(crate) from: B,
     pub(crate) range: Range<usize>,
+    pub(crate) slot: Option<MemorySlot>,
 }
 
 // SAFETY: the entry names only `fd` and bytes borrowed from `from`, which nothing touches until `complete`.
@@ -138,7 +153,11 @@ unsafe impl<D: AsFd + 'static, B: AsRef<[u8]> + 'static> Operation for Write<D, 
 
     fn entry(&mut self) -> squeue::Entry {
         let (fd, bytes) = (Fd(self.fd.as_fd().as_raw_fd()), &self.from.as_ref()[self.range.clone()]);
-        let entry = opcode::Write::new(fd, bytes.as_ptr(), clamp_len(bytes.len())).offset(self.access.offset()).build();
+        let (from, len, offset) = (bytes.as_ptr(), clamp_len(bytes.len()), self.access.offset());
+        let entry = match &self.slot {
+            Some(slot) => opcode::WriteFixed::new(fd, from, len, slot.number).offset(offset).build(),
+            None => opcode::Write::new(fd, from, len).offset(offset).build(),
+        };
         on_worker_if(self.access.writes_on_worker(bytes.len()), entry)
     }
 
