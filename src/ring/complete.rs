@@ -69,11 +69,14 @@ fn retry(open: &mut OpenRing, id: OpId, mut result: i32, flags: u32) -> Option<i
 /// `cqe` is the kernel's answer to the operation itself, or an error, and is passed here only once.
 #[inline]
 fn deliver(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
-    match &open.table.get(id).expect("the caller has just seen it").work {
+    match &mut open.table.get(id).expect("the caller has just seen it").work {
         Work::Poll(_) => return deliver_events(open, id, cqe),
         Work::Datagrams(_) => return deliver_datagram(open, id, cqe),
         Work::Recv(receive) if cqueue::more(cqe.flags) => {
             let (owner, overhead) = (receive.owner.clone(), receive.overhead());
+            if receive.may_have_missed_end(cqe.flags) {
+                open.cancel(id, CancelledBy::Owner);
+            }
             return deliver_bytes(open, &*owner, overhead, cqe);
         }
         _ if cqueue::more(cqe.flags) => return,
@@ -96,7 +99,7 @@ fn deliver(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
 
 #[inline]
 fn deliver_last_bytes(mut open: RefMut<'_, OpenRing>, receive: ReceiveBytes, cqe: Cqe) {
-    let (overhead, ReceiveBytes { owner, mode }) = (receive.overhead(), receive);
+    let (overhead, ReceiveBytes { owner, mode, .. }) = (receive.overhead(), receive);
     if let ReceiveMode::OnceWithFds(mut envelope) = mode {
         // SAFETY: the `recvmsg` that was given this envelope has succeeded, and this is its one completion.
         let passed = if cqe.result >= 0 { unsafe { envelope.take_passed() } } else { None };

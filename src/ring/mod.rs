@@ -66,6 +66,8 @@ pub(crate) struct Ring {
     open: RefCell<Option<OpenRing>>,
     backend: Backend,
     capped_multishot: bool,
+    /// No stream can have a multishot receive, as this kernel's may miss the end.
+    may_miss_end: bool,
     buffer_size: usize,
     /// Set once a close has begun; nothing may be submitted after that.
     closed: Cell<bool>,
@@ -77,8 +79,10 @@ pub(crate) struct Ring {
 impl Ring {
     pub(crate) fn new(config: &RingConfig, fallback: Option<StartFallback>) -> io::Result<Ring> {
         let setup::Opened { queues, buffers, capped_multishot } = setup::open(config, fallback)?;
+        let is_kernel = matches!(queues.behind, Behind::Kernel(_));
         Ok(Ring {
-            backend: if matches!(queues.behind, Behind::Kernel(_)) { Backend::IoUring } else { Backend::Emulated },
+            backend: if is_kernel { Backend::IoUring } else { Backend::Emulated },
+            may_miss_end: is_kernel && setup::may_miss_end(capped_multishot),
             counters: queues.counters.clone(),
             open: Some(OpenRing::new(queues, buffers)).into(),
             capped_multishot,
@@ -146,10 +150,8 @@ impl Ring {
     /// Receives from a stream socket into pool buffers: up to a byte cap if the kernel can enforce one, or else once.
     #[inline]
     pub(crate) fn recv(&self, owner: Rc<dyn Transfers>) -> OpId {
-        self.start(Work::Recv(ReceiveBytes {
-            owner,
-            mode: if self.capped_multishot { ReceiveMode::Multishot } else { ReceiveMode::Once },
-        }))
+        let repeats = self.capped_multishot && !self.may_miss_end;
+        self.start_receive(owner, if repeats { ReceiveMode::Multishot } else { ReceiveMode::Once })
     }
 
     /// Receives from a Unix stream into pool buffers, with the descriptors that come along: once, or if `may_repeat`
@@ -161,9 +163,15 @@ impl Ring {
         let repeats = may_repeat
             && self.backend == Backend::IoUring
             && self.buffer_size >= 4 * ENVELOPE_LEN
-            && !setup::may_miss_unix_end(self.capped_multishot);
+            && !self.may_miss_end;
         let mode = if repeats { ReceiveMode::MultishotWithFds(envelope) } else { ReceiveMode::OnceWithFds(envelope) };
-        self.start(Work::Recv(ReceiveBytes { owner, mode }))
+        self.start_receive(owner, mode)
+    }
+
+    #[inline]
+    fn start_receive(&self, owner: Rc<dyn Transfers>, mode: ReceiveMode) -> OpId {
+        let needs_end_check = self.capped_multishot && self.backend == Backend::IoUring;
+        self.start(Work::Recv(ReceiveBytes { owner, mode, needs_end_check }))
     }
 
     /// Sends as much of `buf` on a stream socket as there is room for.

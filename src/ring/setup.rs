@@ -3,9 +3,9 @@
 use super::entry::STREAM_GROUP;
 use super::pool::StreamBuffers;
 use super::queues::{Behind, FallbackQueues, Kernel, Queues, Wait};
+use crate::sys::process;
 use io_uring::{IoUring, opcode, types::Fd};
 use std::io;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 const MAX_KERNEL_WORKERS: u32 = 1024;
@@ -209,10 +209,8 @@ fn has_capped_multishot(queues: &mut Queues) -> io::Result<bool> {
     }
 }
 
-/// From Linux 6.17, which also brought the cap, until 7.0, a multishot receive on a Unix socket can wait for ever if the
-/// end of the stream comes right after the last bytes.
-pub(super) fn may_miss_unix_end(capped_multishot: bool) -> bool {
-    static RELEASE: LazyLock<Option<u32>> =
-        LazyLock::new(|| std::fs::read_to_string("/proc/sys/kernel/osrelease").ok()?.split('.').next()?.parse().ok());
-    capped_multishot && RELEASE.is_none_or(|major| major < 7)
+/// A kernel that has the cap (Linux 6.17) stops a multishot receive when it counts no unread bytes. Until 7.0 it then
+/// waits for ever if a reset, or the end of a Unix stream, came right after the last of them.
+pub(super) fn may_miss_end(capped_multishot: bool) -> bool {
+    capped_multishot && process::linux_major_version().is_none_or(|major| major < 7)
 }

@@ -1,4 +1,4 @@
-//! Child processes, and the cores that a thread may run on.
+//! Child processes, the cores that a thread may run on, and the machine.
 
 use super::check;
 use libc::c_int;
@@ -29,6 +29,16 @@ pub(crate) fn wait_for_any_exit() -> io::Result<u32> {
 pub(crate) fn pidfd(pid: u32) -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers, and the descriptor it returns is new, and close-on-exec.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_pidfd_open, pid, 0) as c_int)?)) }
+}
+
+/// The first number of the running kernel's release.
+pub(crate) fn linux_major_version() -> Option<u32> {
+    // SAFETY: all zeroes is a valid `utsname`, and the pointer is to it.
+    let release = unsafe {
+        let mut names: libc::utsname = mem::zeroed();
+        check(libc::uname(&mut names)).ok().map(|_| names.release)?
+    };
+    String::from_utf8_lossy(&release.map(|byte| byte as u8)).split('.').next()?.parse().ok()
 }
 
 /// The masks are sized here. With musl, `libc`'s `CPU_SETSIZE` is 128; and its `cpu_set_t` ends at 1,024 cores, which

@@ -133,6 +133,14 @@ pub(crate) fn shutdown_write(fd: BorrowedFd<'_>) -> io::Result<()> {
     check(unsafe { libc::shutdown(fd.as_raw_fd(), libc::SHUT_WR) }).map(drop)
 }
 
+/// Whether no more bytes will arrive, because the peer has ended or broken the stream. It leaves the error in the socket.
+pub(crate) fn has_ended(fd: BorrowedFd<'_>) -> bool {
+    let mut poll = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
+    // SAFETY: the pointer is to the one entry.
+    unsafe { libc::poll(&mut poll, 1, 0) };
+    poll.revents & libc::POLLRDHUP != 0
+}
+
 /// Makes the socket's last close reset the connection, so that the peer cannot mistake a cut for the end.
 pub(crate) fn reset_on_close(fd: BorrowedFd<'_>) -> io::Result<()> {
     set_option(fd, libc::SOL_SOCKET, libc::SO_LINGER, libc::linger { l_onoff: 1, l_linger: 0 })

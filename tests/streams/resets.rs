@@ -49,6 +49,33 @@ fn a_reset_that_a_send_takes_reaches_the_reader_after_the_bytes_before_it() {
     }
 }
 
+#[test]
+fn a_reset_that_comes_with_the_last_bytes_reaches_a_parked_reader() {
+    run(async {
+        let (mut ours, mut peer) = mixed_pair();
+        assert!(poll_once(ours.recv()).await.is_pending());
+        turns(2).await;
+        peer.write_all(b"half").unwrap();
+        reset(peer, &ours);
+        assert_cut_off_after(&mut ours, b"half").await;
+    });
+}
+
+/// The kernel fills 33 buffers before it begins to listen for news, and the rest afterwards. With fewer bytes, a reset
+/// has to come in the moment between those two.
+#[test]
+fn a_reset_that_came_before_the_receive_began_to_wait_is_seen() {
+    run_with(ringloop::IoLoop::builder().recv_buffers(256, 256), async {
+        // Each shortage raises how many buffers the kernel is offered.
+        for count in [40, 80, 40, 40] {
+            let ((mut ours, mut peer), bytes) = (mixed_pair(), pattern(count * 256));
+            peer.write_all(&bytes).unwrap();
+            reset(peer, &ours);
+            assert_cut_off_after(&mut ours, &bytes).await;
+        }
+    });
+}
+
 #[cfg(feature = "testing")]
 #[test]
 fn an_end_that_overtakes_the_failed_send_waits_for_it() {

@@ -3,10 +3,11 @@
 use crate::buf::Buf;
 use crate::ring::entry::{STREAM_GROUP, clamp_len};
 use crate::sys::message::{ENVELOPE_LEN, Envelope, Passed};
-use io_uring::{opcode, squeue, types::Fd};
+use crate::sys::socket;
+use io_uring::{cqueue, opcode, squeue, types::Fd};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
-use std::{io, ptr};
+use std::{io, mem, ptr};
 
 /// A multishot receive ends after this many bytes, which bounds what a stream holds unread.
 pub(crate) const MULTISHOT_CAP: u32 = 128 * 1024;
@@ -39,6 +40,8 @@ pub(in crate::ring) enum ReceiveMode {
 pub(in crate::ring) struct ReceiveBytes {
     pub(in crate::ring) owner: Rc<dyn Transfers>,
     pub(in crate::ring) mode: ReceiveMode,
+    /// See [`may_have_missed_end`](Self::may_have_missed_end).
+    pub(in crate::ring) needs_end_check: bool,
 }
 
 impl ReceiveBytes {
@@ -52,6 +55,16 @@ impl ReceiveBytes {
             }
             ReceiveMode::Once | ReceiveMode::OnceWithFds(_) => self.once(0),
         }
+    }
+
+    /// Takes the flags of a completion after which the receive goes on, and says whether that has to be cancelled.
+    ///
+    /// The kernel tries a receive, and only then listens for news. What has come in between counts as one event, for
+    /// which it takes the bytes, and misses a reset or the end of a Unix stream behind them. So once for each receive,
+    /// when that first runs dry, the socket is asked. The next receive finds the end.
+    #[inline]
+    pub(in crate::ring) fn may_have_missed_end(&mut self, flags: u32) -> bool {
+        !cqueue::sock_nonempty(flags) && mem::take(&mut self.needs_end_check) && socket::has_ended(self.owner.as_fd())
     }
 
     /// How much of each buffer comes before the bytes.
