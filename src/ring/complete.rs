@@ -101,8 +101,8 @@ fn deliver(mut open: RefMut<'_, OpenRing>, id: OpId, cqe: Cqe) {
 fn deliver_last_bytes(mut open: RefMut<'_, OpenRing>, receive: ReceiveBytes, cqe: Cqe) {
     let (overhead, ReceiveBytes { owner, mode, .. }) = (receive.overhead(), receive);
     if let ReceiveMode::OnceWithFds(mut envelope) = mode {
-        // SAFETY: the `recvmsg` that was given this envelope has succeeded, and this is its one completion.
-        let passed = if cqe.result >= 0 { unsafe { envelope.take_passed() } } else { None };
+        // SAFETY: this is the final completion of the `recvmsg` that was given the envelope.
+        let passed = unsafe { envelope.take_passed() };
         if open.envelopes.len() < KEPT_ENVELOPES {
             open.envelopes.push(envelope);
         }

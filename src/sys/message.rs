@@ -120,6 +120,7 @@ impl Passed {
 pub(crate) struct Envelope {
     header: libc::msghdr,
     limit: libc::iovec,
+    /// All zeroes between receives.
     room: [u8; CONTROL_ROOM],
 }
 
@@ -139,13 +140,23 @@ impl Envelope {
         &raw mut self.header
     }
 
+    /// Empties the room. Call it after every receive, also one that has failed.
+    ///
+    /// The length in the header is no guide. A try that finds no bytes can still write a control message, as with
+    /// `SO_PASSCRED`, and most kernels then put the next try's behind that, and count only those.
+    ///
     /// # Safety
     ///
-    /// A receive with the header from [`prepare`](Self::prepare) must have succeeded since this was last called.
+    /// No receive may be using the header from [`prepare`](Self::prepare) any more.
     #[inline]
     pub(crate) unsafe fn take_passed(&mut self) -> Option<Passed> {
-        // SAFETY: the caller's promise.
-        unsafe { Passed::adopt(&self.room[..self.header.msg_controllen as _], self.header.msg_flags) }
+        let used = if self.room[..HEADER] == [0; HEADER] { 0 } else { CONTROL_ROOM };
+        // SAFETY: the room was all zeroes, which end the messages, and only that one receive has written to it.
+        let passed = unsafe { Passed::adopt(&self.room[..used], self.header.msg_flags) };
+        if used > 0 {
+            self.room.fill(0);
+        }
+        passed
     }
 }
 

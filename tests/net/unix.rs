@@ -55,6 +55,27 @@ fn descriptors_survive_dropped_calls_and_plain_reads() {
     });
 }
 
+/// With `SO_PASSCRED`, even a try that finds no bytes leaves a control message.
+#[test]
+fn descriptors_survive_a_wake_that_found_nothing() {
+    run(async {
+        let (mut left, mut right) = UnixStream::pair().unwrap();
+        socket2::SockRef::from(&right).set_passcred(true).unwrap();
+        let other_reader = socket2::SockRef::from(&right).try_clone().unwrap();
+        for text in ["first", "second"] {
+            assert!(poll_once(right.recv_with_fds(&mut [0])).await.is_pending());
+            turns(2).await;
+            socket2::SockRef::from(&left).send(b"?").unwrap();
+            assert_eq!(std::io::Read::read(&mut &other_reader, &mut [0]).unwrap(), 1);
+            turns(2).await;
+            left.send_with_fds(b"x", &[token(text).as_fd()]).await.unwrap();
+            assert_eq!(texts(right.recv_with_fds(&mut [0]).await.unwrap().1), [text]);
+        }
+        left.write_all(b"x").await.unwrap();
+        assert_eq!(texts(right.recv_with_fds(&mut [0]).await.unwrap().1), [""; 0]);
+    });
+}
+
 #[test]
 fn descriptors_wait_for_room_and_a_large_message_follows_them_whole() {
     run(async {
