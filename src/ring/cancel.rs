@@ -5,6 +5,7 @@
 //!    cancelled but not yet completed. Many cancels therefore go newest first, a few at a time, which is linear.
 
 use super::entry::{OpId, Tag};
+use super::parking::wake_parked_loop;
 use super::queues::Wait;
 use super::submit::OpenRing;
 use super::table::CancelledBy;
@@ -62,6 +63,8 @@ impl OpenRing {
     /// Empties the kernel's queue without calling any owner.
     pub(super) fn set_completions_aside(&mut self) {
         while let Some(cqe) = self.queues.pop() {
+            // The ring's descriptor no longer tells a host of it.
+            wake_parked_loop();
             match Tag::of(cqe.user_data) {
                 Tag::Operation(id) | Tag::Fence(id) => self.set_aside.push(id, cqe),
                 Tag::Cancel(id) => self.on_cancel_answered(id, cqe.result),

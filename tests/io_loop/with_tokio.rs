@@ -98,6 +98,26 @@ fn a_stream_that_a_tokio_task_drops_with_a_parked_read_closes() {
     });
 }
 
+/// A send on a connected socket that reads ahead first looks through the ring's completions for a refusal.
+#[test]
+fn a_tokio_tasks_datagram_does_not_hide_other_completions_from_a_parked_loop() {
+    run_both(async {
+        let (mut ours, mut peer) = mixed_pair();
+        let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let socket = Rc::new(ringloop::net::UdpSocket::bind("127.0.0.1:0").await.unwrap());
+        socket.connect(silent.local_addr().unwrap()).await.unwrap();
+        socket.set_read_ahead(true).unwrap();
+        assert!(poll_once(socket.recv(&mut [0])).await.is_pending());
+        let sender = socket.clone();
+        drop(spawn_on_tokio(async move {
+            peer.write_all(b"x").unwrap();
+            sender.try_send(b"?").unwrap();
+            hold::<()>(peer).await
+        }));
+        assert_eq!(ours.recv().await.unwrap().unwrap(), b"x");
+    });
+}
+
 #[test]
 fn receives_that_need_no_enter_do_not_run_out_of_buffers() {
     run_both(async {
