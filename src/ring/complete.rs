@@ -54,7 +54,7 @@ fn retry(open: &mut OpenRing, id: OpId, mut result: i32, flags: u32) -> Option<i
             // The result is the poll's, and must not be taken for the operation's own.
             result = -libc::ECANCELED;
         }
-        (is_ready && !slot.is_cancelled()).then(|| slot.work.entry())
+        (is_ready && !slot.is_cancelled()).then(|| slot.work.entry_for_retry())
     } else if matches!(-result, libc::EAGAIN | libc::EINTR) && !cqueue::more(flags) && !slot.is_cancelled() {
         slot.work.entry_before_retry().inspect(|_| slot.polling = true)
     } else {

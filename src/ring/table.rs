@@ -51,6 +51,12 @@ impl Work {
         Some(poll(fd, events).build())
     }
 
+    /// The entry that follows that poll. A regular file always polls as ready, and a second try on the loop's thread
+    /// would fail like the first: on Linux 6.1, each does for a file in non-blocking mode on dm-crypt or md.
+    pub(super) fn entry_for_retry(&mut self) -> squeue::Entry {
+        if self.is_brief() { self.entry().flags(squeue::Flags::ASYNC) } else { self.entry() }
+    }
+
     /// Whether it ends without help from a peer.
     #[inline]
     pub(super) fn is_brief(&self) -> bool {

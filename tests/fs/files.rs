@@ -15,6 +15,20 @@ pub fn cold_file(bytes: &[u8]) -> std::fs::File {
     file
 }
 
+/// Linux 6.1 refuses each try on the loop's thread if the folder is on a device such as dm-crypt, md or zram.
+#[test]
+fn a_regular_file_in_nonblocking_mode_is_read_and_written() {
+    run(async {
+        let file = cold_file(&[1; 8192]);
+        // SAFETY: the call takes no pointers.
+        assert_eq!(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }, 0);
+        let file = File::from_std(file);
+        file.write_all_at(&[2; 4096], 8192).await.unwrap();
+        let (count, bytes) = file.read_owned_at(Vec::with_capacity(20_000), 0).await;
+        assert!(count.unwrap() == 12_288 && bytes == [&[1; 8192][..], &[2; 4096]].concat());
+    });
+}
+
 #[test]
 fn positional_reads_are_full_until_the_end_cached_or_not() {
     run(async {
