@@ -4,6 +4,7 @@
 //! `epoll_wait` in between.
 
 use crate::io_loop::{Builder, Guest, Host, HostBudget, Step, host_has_woken, host_will_sleep, run_with};
+use crate::sys::process;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::RawFd;
@@ -101,6 +102,7 @@ impl TokioHost {
         }
         let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot start tokio's runtime: {error}"));
         let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.on_thread_start(process::lifting_inherited_pin());
         builder.enable_all().on_thread_park(host_will_sleep).on_thread_unpark(host_has_woken);
         let runtime = builder.build().map_err(explain)?;
         let handle = runtime.handle().clone();

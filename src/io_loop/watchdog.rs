@@ -13,6 +13,7 @@ use super::remote::inbox::Address;
 use super::remote::pool::no_thread;
 use super::report::{LoopError, ReportOnDrop};
 use super::sched::debug::{Activity, Notebook, TaskInfo, TaskState};
+use crate::sys::process::unpinned;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
@@ -122,7 +123,8 @@ impl Watchdog {
             notebook: Notebook::of_this_thread(),
             loop_thread: thread::current(),
         };
-        let thread = thread::Builder::new().name("ringloop-watchdog".into()).spawn(move || watcher.watch());
+        let thread =
+            unpinned(|| thread::Builder::new().name("ringloop-watchdog".into()).spawn(move || watcher.watch()));
         Ok(Watchdog { pulse, thread: Some(thread.map_err(|error| no_thread("the loop's watchdog", error))?) })
     }
 }

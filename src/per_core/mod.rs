@@ -1,4 +1,4 @@
-//! One loop for each core. The kernel spreads connections over the loops, which share nothing but the
+//! One loop for each core. [`Listeners`] spreads connections over the loops, which share nothing else but the
 //! [channels](Worker::channels) that they ask for.
 //!
 //! ```no_run
@@ -20,7 +20,8 @@ mod team;
 
 pub use listeners::Listeners;
 
-use crate::io_loop::{Builder, Remote};
+use crate::io_loop::{Builder, IoLoop, Remote, SpawnedAt};
+use crate::signal::{interrupt_or_terminate, unix::hear_signals_since};
 use crate::sync::mpsc::{Receiver, Sender};
 use crate::sys::process;
 use std::future::poll_fn;
@@ -29,7 +30,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Poll;
 use std::{fmt, io, panic, thread};
-use team::Team;
+use team::{Latch, Team};
 
 /// Runs one async function on several loops at once, each on a thread of its own. The first is the caller's.
 #[derive(Debug)]
@@ -51,12 +52,14 @@ impl Default for PerCore {
 impl PerCore {
     /// This many loops. For one on each core, use `PerCore::default()`.
     pub fn new(threads: usize) -> PerCore {
-        PerCore { threads, pin: false, builder: Builder::default(), team: Arc::new(Team::new()) }
+        PerCore { threads, pin: false, builder: Builder::default(), team: Arc::default() }
     }
 
     /// Pins each loop's thread to one of the cores that the process may use, in turn; off by default.
     ///
-    /// A loop's blocking threads inherit its core.
+    /// The threads and children that ringloop starts for a loop may use all those cores, and so may tokio's blocking
+    /// threads. The kernel's workers may use all but the loop's own. A thread or child that you start by other means
+    /// inherits the loop's core, unless you start it inside [`spawn_blocking`](crate::task::spawn_blocking).
     pub fn pin(mut self, enabled: bool) -> PerCore {
         self.pin = enabled;
         self
@@ -68,7 +71,7 @@ impl PerCore {
         self
     }
 
-    /// A handle with which any thread can stop all the loops, even before they start.
+    /// A handle with which any thread can stop or shut down all the loops, even before they start.
     pub fn stopper(&self) -> Stopper {
         Stopper { team: self.team.clone() }
     }
@@ -77,14 +80,17 @@ impl PerCore {
     ///
     /// Returns each loop's result, by index, or `None` for one that was stopped first.
     ///
+    /// When a `main` fails or panics, the loops that have called [`Worker::shutdown_signal`] get that signal, and 30
+    /// seconds to finish. The others are stopped at once.
+    ///
     /// # Errors
     ///
-    /// The first error of a `main`, or of starting a thread or loop. It stops the other loops. An error in
-    /// [closing](crate::IoLoop::close) a loop is returned too, but stops no other.
+    /// The first error of a `main`, or of starting a thread or loop. An error in [closing](crate::IoLoop::close) a loop
+    /// is returned too, but ends no other.
     ///
     /// # Panics
     ///
-    /// If a loop is running on this thread. A panic in a `main` stops the other loops and resumes here.
+    /// If a loop is running on this thread. A panic in a `main` resumes here, once the other loops have ended.
     #[track_caller]
     pub fn run<T, E>(self, main: impl AsyncFn(Worker) -> Result<T, E> + Sync) -> Result<Vec<Option<T>>, E>
     where
@@ -95,70 +101,87 @@ impl PerCore {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the number of threads must be at least 1").into());
         }
         let cores = if self.pin { process::allowed_cores()? } else { Vec::new() };
-        let (first_error, location) = (Mutex::new(None), panic::Location::caller());
-        let note = |error: E| _ = first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
-        let fail = |error: E| {
-            note(error);
-            self.team.stop();
-        };
-        let work = |index: usize| {
-            let core = index.checked_rem(cores.len()).map(|at| cores[at]);
-            let outcome =
-                panic::catch_unwind(panic::AssertUnwindSafe(|| self.work(index, core, location, &main, &fail)));
-            let (value, closed) = outcome.inspect_err(|_| self.team.stop())?.unwrap_or((None, Ok(())));
-            closed.unwrap_or_else(|error| note(error.into()));
-            Ok(value)
-        };
+        self.team.signals_at_start();
+        let run = Run { settings: &self, cores, location: panic::Location::caller(), first_error: Mutex::new(None) };
         let outcomes: Vec<_> = thread::scope(|scope| {
             let start = |index| {
-                let thread = thread::Builder::new().name(format!("ringloop-{index}"));
-                thread.spawn_scoped(scope, move || work(index)).map_err(|error| fail(error.into())).ok()
+                let (thread, run, main) = (thread::Builder::new().name(format!("ringloop-{index}")), &run, &main);
+                thread.spawn_scoped(scope, move || run.work(index, main)).map_err(|error| run.fail(index, error.into()))
             };
-            let threads: Vec<_> = (1..self.threads).map_while(start).collect();
+            let threads: Vec<_> = (1..self.threads).map_while(|index| start(index).ok()).collect();
             // In a process with one thread, every system call that names a descriptor is cheaper.
             let others = threads.into_iter().map(|thread| thread.join().and_then(|outcome| outcome));
-            std::iter::once(work(0)).chain(others).collect()
+            std::iter::once(run.work(0, &main)).chain(others).collect()
         });
-        if self.pin {
-            process::confine_this_thread(&cores).unwrap_or_else(|error| fail(error.into()));
-        }
+        process::unpin().unwrap_or_else(|error| run.note(error.into()));
         let results = outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)));
         let results = results.collect();
-        first_error.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(results), Err)
-    }
-
-    /// Gives the value of `main`, and how the loop closed, if it started.
-    fn work<T, E: From<io::Error>>(
-        &self,
-        index: usize,
-        core: Option<usize>,
-        location: &'static panic::Location<'static>,
-        main: &impl AsyncFn(Worker) -> Result<T, E>,
-        fail: &impl Fn(E),
-    ) -> Option<(Option<T>, io::Result<()>)> {
-        let started =
-            core.map_or(Ok(()), |core| process::confine_this_thread(&[core])).and_then(|()| self.builder.build());
-        let io_loop = started.map_err(|error| fail(error.into())).ok()?;
-        let remotes = self.team.meet(index, io_loop.handle().remote(), self.threads)?;
-        let result = io_loop.run_before_close(location, async {
-            let mut main = pin!(main(Worker { index, remotes, stopper: self.stopper() }));
-            let mut enrolled = false;
-            poll_fn(|cx| {
-                let stopped = if enrolled { self.team.is_stopped() } else { self.team.enrol(index, cx.waker()) };
-                enrolled = true;
-                if stopped { Poll::Ready(None) } else { main.as_mut().poll(cx).map(Some) }
-            })
-            .await
-        });
-        let value = result.and_then(|result| result.map_err(fail).ok());
-        if value.is_some() {
-            self.team.leave(index);
-        }
-        Some((value, io_loop.close_or_hurry(&|| self.team.is_stopped())))
+        run.first_error.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(results), Err)
     }
 }
 
-/// Stops every loop of a [`PerCore`], from any thread.
+/// One call of [`PerCore::run`], as its threads see it.
+struct Run<'a, E> {
+    settings: &'a PerCore,
+    /// Empty unless the loops are pinned.
+    cores: Vec<usize>,
+    location: SpawnedAt,
+    first_error: Mutex<Option<E>>,
+}
+
+impl<E: From<io::Error>> Run<'_, E> {
+    fn note(&self, error: E) {
+        self.first_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+    }
+
+    fn fail(&self, index: usize, error: E) {
+        self.note(error);
+        self.settings.team.fail(index);
+    }
+
+    /// A panic is a failure of the loop.
+    fn catch<T>(&self, index: usize, step: impl FnOnce() -> T) -> thread::Result<T> {
+        panic::catch_unwind(panic::AssertUnwindSafe(step)).inspect_err(|_| self.settings.team.fail(index))
+    }
+
+    /// The life of one loop. Gives the value of `main`, if it had one.
+    fn work<T>(&self, index: usize, main: &impl AsyncFn(Worker) -> Result<T, E>) -> thread::Result<Option<T>> {
+        let team = &self.settings.team;
+        let started = self.catch(index, || self.start(index).map_err(|error| self.fail(index, error.into())))?;
+        let Ok(io_loop) = started else { return Ok(None) };
+        let Some((remotes, stop)) = team.meet(index, io_loop.handle().remote(), self.settings.threads) else {
+            return Ok(None);
+        };
+        let worker = Worker { index, remotes, stopper: self.settings.stopper() };
+        let outcome = self.catch(index, || {
+            let result = io_loop.run_before_close(self.location, unless_stopped(&stop, async { main(worker).await }));
+            result?.map_err(|error| self.fail(index, error)).inspect(|_| team.leave(index)).ok()
+        });
+        team.close_channels(index);
+        let closed = self.catch(index, || io_loop.close_or_hurry(&|| stop.is_set() || team.is_grace_over()));
+        let value = outcome?;
+        closed?.unwrap_or_else(|error| self.note(error.into()));
+        Ok(value)
+    }
+
+    fn start(&self, index: usize) -> io::Result<IoLoop> {
+        if let Some(at) = index.checked_rem(self.cores.len()) {
+            process::pin(self.cores[at], &self.cores)?;
+        }
+        let io_loop = self.settings.builder.build()?;
+        hear_signals_since(&io_loop.handle(), self.settings.team.signals_at_start().clone());
+        Ok(io_loop)
+    }
+}
+
+async fn unless_stopped<T>(stop: &Latch, main: impl Future<Output = T>) -> Option<T> {
+    let (mut stopped, mut main) = (pin!(stop.wait()), pin!(main));
+    // One poll has the latch wake this task. From then on a look at its flag is enough.
+    poll_fn(|cx| Poll::Ready(_ = stopped.as_mut().poll(cx))).await;
+    poll_fn(|cx| if stop.is_set() { Poll::Ready(None) } else { main.as_mut().poll(cx).map(Some) }).await
+}
+
+/// Stops or shuts down every loop of a [`PerCore`], from any thread.
 #[derive(Clone)]
 pub struct Stopper {
     team: Arc<Team>,
@@ -169,6 +192,12 @@ impl Stopper {
     /// [`close_timeout`](Builder::close_timeout) in all, however steadily their peers read.
     pub fn stop_all(&self) {
         self.team.stop();
+    }
+
+    /// Ends every [`Worker::shutdown_signal`], also those that are yet to be asked for. It stops no loop, and sets no
+    /// limit on how long they take.
+    pub fn shut_down(&self) {
+        self.team.shutdown.set();
     }
 }
 
@@ -198,7 +227,7 @@ impl Worker {
     }
 
     /// Says that this worker is ready, and waits until every other one has said so too, or has returned `Ok`. If one
-    /// fails first, all are stopped, and the call never returns. Later calls return at once.
+    /// fails first, this worker is stopped, and the call never returns. Later calls return at once.
     ///
     /// # Cancel safety
     ///
@@ -216,8 +245,45 @@ impl Worker {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub async fn ready(&self) {
-        self.stopper.team.set_ready(self.index);
-        self.stopper.team.all_ready().await;
+        self.stopper.team.ready(self.index).await;
+    }
+
+    /// Ends at SIGINT or SIGTERM, at [`Stopper::shut_down`], or when another loop has failed; at once if that is past.
+    ///
+    /// The loop listens from this call on, whether or not the future is polled or kept: the two signals no longer end
+    /// the process, and when another loop fails, this one gets 30 seconds to finish before it is stopped. The future is
+    /// `Send`, and there may be any number of them.
+    ///
+    /// ```no_run
+    /// use ringloop::per_core::{Listeners, PerCore};
+    ///
+    /// let listeners = Listeners::bind("127.0.0.1:7000", 4)?;
+    /// PerCore::new(4).run(async |worker| {
+    ///     let server = listeners.take()?.serve(async |mut stream, _| stream.write_all(b"hello\n").await)?;
+    ///     worker.shutdown_signal().await;
+    ///     server.close();
+    ///     server.wait_closed().await;
+    ///     std::io::Result::Ok(())
+    /// })?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe. A later call ends for the same cause.
+    #[track_caller]
+    pub fn shutdown_signal(&self) -> impl Future<Output = ()> + use<> {
+        let team = self.stopper.team.clone();
+        // This installs the handlers now, and is the loop's first listener. The task reports a failure to listen.
+        drop(interrupt_or_terminate());
+        if team.listen(self.index) {
+            let team = team.clone();
+            drop(self.remotes[self.index].spawn(|| team.watch_for_the_end()));
+        }
+        async move {
+            team.check_signals();
+            team.shutdown.wait().await;
+        }
     }
 
     /// Gives every worker a channel that holds `capacity` items. Returns a sender to each, this one included, by index,

@@ -1,6 +1,7 @@
 //! Describing and starting a child.
 
 use super::child::Child;
+use crate::sys::process::unpinned;
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -161,7 +162,7 @@ impl Command {
     ///
     /// This holds the thread until the program has been loaded, and needs no running loop.
     pub fn spawn(&mut self) -> io::Result<Child> {
-        Child::new(self.inner.spawn()?, self.kill_on_drop)
+        Child::new(unpinned(|| self.inner.spawn())?, self.kill_on_drop)
     }
 
     /// Starts the child now, closes any pipes to it, and gives a future for its exit status.

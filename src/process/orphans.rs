@@ -81,7 +81,7 @@ pub(super) fn adopt(mut process: Child, killed: bool) {
     this_process().adopted.notify_one();
     if !orphans.has_reaper {
         let reaper = thread::Builder::new().name("ringloop-reaper".into()).stack_size(REAPER_STACK);
-        if let Err(error) = reaper.spawn(reap_all) {
+        if let Err(error) = crate::sys::process::unpinned(|| reaper.spawn(reap_all)) {
             drop(orphans);
             let what = "no thread could start to reap a dropped child, so it stays a zombie until another is dropped";
             return Reporter::current().report(LoopError::io(what, error));

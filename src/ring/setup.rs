@@ -159,6 +159,11 @@ fn try_open(config: &RingConfig) -> io::Result<Opened> {
         result => result?,
     };
     uring.submitter().register_iowq_max_workers(&mut [config.kernel_workers; 2])?;
+    // From Linux 6.2 a worker gets what this set has in common with the cores that its loop's thread asked for, and the
+    // whole set only if that is nothing. So a set with a pinned loop's own core in it would confine them to that.
+    if let Some(cores) = process::cores_beside_pin() {
+        uring.submitter().register_iowq_aff(&cores)?;
+    }
     prepare(Behind::Kernel(Kernel::new(uring, config.batch_window)), config)
 }
 

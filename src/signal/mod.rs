@@ -7,7 +7,9 @@
 pub mod unix;
 
 use std::io;
-use unix::{SignalKind, signal};
+use unix::{Signal, SignalKind, signal};
+
+pub(crate) const EXIT_SIGNALS: [SignalKind; 2] = [SignalKind::interrupt(), SignalKind::terminate()];
 
 /// Waits for SIGINT. The handler is in place when this call returns, before the future is polled.
 ///
@@ -22,10 +24,12 @@ use unix::{SignalKind, signal};
 ///
 /// A signal that arrives while no listener exists is ignored. To miss none in a loop, keep a [`unix::Signal`].
 pub fn ctrl_c() -> impl Future<Output = io::Result<()>> {
-    first_of([SignalKind::interrupt()])
+    first_of([SignalKind::interrupt()].map(signal))
 }
 
 /// Waits for SIGINT or SIGTERM, the two ways in which a server is asked to exit. Otherwise as [`ctrl_c`].
+///
+/// With a loop on each core, prefer [`Worker::shutdown_signal`](crate::per_core::Worker::shutdown_signal).
 ///
 /// ```no_run
 /// use ringloop::net::start_server;
@@ -42,11 +46,11 @@ pub fn ctrl_c() -> impl Future<Output = io::Result<()>> {
 ///
 /// As for [`ctrl_c`].
 pub fn interrupt_or_terminate() -> impl Future<Output = io::Result<()>> {
-    first_of([SignalKind::interrupt(), SignalKind::terminate()])
+    first_of(EXIT_SIGNALS.map(signal))
 }
 
-fn first_of<const N: usize>(kinds: [SignalKind; N]) -> impl Future<Output = io::Result<()>> {
-    let listeners: io::Result<Vec<_>> = kinds.into_iter().map(signal).collect();
+pub(crate) fn first_of<const N: usize>(listeners: [io::Result<Signal>; N]) -> impl Future<Output = io::Result<()>> {
+    let listeners: io::Result<Vec<_>> = listeners.into_iter().collect();
     async {
         let mut listeners = listeners?;
         std::future::poll_fn(|cx| {

@@ -1,7 +1,10 @@
 //! A listener for any signal that can be caught.
 
 use crate::io::Readiness;
-use crate::io_loop::budget;
+use crate::io_loop::{Handle, budget};
+use crate::sys::signal::{Counts, catch};
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
@@ -92,6 +95,9 @@ impl From<SignalKind> for i32 {
 
 /// Listens for `kind` from this call on. Every listener, on every loop, sees every signal. Needs no running loop.
 ///
+/// On a loop of a [`PerCore`](crate::per_core::PerCore), the first listener for a kind also hears one that came earlier
+/// in the same `run`, so a loop that is slow to start misses none.
+///
 /// ```no_run
 /// use ringloop::signal::unix::{SignalKind, signal};
 ///
@@ -108,9 +114,25 @@ impl From<SignalKind> for i32 {
 /// `InvalidInput` for a number that is no signal, for SIGKILL and SIGSTOP, and for the faults SIGSEGV, SIGBUS, SIGILL
 /// and SIGFPE.
 pub fn signal(kind: SignalKind) -> io::Result<Signal> {
-    let (count, bell) = crate::sys::signal::catch(kind.0)?;
-    let bell = Readiness::new(bell, libc::POLLIN, Rc::default(), "a signal");
-    Ok(Signal { kind, count, seen: count.load(Ordering::SeqCst), bell })
+    let run = Handle::try_current().map(|handle| handle.local(RunStart::default));
+    let first_in = run.filter(|run| !run.listened_for.borrow().contains(&kind));
+    let counts = first_in.as_ref().and_then(|run| run.counts.get().cloned());
+    let listener = Signal::since(kind, &counts.unwrap_or_else(Counts::now))?;
+    first_in.inspect(|run| _ = run.listened_for.borrow_mut().insert(kind));
+    Ok(listener)
+}
+
+/// What a loop keeps that was started together with others. One of those may take a signal's default action away, and
+/// that signal may come, before this loop listens.
+#[derive(Default)]
+struct RunStart {
+    counts: OnceCell<Counts>,
+    listened_for: RefCell<HashSet<SignalKind>>,
+}
+
+/// Has the loop's first listener for each signal hear those that came after `counts` was taken.
+pub(crate) fn hear_signals_since(handle: &Handle, counts: Counts) {
+    handle.local(RunStart::default).counts.get_or_init(|| counts);
 }
 
 /// A listener made by [`signal`].
@@ -137,6 +159,13 @@ pub struct Signal {
 }
 
 impl Signal {
+    /// A listener that hears what came after `counts` was taken.
+    pub(crate) fn since(kind: SignalKind, counts: &Counts) -> io::Result<Signal> {
+        let (count, bell) = catch(kind.0)?;
+        let bell = Readiness::new(bell, libc::POLLIN, Rc::default(), "a signal");
+        Ok(Signal { kind, count, seen: counts.of(kind.0), bell })
+    }
+
     /// Waits for the signal. Several that arrive between two calls count as one.
     ///
     /// Returns `None` if the listener cannot wait: its loop has closed, or another is running.

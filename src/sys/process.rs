@@ -2,6 +2,7 @@
 
 use super::check;
 use libc::c_int;
+use std::cell::RefCell;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::{io, mem};
 
@@ -60,8 +61,60 @@ pub(crate) fn allowed_cores() -> io::Result<Vec<usize>> {
     Ok(cores_in(&mask))
 }
 
+/// A thread's one core, and those that it had before.
+#[derive(Clone)]
+struct Pinned {
+    core: usize,
+    given: Vec<usize>,
+}
+
+thread_local! {
+    static PINNED: RefCell<Option<Pinned>> = const { RefCell::new(None) };
+}
+
+/// Keeps this thread on `core`, which is one of the `given` ones that it has now, until [`unpin`].
+pub(crate) fn pin(core: usize, given: &[usize]) -> io::Result<()> {
+    confine_this_thread(&[core])?;
+    PINNED.set(Some(Pinned { core, given: given.to_vec() }));
+    Ok(())
+}
+
+pub(crate) fn unpin() -> io::Result<()> {
+    PINNED.take().map_or(Ok(()), |pinned| confine_this_thread(&pinned.given))
+}
+
+fn pinned() -> Option<Pinned> {
+    PINNED.try_with(|pinned| pinned.borrow().clone()).ok()?
+}
+
+/// What a thread that this one starts has to call first, where [`unpinned`] cannot be put around its start.
+#[cfg(feature = "tokio-runtime")]
+pub(crate) fn lifting_inherited_pin() -> impl Fn() + Send + Sync {
+    let pinned = pinned();
+    move || pinned.iter().for_each(|pinned| _ = confine_this_thread(&pinned.given))
+}
+
+/// Runs `start` with the pin lifted, since a thread or process that it starts inherits this thread's cores.
+pub(crate) fn unpinned<T>(start: impl FnOnce() -> T) -> T {
+    let Some(pinned) = pinned() else { return start() };
+    // These fail only if the cores have been taken from the process, and then the kernel has chosen others.
+    _ = confine_this_thread(&pinned.given);
+    let started = start();
+    _ = confine_this_thread(&[pinned.core]);
+    started
+}
+
+/// The other cores that this thread had before it was pinned, if it is and there are any among the first 1,024.
+pub(crate) fn cores_beside_pin() -> Option<libc::cpu_set_t> {
+    let Pinned { core: own, mut given } = pinned()?;
+    given.retain(|&core| core != own && core < 8 * size_of::<libc::cpu_set_t>());
+    let mask = mask_of(&given);
+    // SAFETY: the set is an array of words, and the mask is a longer one.
+    (!given.is_empty()).then(|| unsafe { mask.as_ptr().cast::<libc::cpu_set_t>().read() })
+}
+
 /// `cores` must come from [`allowed_cores`].
-pub(crate) fn confine_this_thread(cores: &[usize]) -> io::Result<()> {
+fn confine_this_thread(cores: &[usize]) -> io::Result<()> {
     let mask = mask_of(cores);
     // SAFETY: the size is that of the mask passed, which is only read.
     check(unsafe { libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()) })?;

@@ -67,6 +67,21 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
     unsafe { *libc::__errno_location() = errno };
 }
 
+/// How often each signal had been caught at some moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Counts([u64; SLOTS]);
+
+impl Counts {
+    pub(crate) fn now() -> Counts {
+        Counts(COUNTS.each_ref().map(|count| count.load(Ordering::SeqCst)))
+    }
+
+    /// Zero for a number that is no signal.
+    pub(crate) fn of(&self, signal: c_int) -> u64 {
+        self.0.get(signal as usize).copied().unwrap_or(0)
+    }
+}
+
 /// Handles `signal` for the rest of the process's life. Returns its count and the descriptor to watch.
 pub(crate) fn catch(signal: c_int) -> io::Result<(&'static AtomicU64, BorrowedFd<'static>)> {
     // Returning from a handler for one of the faults would run the faulting instruction again.

@@ -8,6 +8,7 @@
 use super::inbox::{Address, FinishedJob};
 use crate::io_loop::core::{Core, Handle};
 use crate::io_loop::report::{LoopError, LoopErrorKind, Payload, Reporter};
+use crate::sys::process::unpinned;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -191,7 +192,7 @@ impl Pool {
         let mut state = self.lock();
         if state.busy == state.threads.len() && state.busy < self.max_threads {
             let pool = self.clone();
-            match thread::Builder::new().name("ringloop-blocking".into()).spawn(move || pool.serve()) {
+            match unpinned(|| thread::Builder::new().name("ringloop-blocking".into()).spawn(move || pool.serve())) {
                 Ok(thread) => _ = state.threads.insert(thread.thread().id(), thread),
                 Err(error) if state.threads.is_empty() => return Err(error),
                 Err(_) => {}
