@@ -99,7 +99,7 @@ pub(super) unsafe fn attempt(sqe: &Sqe, woken: bool, buffers: &mut ProvidedBuffe
             }
             _ if sqe.is_read() || sqe.is_write() => read_or_write(sqe, woken),
             opcode::Nop::CODE => done(0),
-            opcode::Accept::CODE if is_blocking() => once_ready(woken),
+            opcode::Accept::CODE if is_blocking() => Tried::Blocks(Blocking::UnlessReady),
             opcode::Accept::CODE => match calls::call(sqe) {
                 result @ 0.. if calls::is_ready(sqe.fd, sqe.events()) => {
                     Tried::Done { result, flags: CQE_SOCK_NONEMPTY }

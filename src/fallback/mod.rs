@@ -441,6 +441,12 @@ impl Fallback {
         match state {
             RequestState::Parked => self.poller.remove(sqe.fd, key),
             RequestState::Timing(deadline) => self.timeouts.remove(deadline, key),
+            // The kernel would have tried it before it saw the cancel, and that is how a caller accepts without waiting.
+            RequestState::OnWorker { blocking, .. }
+                if sqe.opcode == opcode::Accept::CODE && self.workers.has_thread_for_each(blocking) =>
+            {
+                return false;
+            }
             RequestState::OnWorker { serial, .. } if self.workers.withdraw(serial) => self.stop_interrupting(key),
             RequestState::OnWorker { blocking, .. } if blocking.may_interrupt(&sqe) => {
                 self.interrupt_soon(key);

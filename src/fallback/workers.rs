@@ -10,6 +10,7 @@
 use super::attempt::Blocking;
 use super::calls::syscall;
 use super::sqe::Sqe;
+use crate::sys::process::unpinned;
 use libc::c_int;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -32,6 +33,10 @@ struct Crew {
     threads: usize,
     /// Threads that are making a call.
     busy: usize,
+}
+
+fn crew_for(blocking: Blocking) -> usize {
+    usize::from(blocking != Blocking::OnDisk)
 }
 
 #[derive(Default)]
@@ -74,13 +79,13 @@ impl Workers {
     ///
     /// The entry must stay in flight until its result has been taken, or it has been withdrawn.
     pub(super) unsafe fn submit(&mut self, key: usize, sqe: Sqe, blocking: Blocking) -> Option<u64> {
-        let (mut calls, index) = (self.workshop.lock(), usize::from(blocking != Blocking::OnDisk));
+        let (mut calls, index) = (self.workshop.lock(), crew_for(blocking));
         let crew = &mut calls.crews[index];
         if crew.queued.len() + crew.busy >= crew.threads && crew.threads < self.limit {
             let (workshop, signal) = (self.workshop.clone(), unused_signal());
             let work = move || workshop.work(index, signal.map(Interrupter::of_this_thread));
             let builder = thread::Builder::new().name("ringloop-io".into()).stack_size(STACK_SIZE);
-            if let Ok(thread) = with_signals_blocked(|| builder.spawn(work)) {
+            if let Ok(thread) = with_signals_blocked(|| unpinned(|| builder.spawn(work))) {
                 self.threads.retain(|thread| !thread.is_finished());
                 self.threads.push(thread);
                 crew.threads += 1;
@@ -96,6 +101,12 @@ impl Workers {
             self.workshop.work_queued[index].notify_one();
         }
         Some(self.last_serial)
+    }
+
+    /// Whether no call of this kind waits for another to end.
+    pub(super) fn has_thread_for_each(&self, blocking: Blocking) -> bool {
+        let crew = &self.workshop.lock().crews[crew_for(blocking)];
+        crew.queued.len() + crew.busy <= crew.threads
     }
 
     /// Returns false if the call has already begun.

@@ -32,7 +32,7 @@ pub(crate) async fn detach(mut reader: Reader, mut writer: Writer) -> io::Result
     let (unread, stream) = (reader.stop_and_take_unread(), reader.stream.clone());
     drop(reader);
     writer.forget();
-    let (kind, is_accepted, failure) = (stream.kind, stream.origin.clients.is_some(), stream.failure());
+    let (kind, is_accepted, failure) = (stream.kind, stream.origin.client.is_some(), stream.failure());
     Ok(Detached { kind, fd: stream.into_fd()?, is_accepted, unread, failure })
 }
 
@@ -47,7 +47,7 @@ impl Detached {
 
     /// Makes it a stream again, whose reads go on where they left off.
     pub(crate) fn attach(self) -> (Reader, Writer) {
-        let origin = Origin { clients: self.is_accepted.then(Clients::default), ..Origin::default() };
+        let origin = Origin { client: self.is_accepted.then(|| Clients::default().admit()), ..Origin::default() };
         let (mut reader, writer) = open(self.kind, self.fd, origin);
         reader.unread(self.unread);
         self.failure.into_iter().for_each(|(errno, _)| reader.stream.note_failure(errno));

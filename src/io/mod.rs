@@ -32,7 +32,7 @@ pub(crate) use retry::{Backoff, retry_while};
 #[cfg(feature = "tokio")]
 pub(crate) use stream::More;
 pub(crate) use stream::route::{Inherited, StreamKind};
-pub(crate) use stream::{Clients, Origin, fds_lost};
+pub(crate) use stream::{Clients, OpenCount, Origin, fds_lost};
 pub(crate) use traits::{HasReader, HasWriter, read_stream, reader_methods, write_stream, writer_methods};
 #[cfg(feature = "hyper")]
 pub(crate) use {stream::first_bytes, writer::WeakWriter};

@@ -1,22 +1,26 @@
 //! Accepting on a listening socket of any family, for any number of tasks.
 //!
 //! 1. Connections belong to the listener until a call returns one, so a dropped call loses none.
-//! 2. An accept starts only while a caller waits. The rest stay in the kernel's backlog, where limits work.
+//! 2. An accept starts only while a caller waits, and is cancelled at the end of a turn in which the last one left. The
+//!    rest stay in the kernel's backlog, where limits work.
 //! 3. After a shortage, such as EMFILE, the next accept waits a little, so a caller who ignores errors does not spin.
+//! 4. On a socket that was made elsewhere, others may accept too. There a [`BacklogWatch`] does the waiting, and an
+//!    accept is made only for a connection that has come.
 
+use super::backlog::BacklogWatch;
 use super::options::NODELAY;
 use crate::io::{Clients, Origin};
-use crate::io_loop::{Handle, LoopBinding, Scheduled, budget, waiting_for};
+use crate::io_loop::{BeforeWait, Handle, LoopBinding, Scheduled, budget, waiting_for};
 use crate::ring::ops::{Accept, NewConnection};
-use crate::ring::{OpId, OpKind};
-use crate::sync::Queue;
+use crate::ring::{Backend, OpId, OpKind};
+use crate::sync::{Mutex, Queue};
 use crate::sys::{self, socket, socket::RawAddr};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -33,12 +37,17 @@ pub(crate) struct Acceptor(Rc<Listening>);
 struct Listening {
     fd: Rc<OwnedFd>,
     binding: LoopBinding,
-    /// Replaced when they are cut off, which spares later connections.
     clients: Rc<RefCell<Clients>>,
     /// How many more connections may have been made before the listener had `TCP_NODELAY`.
     with_nagle: Cell<usize>,
     /// Never closed. Callers wait in line here.
     results: Queue<io::Result<Connection>>,
+    /// How many calls of `accept` are under way.
+    callers: Cell<usize>,
+    give_way: Rc<GiveWay>,
+    watch: OnceCell<Rc<BacklogWatch>>,
+    /// Gives the watch one caller at a time.
+    line: Mutex<()>,
     accept: Cell<Option<OpId>>,
     /// The kernel has said that more connections are waiting.
     backlog: Cell<bool>,
@@ -52,12 +61,16 @@ struct Listening {
 
 impl Acceptor {
     pub(super) fn new(fd: OwnedFd) -> Acceptor {
-        Acceptor(Rc::new(Listening {
+        Acceptor(Rc::new_cyclic(|listening| Listening {
             fd: Rc::new(fd),
             binding: LoopBinding::default(),
             clients: Rc::default(),
             with_nagle: Cell::new(0),
             results: Queue::unbounded(),
+            callers: Cell::new(0),
+            give_way: Rc::new(GiveWay(listening.clone())),
+            watch: OnceCell::new(),
+            line: Mutex::default(),
             accept: Cell::new(None),
             backlog: Cell::new(false),
             not_before: Cell::new(None),
@@ -67,14 +80,21 @@ impl Acceptor {
         }))
     }
 
+    /// Makes it one of several that accept on its socket.
+    pub(super) fn sharing(self, watch: Rc<BacklogWatch>) -> Acceptor {
+        self.0.clients.replace(Clients::counted_by(watch.clone()));
+        self.0.watch.get_or_init(|| watch);
+        self
+    }
+
     /// The listener's loop, which is the current one if it has none yet.
     pub(super) fn handle(&self) -> io::Result<&Handle> {
         self.0.binding.check()
     }
 
-    /// What its connections share.
+    /// For a connection that it has just returned.
     pub(super) fn origin(&self) -> Origin {
-        Origin { binding: self.0.binding.clone(), clients: Some(self.0.clients.borrow().clone()) }
+        Origin { binding: self.0.binding.clone(), client: Some(self.0.clients.borrow().admit()) }
     }
 
     pub(super) fn clients(&self) -> Rc<RefCell<Clients>> {
@@ -83,7 +103,8 @@ impl Acceptor {
 
     /// Gives `TCP_NODELAY` to every connection that it returns from now on, those in the backlog too.
     pub(super) fn turn_nagle_off(&self) -> io::Result<()> {
-        if !NODELAY.get(self.as_fd())? {
+        // Another listener on the socket may have set it only now.
+        if self.0.watch.get().is_some() || !NODELAY.get(self.as_fd())? {
             NODELAY.set(self.as_fd(), true)?;
             let taken = self.0.results.len() + usize::from(self.0.accept.get().is_some());
             self.0.with_nagle.set(taken + socket::backlog_len(self.as_fd())?);
@@ -92,6 +113,8 @@ impl Acceptor {
     }
 
     pub(super) async fn accept(&self) -> io::Result<Connection> {
+        let _caller = Caller::of(&self.0);
+        let _first = if self.0.watch.get().is_some() { Some(self.0.line.lock().await) } else { None };
         let mut next = pin!(self.0.results.get());
         let (fd, peer) = poll_fn(|cx| self.0.poll_accept(cx, |cx| next.as_mut().poll(cx))).await?;
         if self.0.with_nagle.replace(self.0.with_nagle.get().saturating_sub(1)) > 0 {
@@ -101,9 +124,10 @@ impl Acceptor {
         Ok((fd, peer))
     }
 
-    /// For the one owner of the listener, who may stop polling at any time.
+    /// For the one owner of the listener, who may stop polling without notice, and so must leave no accept behind.
     #[cfg(feature = "futures-io")]
     pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Connection>> {
+        self.0.watch.get_or_init(BacklogWatch::alone);
         self.0.poll_accept(cx, |cx| self.0.results.poll_next(cx))
     }
 
@@ -152,16 +176,13 @@ impl Listening {
         poll_results: impl FnOnce(&mut Context<'_>) -> Poll<Option<io::Result<Connection>>>,
     ) -> Poll<io::Result<Connection>> {
         let handle = ready!(self.binding.poll_check(cx))?;
-        let is_first = self.results.is_empty() && !self.results.is_awaited();
-        if self.backlog.get() && self.accept.get().is_none() && is_first && !budget::is_spent() {
-            // An error comes up again in the ring.
-            match handle.ring().direct_with(OpKind::Accept, || socket::accept(self.fd.as_fd()), |_| 0) {
-                Ok(connection) => {
-                    budget::charge(DIRECT_ACCEPT_COST);
-                    return Poll::Ready(Ok(connection));
-                }
-                Err(_) => self.backlog.set(false),
-            }
+        let direct = match self.watch.get() {
+            Some(watch) => ready!(self.poll_share(watch, handle, cx)),
+            None => self.next_of_burst(handle),
+        };
+        if let Some(connection) = direct {
+            budget::charge(DIRECT_ACCEPT_COST);
+            return Poll::Ready(Ok(connection));
         }
         if let Poll::Ready(Some(result)) = poll_results(cx) {
             return Poll::Ready(result);
@@ -170,23 +191,95 @@ impl Listening {
         waiting_for("a connection")
     }
 
-    /// Starts an accept, now or after the pause, if anyone waits and none is under way.
+    fn next_of_burst(&self, handle: &Handle) -> Option<Connection> {
+        let is_first = self.results.is_empty() && !self.results.is_awaited();
+        if !self.backlog.get() || self.accept.get().is_some() || !is_first || budget::is_spent() {
+            return None;
+        }
+        // An error comes up again in the ring.
+        self.accept_directly(handle).inspect_err(|_| self.backlog.set(false)).ok()
+    }
+
+    /// Takes a connection if `watch` has one for this loop. One that goes through the ring ends up in `results`.
+    fn poll_share(
+        self: &Rc<Self>,
+        watch: &Rc<BacklogWatch>,
+        handle: &Handle,
+        cx: &Context<'_>,
+    ) -> Poll<Option<Connection>> {
+        watch.register(cx.waker());
+        if !self.results.is_empty() || !self.may_start(handle) || self.pause_end(handle).is_some() {
+            return Poll::Ready(None);
+        }
+        if budget::is_spent() {
+            ready!(budget::poll_spend(cx));
+        }
+        let accepted = watch.poll_accept(handle, self.fd.as_fd(), || {
+            match self.may_accept_directly(handle).then(|| self.accept_directly(handle)) {
+                Some(Ok(connection)) => return Ok(Some(connection)),
+                Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+                // An error comes up again in the ring.
+                _ => {}
+            }
+            let accept = self.submit(handle);
+            // The fallback needs a thread for it, which the loop must not wait for.
+            if handle.backend() == Backend::IoUring {
+                handle.ring().finish(accept);
+            }
+            let is_missed = self.accept.get().is_none() && self.results.is_empty();
+            if is_missed { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(None) }
+        });
+        match accepted {
+            Poll::Ready(Ok(direct)) => return Poll::Ready(direct),
+            Poll::Ready(Err(error)) => self.fail(handle, error),
+            Poll::Pending => {}
+        }
+        Poll::Ready(None)
+    }
+
+    /// A direct accept on a blocking listener could block, and whoever else holds the socket can change its mode.
+    fn may_accept_directly(&self, handle: &Handle) -> bool {
+        handle.ring().allows_direct(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd())
+    }
+
+    fn accept_directly(&self, handle: &Handle) -> io::Result<Connection> {
+        handle.ring().direct_with(OpKind::Accept, || socket::accept(self.fd.as_fd()), |_| 0)
+    }
+
+    fn may_start(&self, handle: &Handle) -> bool {
+        self.accept.get().is_none() && !self.is_stopped.get() && !handle.is_closed()
+    }
+
+    fn pause_end(&self, handle: &Handle) -> Option<Instant> {
+        self.not_before.update(|time| time.filter(|&time| time > handle.now()));
+        self.not_before.get()
+    }
+
+    /// Starts an accept, now or after the pause, if anyone waits and none is under way. A watch picks its own time.
     fn start(self: &Rc<Self>, handle: &Handle) {
-        if self.accept.get().is_some() || !self.results.is_awaited() || self.is_stopped.get() || handle.is_closed() {
+        if !self.may_start(handle) || !self.results.is_awaited() {
             return;
         }
-        if let Some(time) = self.not_before.get().filter(|&time| time > handle.now()) {
+        if let Some(time) = self.pause_end(handle) {
             let pause = self.pause.take().unwrap_or_else(|| {
                 let listening = self.clone();
                 handle.call_at(time, move || {
                     listening.pause.take();
-                    listening.start(&Handle::current());
+                    listening.carry_on(&Handle::current());
                 })
             });
-            return self.pause.set(Some(pause));
+            self.pause.set(Some(pause));
+        } else if self.watch.get().is_none() {
+            self.submit(handle);
         }
-        self.not_before.set(None);
-        self.submit(handle);
+    }
+
+    /// For when an accept or a pause has ended.
+    fn carry_on(self: &Rc<Self>, handle: &Handle) {
+        match self.watch.get() {
+            Some(watch) => watch.wake(),
+            None => self.start(handle),
+        }
     }
 
     fn submit(self: &Rc<Self>, handle: &Handle) -> OpId {
@@ -199,22 +292,30 @@ impl Listening {
     fn on_accepted(self: Rc<Self>, result: io::Result<NewConnection>) {
         let handle = self.binding.get().expect("a listener that accepts has a loop");
         self.accept.set(None);
-        // A direct accept on a blocking listener could block.
         let more = matches!(result, Ok(NewConnection { more: true, .. })) && !self.is_stopped.get();
-        self.backlog
-            .set(more && handle.ring().allows_direct(OpKind::Accept) && sys::fd::is_nonblocking(self.fd.as_fd()));
+        self.backlog.set(more && self.may_accept_directly(handle));
         match result {
             Ok(NewConnection { fd, peer, .. }) => _ = self.results.try_put(Ok((fd, peer))),
             Err(error) if error.raw_os_error() == Some(libc::ECANCELED) && !handle.is_closed() => {
                 self.left_in_backlog.set(0);
             }
             Err(error) if is_passing(&error) && !handle.is_closed() => {}
-            Err(error) => {
-                self.not_before.set(Some(handle.now() + PAUSE_AFTER_ERROR));
-                _ = self.results.try_put(Err(error));
-            }
+            Err(error) => self.fail(handle, error),
         }
-        self.start(handle);
+        self.carry_on(handle);
+    }
+
+    fn fail(&self, handle: &Handle, error: io::Error) {
+        self.not_before.set(Some(handle.now() + PAUSE_AFTER_ERROR));
+        _ = self.results.try_put(Err(error));
+    }
+
+    /// Leaves new connections to others, unless a caller has come.
+    fn give_way(&self) {
+        if self.callers.get() == 0 {
+            self.watch.get().inspect(|watch| watch.step_aside());
+            self.accept.get().zip(self.binding.get()).inspect(|&(accept, handle)| handle.abandon(accept));
+        }
     }
 
     /// Ends the accept before returning, so that the port is free as soon as the descriptor closes.
@@ -226,7 +327,41 @@ impl Listening {
         if let (Some(accept), Some(handle)) = (self.accept.get(), self.binding.get()) {
             handle.ring().finish(accept);
         }
+        self.watch.get().inspect(|watch| watch.stop());
         self.backlog.set(false);
+    }
+}
+
+/// A call of `accept`, from its first poll until it ends or is dropped.
+struct Caller<'a>(&'a Listening);
+
+impl Caller<'_> {
+    fn of(listening: &Listening) -> Caller<'_> {
+        listening.callers.update(|count| count + 1);
+        Caller(listening)
+    }
+}
+
+impl Drop for Caller<'_> {
+    fn drop(&mut self) {
+        let Listening { callers, accept, watch, binding, give_way, .. } = self.0;
+        callers.update(|count| count - 1);
+        if callers.get() == 0 && (accept.get().is_some() || watch.get().is_some()) {
+            match binding.get().filter(|handle| handle.is_current() && !handle.is_closed()) {
+                // An accept loop calls again in the same turn.
+                Some(handle) => handle.defer(give_way.clone()),
+                None => self.0.give_way(),
+            }
+        }
+    }
+}
+
+/// It is weak, so that the port is free as soon as the listener is dropped.
+struct GiveWay(Weak<Listening>);
+
+impl BeforeWait for GiveWay {
+    fn before_wait(self: Rc<Self>) {
+        self.0.upgrade().inspect(|listening| listening.give_way());
     }
 }
 

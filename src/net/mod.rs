@@ -1,6 +1,7 @@
 //! Sockets and servers.
 
 mod acceptor;
+mod backlog;
 mod datagram;
 mod lookup;
 mod options;
@@ -10,6 +11,7 @@ mod tcp;
 mod udp;
 pub mod unix;
 
+pub(crate) use backlog::Sharers;
 pub use lookup::{ToSocketAddrs, lookup_host};
 pub use protocol::{Protocol, Transport, create_connection, create_server, create_unix_connection, create_unix_server};
 pub use server::Server;

@@ -132,7 +132,7 @@ impl<A: Clone> Server<A> {
     /// What is still queued for its clients then gets one [`linger_timeout`](crate::Builder::linger_timeout) in all, or
     /// one `close_timeout` if the loop closes, however steadily they read.
     pub fn cancel_clients(&self) {
-        self.engine.accepted.take().cut_off();
+        self.engine.accepted.borrow_mut().cut_off();
         // A cancel only marks and schedules, so no destructor runs under this borrow.
         for task in self.engine.clients.borrow().iter().filter_map(|(_, task)| task.as_ref()) {
             task.cancel();
@@ -218,14 +218,19 @@ impl Engine {
 
     /// Gives `None` if no more are to be taken.
     async fn accept_within_limit<L: ConnectionSource>(&self, listener: &L) -> Option<io::Result<(L::Stream, L::Addr)>> {
-        let mut accept = pin!(listener.next());
+        let mut accept = pin!(None);
         let is_over = || self.takes_only_backlog.get() && !listener.acceptor().has_more_of_backlog();
         poll_fn(|cx| {
             if !is_over() && self.connections() < self.limit.get() {
-                if let Poll::Ready(accepted) = accept.as_mut().poll(cx) {
+                if accept.is_none() {
+                    accept.set(Some(listener.next()));
+                }
+                if let Some(Poll::Ready(accepted)) = accept.as_mut().as_pin_mut().map(|accept| accept.poll(cx)) {
                     return Poll::Ready(Some(accepted));
                 }
             } else {
+                // A call that is kept would count as waiting for a connection.
+                accept.set(None);
                 _ = waiting_for::<()>("a client to leave");
             }
             if is_over() { Poll::Ready(None) } else { Poll::Pending }

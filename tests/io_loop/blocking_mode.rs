@@ -47,9 +47,10 @@ async fn lose_a_connection() -> (TcpListener, std::net::TcpListener) {
     let theirs = ours.try_clone().unwrap();
     CONTESTED.store(ours.as_raw_fd(), SeqCst);
     let ours = TcpListener::from_std(ours).unwrap();
-    assert!(poll_once(ours.accept()).await.is_pending());
     let _client = std::net::TcpStream::connect(theirs.local_addr().unwrap()).unwrap();
+    let call = started(ours.accept()).await;
     until(|| CONTESTED.load(SeqCst) == -1).await;
+    drop(call);
     (ours, theirs)
 }
 

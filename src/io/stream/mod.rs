@@ -49,24 +49,53 @@ enum Fd {
 }
 
 /// Where a stream comes from.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Origin {
     pub(crate) binding: LoopBinding,
     /// Set if a listener accepted it.
-    pub(crate) clients: Option<Clients>,
+    pub(crate) client: Option<Admission>,
 }
 
 /// The connections that one listener has accepted. What becomes of their bytes never fails the loop's close, since a
 /// client must not decide how a server exits.
-#[derive(Clone, Default)]
-pub(crate) struct Clients {
-    are_cut_off: Rc<Cell<bool>>,
+#[derive(Default)]
+pub(crate) struct Clients(Rc<ClientsState>);
+
+#[derive(Default)]
+struct ClientsState {
+    are_cut_off: Cell<bool>,
+    count: Option<Rc<dyn OpenCount>>,
+}
+
+/// Keeps track of how many of a listener's streams exist.
+pub(crate) trait OpenCount {
+    fn on_opened(&self);
+    fn on_closed(&self);
 }
 
 impl Clients {
-    /// From now on, what these peers take earns them no more time once their streams have been dropped.
-    pub(crate) fn cut_off(self) {
-        self.are_cut_off.set(true);
+    pub(crate) fn counted_by(count: Rc<dyn OpenCount>) -> Clients {
+        Clients(Rc::new(ClientsState { are_cut_off: false.into(), count: Some(count) }))
+    }
+
+    pub(crate) fn admit(&self) -> Admission {
+        self.0.count.iter().for_each(|count| count.on_opened());
+        Admission(self.0.clone())
+    }
+
+    /// From now on, what the peers so far take earns them no more time once their streams have been dropped.
+    pub(crate) fn cut_off(&mut self) {
+        self.0.are_cut_off.set(true);
+        self.0 = Rc::new(ClientsState { are_cut_off: false.into(), count: self.0.count.clone() });
+    }
+}
+
+/// Makes a stream one of some [`Clients`], for as long as it has its descriptor.
+pub(crate) struct Admission(Rc<ClientsState>);
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.0.count.iter().for_each(|count| count.on_closed());
     }
 }
 
@@ -128,7 +157,7 @@ impl Stream {
 
     /// A pipe, socket or device that `file` is open on.
     pub(super) fn of_file(file: Rc<dyn AsFd>, inherited: Inherited, binding: LoopBinding) -> Rc<Stream> {
-        let stream = Stream::on(StreamKind::OfFile(inherited), Fd::OfFile, Origin { binding, clients: None });
+        let stream = Stream::on(StreamKind::OfFile(inherited), Fd::OfFile, Origin { binding, client: None });
         stream.extras().file.get_or_init(|| Box::new(FileLink { file, read_len: 0.into(), on_sent: None.into() }));
         stream
     }

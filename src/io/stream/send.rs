@@ -609,7 +609,7 @@ impl Stream {
         let error = LoopError::new(LoopErrorKind::Unsent, format!("{what} were not sent{why}"), cause);
         // A program whose output was cut short has failed, however early that happened.
         let is_at_end = handle.is_closed() || matches!(self.kind, StreamKind::Standard(_));
-        let fails_close = is_at_end && self.outbound.promised.get() > 0 && self.origin.clients.is_none();
+        let fails_close = is_at_end && self.outbound.promised.get() > 0 && self.origin.client.is_none();
         linger::report_loss(handle, error, fails_close);
     }
 }
@@ -626,7 +626,7 @@ impl Lingerer for Stream {
     }
 
     fn owed(&self) -> Option<usize> {
-        let is_cut_off = self.origin.clients.as_ref().is_some_and(|clients| clients.are_cut_off.get());
+        let is_cut_off = self.origin.client.as_ref().is_some_and(|client| client.0.are_cut_off.get());
         (!is_cut_off).then(|| self.untaken())
     }
 

@@ -21,7 +21,7 @@ const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 pub(super) async fn connect(socket: OwnedFd, addr: SocketAddr) -> io::Result<(OwnedFd, Origin)> {
     let binding = LoopBinding::default();
     let fd = Op::submit(binding.check()?, "a connection to be made", Connect { socket, to: addr.into() }).await?;
-    Ok((fd, Origin { binding, clients: None }))
+    Ok((fd, Origin { binding, client: None }))
 }
 
 async fn attempt(addr: SocketAddr, from: Option<IpAddr>) -> io::Result<(OwnedFd, Origin)> {

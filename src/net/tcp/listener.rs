@@ -2,6 +2,7 @@
 
 use super::stream::TcpStream;
 use crate::net::acceptor::Acceptor;
+use crate::net::backlog::{BacklogWatch, Sharers};
 use crate::net::lookup::{ToSocketAddrs, first_free, open_for};
 use crate::net::options;
 use crate::net::server::{ConnectionSource, Server};
@@ -9,6 +10,7 @@ use crate::sys::{impl_as_fd, socket};
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::Location;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -25,9 +27,21 @@ use std::{fmt, io};
 /// ```
 pub struct TcpListener {
     acceptor: Acceptor,
+    /// Keeps open the descriptor that `Listeners` makes its copies from.
+    _original: Option<Arc<OwnedFd>>,
 }
 
 impl TcpListener {
+    pub(super) fn new(fd: OwnedFd) -> TcpListener {
+        TcpListener { acceptor: Acceptor::new(fd), _original: None }
+    }
+
+    /// The listener of one of the `sharers` of a socket.
+    pub(crate) fn sharing(original: Arc<OwnedFd>, sharers: Arc<Sharers>, index: usize) -> io::Result<TcpListener> {
+        let acceptor = Acceptor::new(original.try_clone()?).sharing(BacklogWatch::new(sharers, index));
+        Ok(TcpListener { acceptor, _original: Some(original) })
+    }
+
     /// Listens on the first of `addr`'s addresses that can be bound, with `SO_REUSEADDR` and the largest backlog
     /// allowed. Port 0 picks a free port. For other options, use [`TcpSocket`](super::TcpSocket).
     ///
@@ -39,7 +53,7 @@ impl TcpListener {
     ///
     /// Cancel safe. A dropped call has bound nothing.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<TcpListener> {
-        let listener = TcpListener::from(first_free(addr, |addr| listen_once(addr, false)).await?);
+        let listener = TcpListener::new(first_free(addr, listen_once).await?);
         listener.acceptor.handle()?;
         Ok(listener)
     }
@@ -53,7 +67,8 @@ impl TcpListener {
     ///
     /// # Cancel safety
     ///
-    /// Cancel safe. A connection that arrives for a dropped call goes to the next one.
+    /// Cancel safe. A connection that arrives for a dropped call goes to the next one. Once no call is left, the
+    /// listener takes no more, so they stay in the backlog for whoever else has the socket.
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let (fd, peer) = self.acceptor.accept().await?;
         Ok((TcpStream::new(fd, self.acceptor.origin()), peer.to_inet()?))
@@ -86,7 +101,10 @@ impl TcpListener {
         self.acceptor.poll_next(cx).map_ok(|(fd, _)| TcpStream::new(fd, self.acceptor.origin()))
     }
 
-    /// Adopts a listener, blocking or not. It belongs to the loop on which it first accepts.
+    /// Adopts a listener, blocking or not, and leaves that mode alone. It belongs to the loop on which it first accepts.
+    ///
+    /// Another process may accept on the socket too, so a connection is taken only by the call that returns it. The
+    /// exception is a blocking listener on the fallback, where a thread takes it a moment earlier.
     pub fn from_std(listener: net::TcpListener) -> io::Result<TcpListener> {
         Ok(OwnedFd::from(listener).into())
     }
@@ -161,7 +179,7 @@ impl TryFrom<net::TcpListener> for TcpListener {
 /// As [`TcpListener::from_std`].
 impl From<OwnedFd> for TcpListener {
     fn from(fd: OwnedFd) -> TcpListener {
-        TcpListener { acceptor: Acceptor::new(fd) }
+        TcpListener { acceptor: Acceptor::new(fd).sharing(BacklogWatch::alone()), _original: None }
     }
 }
 
@@ -229,12 +247,9 @@ where
 }
 
 /// A socket that listens on `addr`, with no second try if that is in use.
-pub(crate) fn listen_once(addr: SocketAddr, shares_port: bool) -> io::Result<OwnedFd> {
+pub(crate) fn listen_once(addr: SocketAddr) -> io::Result<OwnedFd> {
     let fd = open_for(addr, libc::SOCK_STREAM)?;
     options::REUSEADDR.set(fd.as_fd(), true)?;
-    if shares_port {
-        options::REUSEPORT.set(fd.as_fd(), true)?;
-    }
     socket::bind(fd.as_fd(), &addr.into())?;
     socket::listen(fd.as_fd(), u32::MAX)?;
     Ok(fd)

@@ -53,7 +53,7 @@ impl TcpSocket {
     /// Starts to listen, with room for `backlog` connections, or `net.core.somaxconn` if that is less.
     pub fn listen(self, backlog: u32) -> io::Result<TcpListener> {
         socket::listen(self.as_fd(), backlog)?;
-        Ok(self.fd.into())
+        Ok(TcpListener::new(self.fd))
     }
 
     /// Connects to `addr`.

@@ -3,6 +3,7 @@
 use super::stream::{UnixStream, kind_of};
 use crate::io::StreamKind;
 use crate::net::acceptor::Acceptor;
+use crate::net::backlog::BacklogWatch;
 use crate::net::options;
 use crate::net::server::{ConnectionSource, Server};
 use crate::sys::{impl_as_fd, socket, unix};
@@ -116,7 +117,7 @@ impl UnixListener {
 /// As [`UnixListener::from_std`].
 impl From<OwnedFd> for UnixListener {
     fn from(fd: OwnedFd) -> UnixListener {
-        UnixListener { kind: kind_of(fd.as_fd()), acceptor: Acceptor::new(fd) }
+        UnixListener { kind: kind_of(fd.as_fd()), acceptor: Acceptor::new(fd).sharing(BacklogWatch::alone()) }
     }
 }
 

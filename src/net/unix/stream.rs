@@ -58,7 +58,7 @@ impl UnixStream {
         let fd = socket::open(libc::AF_UNIX, libc::SOCK_STREAM)?;
         // No event tells of room in a backlog, so the ring's own connect would tie up a kernel thread or fail.
         retry_while(libc::EAGAIN, async || socket::connect(fd.as_fd(), &addr.into())).await?;
-        Ok(UnixStream::new(StreamKind::Unix, fd, Origin { binding, clients: None }))
+        Ok(UnixStream::new(StreamKind::Unix, fd, Origin { binding, client: None }))
     }
 
     /// Two streams that are connected to each other. Each belongs to the loop on which it is first read or written.
