@@ -13,6 +13,9 @@ use std::{fmt, io};
 /// Makes the host for a loop with these settings, whose ring has this descriptor.
 type StartHost = fn(&Builder, RawFd) -> io::Result<Box<dyn Host>>;
 
+#[cfg(feature = "tokio-runtime")]
+type ConfigureTokio = dyn Fn(&mut tokio::runtime::Builder) + Send + Sync;
+
 /// A closure among the settings, which leaves them `Clone`, `Debug` and unwind safe.
 pub(crate) struct UserFn<F: ?Sized>(AssertUnwindSafe<Arc<F>>);
 
@@ -57,6 +60,8 @@ pub struct Builder {
     pub(crate) virtual_time: bool,
     pub(super) track_busy_time: bool,
     pub(crate) start_host: Option<StartHost>,
+    #[cfg(feature = "tokio-runtime")]
+    pub(crate) tokio_settings: Vec<UserFn<ConfigureTokio>>,
     pub(super) debug: bool,
     pub(super) slow_job_limit: Duration,
     pub(super) on_stall: Option<OnStall>,
@@ -74,6 +79,8 @@ impl Default for Builder {
             virtual_time: false,
             track_busy_time: false,
             start_host: None,
+            #[cfg(feature = "tokio-runtime")]
+            tokio_settings: Vec::new(),
             debug: false,
             slow_job_limit: Duration::from_millis(100),
             on_stall: None,

@@ -51,6 +51,8 @@ pub(crate) use watch::{Watch, WatchOwner};
 
 #[cfg(feature = "tokio-runtime")]
 pub(crate) use {
-    host::{Guest, Host, HostBudget, Step, host_has_woken, host_will_sleep},
+    builder::UserFn,
+    host::{Guest, Host, Step, host_has_woken, host_will_sleep},
+    remote::pool::ThreadContext,
     running::run_with,
 };

@@ -85,11 +85,11 @@ pub enum LoopErrorKind {
     Io,
     /// Bytes that a stream had accepted were never sent.
     Unsent,
-    /// Blocking jobs were still running when the loop closed.
+    /// Blocking jobs, the loop's or tokio's, were still running when the loop closed.
     BlockingJobs,
     /// A task of a [`TaskGroup`](crate::task::TaskGroup) returned an error that nobody took.
     Group,
-    /// In [debug mode](crate::Builder::debug), a task or callback held the loop for too long.
+    /// In [debug mode](crate::Builder::debug), a task, a callback or tokio's tasks held the loop for too long.
     SlowJob,
 }
 

@@ -92,6 +92,9 @@ impl Builder {
             IoLoop { handle: open(self)?, host: None, watchdog: None.into(), _spares: vec_cache::Keeper::new() };
         let core = &io_loop.handle.core;
         io_loop.host = self.start_host.map(|start| start(self, core.ring.descriptor())).transpose()?;
+        if let Some(host) = &io_loop.host {
+            core.local(|| host.thread_context());
+        }
         if let Some(pulse) = core.meter.pulse.clone() {
             io_loop.watchdog.replace(Some(Watchdog::start(self, pulse, core.inbox.address.clone())?));
         }
@@ -191,7 +194,7 @@ impl IoLoop {
         self.handle.core.share.set_waiting_since(None);
         match &self.host {
             Some(host) => host::run_as_guest(&self.handle.core, run, &**host),
-            None => _ = run.turns(&self.handle.core, &mut RingWaits),
+            None => _ = run.turns(&self.handle.core, &mut RingWaits, &|| ()),
         }
     }
 

@@ -26,14 +26,15 @@ const REMOTE_CALLS_PER_TURN: usize = 128;
 /// Polls the future that `run_until_complete` was given.
 pub(super) type Main<'a> = dyn FnMut(&mut Context<'_>) -> Poll<()> + 'a;
 
-/// Who does the waiting. `Pending` from any method pauses the run.
+/// Who does the waiting. `Pending` from a method pauses the run.
 pub(super) trait Waiter {
+    /// Whether the time that the loop's foreground leaves is wanted by nobody else on the thread.
     #[inline(always)]
-    fn before_job(&mut self) -> Poll<()> {
-        Poll::Ready(())
+    fn has_spare_time(&self) -> bool {
+        true
     }
 
-    /// Step 3, when no job is ready. It may return early. An error means that the ring is broken.
+    /// Step 3, when no job can run. It may return early. An error means that the ring is broken.
     fn wait(&mut self, core: &Core) -> io::Result<Poll<()>>;
 
     #[inline(always)]
@@ -56,29 +57,25 @@ impl Waiter for RingWaits {
 pub(super) struct Run<'a> {
     main: &'a mut Main<'a>,
     obeys_stop: bool,
-    /// What is left of step 1, if the run was paused during it.
-    jobs_left: usize,
 }
 
 impl<'a> Run<'a> {
     /// A run that ends with `main`, and if `obeys_stop` is set, on a stop.
     pub(super) fn new(main: &'a mut Main<'a>, obeys_stop: bool) -> Run<'a> {
-        Run { main, obeys_stop, jobs_left: 0 }
+        Run { main, obeys_stop }
     }
 
     /// Makes turns until the run ends, or `waiter` pauses it. One function, so that a short turn pays for no call.
-    pub(super) fn turns(&mut self, core: &Core, waiter: &mut impl Waiter) -> Poll<()> {
-        let mut jobs_left = std::mem::take(&mut self.jobs_left);
+    /// What `around_job` gives is kept while one job runs.
+    pub(super) fn turns<Guard>(
+        &mut self,
+        core: &Core,
+        waiter: &mut impl Waiter,
+        around_job: &impl Fn() -> Guard,
+    ) -> Poll<()> {
         loop {
-            if jobs_left == 0 {
-                jobs_left = begin_turn(core);
-            }
-            while jobs_left > 0 {
-                if waiter.before_job().is_pending() {
-                    self.jobs_left = jobs_left;
-                    return Poll::Pending;
-                }
-                jobs_left -= 1;
+            for _ in 0..begin_turn(core) {
+                let _guard = around_job();
                 if run_next_job(core, self.main).is_ready() {
                     return Poll::Ready(());
                 }
@@ -96,7 +93,7 @@ impl<'a> Run<'a> {
                 fire_due_timers(core);
             }
             if core.scheduler.ready_in_background() > 0 {
-                run_background(core, waiter);
+                run_background(core, waiter.has_spare_time(), around_job);
             }
             ready!(waiter.after_turn());
         }
@@ -184,7 +181,8 @@ fn run_watched(core: &Core, job: Job, main: &mut Main<'_>) -> Poll<()> {
 
 #[inline(always)]
 fn poll_ring(core: &Core, waiter: &mut impl Waiter) -> Poll<()> {
-    let entered = if core.scheduler.is_idle() {
+    let has_background_work = || core.scheduler.ready_in_background() > 0 && waiter.has_spare_time();
+    let entered = if core.scheduler.ready() == 0 && !has_background_work() {
         waiter.wait(core)
     } else if core.ring.may_have_work() {
         // What is ready may take long, so fetch all that the kernel has rather than one batch.
@@ -229,8 +227,8 @@ pub(super) fn fire(core: &Core, action: Action) {
 }
 
 #[inline(never)]
-fn run_background(core: &Core, waiter: &mut impl Waiter) {
-    let foreground_is_ready = core.scheduler.ready() > 0;
+fn run_background<Guard>(core: &Core, has_spare_time: bool, around_job: &impl Fn() -> Guard) {
+    let foreground_is_ready = core.scheduler.ready() > 0 || !has_spare_time;
     if core.settings.virtual_time {
         if core.share.allows_one(foreground_is_ready) {
             budget::refill();
@@ -240,7 +238,8 @@ fn run_background(core: &Core, waiter: &mut impl Waiter) {
     }
     let start = Instant::now();
     let (allowance, mut now) = (core.share.allowance(start, foreground_is_ready), start);
-    while now - start < allowance && core.scheduler.ready_in_background() > 0 && waiter.before_job().is_ready() {
+    while now - start < allowance && core.scheduler.ready_in_background() > 0 {
+        let _guard = around_job();
         let _budget = budget::apply_timed(core.share.guaranteed_units(), now + share::SLICE);
         run_next_background_task(core);
         now = Instant::now();

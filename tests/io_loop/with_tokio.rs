@@ -2,18 +2,22 @@
 
 use crate::sleeps_of_this_thread;
 use crate::support::*;
+use futures_util::FutureExt;
 use ringloop::compat::{SendWrapper, run_with_tokio};
 use ringloop::per_core::PerCore;
 use ringloop::sync::Queue;
-use ringloop::task::yield_now;
+use ringloop::task::{spawn_background, spawn_blocking, yield_if_needed, yield_now};
 use ringloop::{Builder, Handle, IoLoop};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::{pending, poll_fn};
 use std::io::{ErrorKind, Read, Write};
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
@@ -201,6 +205,152 @@ fn many_tasks_are_not_polled_for_nothing_for_lack_of_the_other_runtimes_budget()
     });
 }
 
+/// Spends all of the running task's tokio budget, and returns how much that was.
+fn spend_all_of_tokios_budget() -> usize {
+    let spend = || pin!(tokio::task::coop::consume_budget()).poll(&mut Context::from_waker(Waker::noop()));
+    (0..1000).take_while(|_| spend().is_ready()).count()
+}
+
+#[test]
+fn each_kind_of_job_has_a_tokio_budget_of_its_own() {
+    run_both(async {
+        let (theirs, budgets) = (tokio::spawn(async { spend_all_of_tokios_budget() }).await.unwrap(), Log::new());
+        let note = || {
+            let budgets = budgets.clone();
+            move || budgets.push(spend_all_of_tokios_budget())
+        };
+        for (first, second) in (0..300).map(|_| (note(), note())) {
+            ringloop::spawn(async move { first() });
+            spawn_background(async move { second() });
+            Handle::current().call_soon(note());
+        }
+        turns(1).await;
+        note()();
+        while budgets.len() < 901 {
+            ringloop::time::sleep(millis(1)).await;
+        }
+        assert_eq!(budgets.take(), [theirs - 1; 901]);
+    });
+}
+
+#[derive(Clone, Default)]
+struct Steps(Arc<AtomicUsize>);
+
+impl Steps {
+    fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    /// Works for `time` at a step, for ever, and awaits `give_way()` in between.
+    async fn repeat<F: Future>(self, time: Duration, give_way: impl Fn() -> F) {
+        loop {
+            let start = Instant::now();
+            while start.elapsed() < time {}
+            self.0.fetch_add(1, Relaxed);
+            give_way().await;
+        }
+    }
+
+    async fn reach(&self, count: usize) {
+        while self.get() < count {
+            ringloop::time::sleep(millis(1)).await;
+        }
+    }
+}
+
+#[test]
+fn busy_tasks_of_the_two_runtimes_get_like_shares() {
+    // The first kind of yield waits for tokio's driver, and the second goes straight back into the queue.
+    fn check<F: Future<Output = ()> + Send + 'static>(tasks: usize, time: Duration, give_way: fn() -> F) {
+        run_both(async {
+            let (ours, theirs) = (Steps::default(), Steps::default());
+            for _ in 0..tasks {
+                ringloop::spawn(ours.clone().repeat(time, give_way));
+                tokio::spawn(theirs.clone().repeat(time, give_way));
+            }
+            ours.reach(500).await;
+            let (ours, theirs) = (ours.get(), theirs.get());
+            assert!(ours < 10 * theirs && theirs < 10 * ours, "{tasks} each: {ours} steps to tokio's {theirs}");
+        });
+    }
+    for tasks in [1, 100] {
+        check(tasks, Duration::from_micros(200), tokio::task::yield_now);
+        check(tasks, Duration::from_micros(200), yield_now);
+    }
+}
+
+#[test]
+fn a_background_task_gives_way_to_tokios_tasks_and_still_gets_on() {
+    for settings in [settings(), settings().busy_poll(millis(1))] {
+        run_with(settings, async {
+            let (background, theirs, step) = (Steps::default(), Steps::default(), Duration::from_micros(60));
+            spawn_background(background.clone().repeat(step, yield_if_needed));
+            let busy = tokio::spawn(theirs.clone().repeat(step, tokio::task::yield_now));
+            // The loop sets no timer, so nothing else wakes it for the background task.
+            let both = (background.clone(), theirs.clone());
+            let counts = tokio::spawn(async move {
+                while both.0.get() < 20 || both.1.get() < 3000 {
+                    tokio::task::yield_now().await;
+                }
+                (both.0.get(), both.1.get())
+            });
+            let (in_background, in_tokio) = counts.await.unwrap();
+            assert!(in_background < in_tokio, "{in_background} steps to tokio's {in_tokio}");
+
+            busy.abort();
+            use_timers_and_sockets().await;
+        });
+    }
+}
+
+#[test]
+fn a_background_task_has_the_time_in_which_tokio_is_idle() {
+    for settings in [settings(), settings().busy_poll(DEADLINE)] {
+        run_with(settings, async {
+            tokio::spawn(pending::<()>());
+            // Its share alone would take nineteen times as long as its steps, and have the thread sleep in between.
+            let sleeps = sleeps_of_this_thread();
+            let work = spawn_background(async {
+                let start = Handle::current().stats().turns();
+                for _ in 0..200 {
+                    Steps::default().repeat(Duration::from_micros(60), pending::<()>).now_or_never();
+                    yield_now().await;
+                }
+                Handle::current().stats().turns() - start
+            });
+            assert!(work.await.unwrap() < 200 * 10);
+            assert!(sleeps_of_this_thread() - sleeps < 100);
+        });
+    }
+}
+
+#[test]
+fn debug_mode_says_for_how_long_tokios_tasks_held_the_thread() {
+    run_with(settings().debug(true).slow_callback_duration(millis(200)), async {
+        let reports = collect_reports(&Handle::current());
+        let hold = || thread::sleep(millis(300));
+        tokio::spawn(async move { hold() }).await.unwrap();
+        // This one starts while the loop is parked, and does not wake it.
+        spawn_on_tokio(async move { hold() });
+        ringloop::time::sleep(millis(400)).await;
+        let held: Vec<_> = reports.take().into_iter().filter(|report| report.contains("tokio")).collect();
+        assert_eq!(held.len(), 2, "{held:?}");
+        for report in held {
+            let time = report.strip_prefix("tokio's tasks held the loop for ").unwrap().split(':').next().unwrap();
+            assert!(time.strip_suffix("ms").is_none_or(|millis| millis.parse::<f64>().unwrap() >= 300.0), "{report}");
+        }
+    });
+}
+
+#[test]
+fn debug_mode_does_not_blame_a_tokio_that_is_idle_or_only_busy() {
+    run_with(settings().debug(true).slow_callback_duration(millis(1000)), async {
+        tokio::time::sleep(millis(1200)).await;
+        tokio::spawn(Steps::default().repeat(millis(1), tokio::task::yield_now));
+        tokio::time::sleep(millis(1200)).await;
+    });
+}
+
 #[test]
 fn an_idle_process_sleeps() {
     run_with(settings().track_busy_time(true), async {
@@ -256,7 +406,7 @@ fn run_forever_ends_on_a_stop_from_a_tokio_task_or_another_thread() {
 }
 
 #[test]
-fn a_stop_finishes_a_turn_that_was_paused_for_tokios_budget() {
+fn a_stop_finishes_a_turn_that_spends_more_than_one_of_tokios_budgets() {
     with_deadline(|| {
         let (io_loop, ran) = (settings().build().unwrap(), Rc::new(Cell::new(0)));
         io_loop.handle().stop();
@@ -326,14 +476,91 @@ fn a_closed_loop_leaves_no_descriptor_even_if_closed_inside_another() {
     });
 }
 
+thread_local! {
+    static KEPT_LOOP: RefCell<Option<IoLoop>> = const { RefCell::new(None) };
+}
+
+/// Runs `main` on loops that are then closed in each kind of place, and returns what each has reported.
+fn reports_wherever_it_closes(settings: Builder, main: impl AsyncFn() + Sync) -> [Vec<String>; 3] {
+    let closings: [fn(IoLoop); 3] = [
+        |io_loop| io_loop.close().unwrap(),
+        |io_loop| run_both(async { io_loop.close().unwrap() }),
+        |io_loop| KEPT_LOOP.set(Some(io_loop)),
+    ];
+    let run_and = |close: fn(IoLoop)| {
+        // Thread-locals are destroyed in the reverse order of their first use, so this one outlasts tokio's.
+        KEPT_LOOP.take();
+        let (io_loop, (log, reports)) = (settings.build().unwrap(), std::sync::mpsc::channel());
+        io_loop.handle().set_error_handler(move |error| log.send(format!("{:?}: {error}", error.kind())).unwrap());
+        io_loop.run_until_complete(main());
+        close(io_loop);
+        reports
+    };
+    let on_a_thread = |close| thread::scope(|scope| scope.spawn(|| run_and(close)).join().unwrap());
+    with_deadline(|| closings.map(|close| on_a_thread(close).try_iter().collect()))
+}
+
 #[test]
-fn a_blocking_job_of_tokios_that_never_ends_does_not_hang_the_close() {
-    let (_release, released) = std::sync::mpsc::channel::<()>();
-    run_with(settings().close_timeout(millis(10)), async {
-        let (started, has_started) = oneshot::channel();
-        tokio::task::spawn_blocking(move || started.send(()).map(|()| released.recv()));
+fn a_blocking_job_of_tokios_that_never_ends_is_reported_and_does_not_hang_the_close() {
+    let gate = Arc::new(std::sync::OnceLock::new());
+    let reports = reports_wherever_it_closes(settings().close_timeout(Duration::ZERO), async || {
+        let ((started, has_started), gate) = (oneshot::channel(), gate.clone());
+        tokio::task::spawn_blocking(move || started.send(()).map(|()| *gate.wait()));
         has_started.await.unwrap();
     });
+    gate.set(()).unwrap();
+    assert_eq!(reports, [["BlockingJobs: tokio's blocking jobs were still running when the loop closed"]; 3]);
+}
+
+#[test]
+fn wherever_it_closes_it_waits_for_tokios_jobs_and_sends_what_its_tasks_had_queued() {
+    let (ended, peers) = (Arc::new(AtomicUsize::new(0)), std::sync::Mutex::new(Vec::new()));
+    let reports = reports_wherever_it_closes(settings().close_timeout(Duration::MAX), async || {
+        let ((started, has_started), ended, (mut ours, peer)) = (oneshot::channel(), ended.clone(), mixed_pair());
+        peers.lock().unwrap().push(peer);
+        tokio::spawn(SendWrapper::new(hold::<()>(OnDrop(move || ours.queue(b"goodbye").unwrap()))));
+        tokio::spawn(tokio::time::sleep(DEADLINE));
+        ringloop::spawn(tokio::time::sleep(DEADLINE));
+        tokio::task::spawn_blocking(move || {
+            started.send(()).unwrap();
+            thread::sleep(millis(50));
+            ended.fetch_add(1, Relaxed);
+        });
+        has_started.await.unwrap();
+    });
+    assert_eq!((reports, ended.load(Relaxed)), (Default::default(), 3));
+    for peer in peers.into_inner().unwrap() {
+        assert_eq!(std::io::read_to_string(peer).unwrap(), "goodbye");
+    }
+}
+
+#[test]
+fn the_loops_blocking_jobs_use_its_tokio_runtime() {
+    run_both(async {
+        let job = || tokio::runtime::Handle::current().block_on(tokio::spawn(async { thread::current().id() }));
+        assert_eq!(spawn_blocking(job).await.unwrap().unwrap(), thread::current().id());
+        assert_eq!(spawn_blocking(|| run_both(async { 7 })).await.unwrap(), 7);
+    });
+    run(async { assert!(spawn_blocking(tokio::runtime::Handle::try_current).await.unwrap().is_err()) });
+}
+
+#[test]
+fn tokios_builder_can_be_changed_except_for_its_park_hooks() {
+    let started = Steps::default();
+    let count = started.clone();
+    let settings = IoLoop::builder()
+        .configure_tokio(|tokio| _ = tokio.thread_name("first").on_thread_park(|| panic!("it is ringloop's")))
+        .configure_tokio(move |tokio| {
+            let count = count.clone();
+            tokio.thread_name("second").on_thread_start(move || _ = count.0.fetch_add(1, Relaxed));
+        });
+    for loops in 1..=2 {
+        run_with(settings.clone(), async {
+            use_timers_and_sockets().await;
+            assert_eq!(tokio::task::spawn_blocking(thread::current).await.unwrap().name(), Some("second"));
+        });
+        assert_eq!(started.get(), loops);
+    }
 }
 
 #[test]

@@ -21,6 +21,9 @@ use std::{io, mem};
 type Value = Box<dyn Any + Send>;
 type Work = Box<dyn FnOnce() -> Value + Send>;
 
+/// Calls a blocking thread's whole work in the context that its jobs expect. A loop with a host has one as a local.
+pub(crate) type ThreadContext = Arc<dyn Fn(&dyn Fn()) + Send + Sync>;
+
 /// Why a job has no result.
 pub(crate) enum JobError {
     Panicked(Payload),
@@ -115,6 +118,7 @@ impl Jobs {
             max_threads: core.settings.max_blocking_threads,
             keep_alive: core.settings.blocking_keep_alive,
             address: core.inbox.address.clone(),
+            context: core.existing_local::<ThreadContext>().map(|context| (*context).clone()),
         });
         Jobs { pool, callbacks: RefCell::default(), wanted: 0.into(), last_id: 0.into() }
     }
@@ -180,6 +184,7 @@ struct Pool {
     max_threads: usize,
     keep_alive: Duration,
     address: Arc<Address>,
+    context: Option<ThreadContext>,
 }
 
 impl Pool {
@@ -192,7 +197,11 @@ impl Pool {
         let mut state = self.lock();
         if state.busy == state.threads.len() && state.busy < self.max_threads {
             let pool = self.clone();
-            match unpinned(|| thread::Builder::new().name("ringloop-blocking".into()).spawn(move || pool.serve())) {
+            let serve = move || match &pool.context {
+                Some(context) => context(&|| pool.serve()),
+                None => pool.serve(),
+            };
+            match unpinned(|| thread::Builder::new().name("ringloop-blocking".into()).spawn(serve)) {
                 Ok(thread) => _ = state.threads.insert(thread.thread().id(), thread),
                 Err(error) if state.threads.is_empty() => return Err(error),
                 Err(_) => {}

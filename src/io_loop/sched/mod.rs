@@ -117,11 +117,6 @@ impl Scheduler {
         self.inner.borrow().background.len()
     }
 
-    #[inline]
-    pub(super) fn is_idle(&self) -> bool {
-        self.ready() == 0 && self.ready_in_background() == 0
-    }
-
     pub(super) fn map_unfinished<T>(&self, f: impl Fn(&Runnable) -> T) -> Vec<T> {
         self.inner.borrow().tasks.iter().flatten().filter(|task| !task.is_finished()).map(f).collect()
     }

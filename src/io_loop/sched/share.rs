@@ -37,6 +37,13 @@ impl Share {
         }
     }
 
+    /// When background tasks will have earned a slice, if the foreground never rests. They wait from now on, at the latest.
+    pub(in crate::io_loop) fn next_slice(&self) -> Instant {
+        let since = self.waiting_since.get().unwrap_or_else(Instant::now);
+        self.waiting_since.set(Some(since));
+        since + Duration::from_nanos(((SLICE_NANOS - self.credit_nanos.get()).max(0) * FOREGROUND_WEIGHT) as u64)
+    }
+
     /// Charges for time that the foreground was kept waiting. Credit that was not used is kept only up to one slice.
     pub(in crate::io_loop) fn charge(&self, time: Duration) {
         self.credit_nanos.update(|credit| (credit - time.as_nanos() as i64).min(SLICE_NANOS));
