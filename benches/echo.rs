@@ -1,4 +1,5 @@
 //! The echo server beside tokio's and a hand-written ring. For every peer, see `benches/peers`.
+//! With `--features tokio-runtime,hyper`, `run_with_tokio` takes part too.
 
 mod suite;
 

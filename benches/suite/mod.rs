@@ -63,7 +63,14 @@ struct Play {
 /// `root` is ringloop's directory, and `wanted` chooses among the rows' names. tokio always takes part, and where
 /// there is io_uring, so do `other_peers` and the hand-written ring.
 pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io::Result<()> {
-    let without_ring = [on_tokio::PLAYER, on_tokio::SHARED, on_tokio::BATCHING, storage::STD];
+    let without_ring = [
+        on_tokio::PLAYER,
+        on_tokio::SHARED,
+        on_tokio::BATCHING,
+        storage::STD,
+        #[cfg(all(feature = "tokio-runtime", feature = "hyper"))]
+        contestant::with_tokio::PLAYER,
+    ];
     let mut rivals = [&without_ring, other_peers, &[by_hand::PLAYER]].concat();
     if std::env::args().nth(1).is_some_and(|first| first == "play") {
         let Play { player, role } = Play::parse_from(std::env::args().skip(1));

@@ -1,6 +1,6 @@
 //! Turning samples into tables and a chart.
 
-use super::contestant::{by_hand, on_tokio};
+use super::contestant::{WITH_TOKIO, by_hand, on_tokio};
 use super::rows::{Row, Work};
 use super::run::Entrant;
 
@@ -14,6 +14,7 @@ pub struct Verdict {
     /// The best of all the runtimes, however it was tuned.
     best: Comparison,
     by_hand: Option<Comparison>,
+    with_tokio: Option<Comparison>,
 }
 
 #[derive(Clone, Copy)]
@@ -25,6 +26,11 @@ struct Comparison {
 }
 
 impl Comparison {
+    /// With the rival's figure as a ratio to ringloop's.
+    fn inverse(self) -> Comparison {
+        Comparison { ratio: self.ratio.map(|[low, middle, high]| [high, middle, low].map(f64::recip)), ..self }
+    }
+
     /// The ratio, or else the rival's own figure.
     fn cell(&self) -> String {
         self.ratio.map_or_else(|| format!("{} lost", rounded(self.theirs)), |[_, middle, _]| format!("{middle:.2}"))
@@ -78,7 +84,7 @@ pub fn print_row(row: &Row, entrants: Vec<Entrant>) -> Verdict {
         println!();
     }
     let standing = |rival: &Entrant| if unit == "lost" { figure(rival) } else { ratios(rival)[1] };
-    let peers = entrants[1..].iter().filter(|rival| rival.name != by_hand::PLAYER.name);
+    let peers = entrants[1..].iter().filter(|rival| ![by_hand::PLAYER.name, WITH_TOKIO].contains(&rival.name));
     let best = peers.min_by(|a, b| standing(a).total_cmp(&standing(b))).expect("every row has a rival");
     let compare = |rival: &Entrant| Comparison {
         rival: rival.name,
@@ -87,22 +93,33 @@ pub fn print_row(row: &Row, entrants: Vec<Entrant>) -> Verdict {
     };
     let named = |name| entrants.iter().find(|rival| rival.name == name).map(compare);
     let (tokio, by_hand) = (named(on_tokio::PLAYER.name), named(by_hand::PLAYER.name));
-    Verdict { name: row.name, unit, ours: figure(&entrants[0]), tokio, best: compare(best), by_hand }
+    Verdict {
+        name: row.name,
+        unit,
+        ours: figure(&entrants[0]),
+        tokio,
+        best: compare(best),
+        by_hand,
+        with_tokio: named(WITH_TOKIO),
+    }
 }
 
 pub fn print_summary(verdicts: &[Verdict]) {
-    println!("\n| Work | Unit | ringloop | To tokio | Middle half | To the best peer | To a hand-written ring |");
-    println!("| --- | --- | --- | --- | --- | --- | --- |");
-    for Verdict { name, unit, ours, tokio, best, by_hand } in verdicts {
+    println!(
+        "\n| Work | Unit | ringloop | To tokio | Middle half | To the best peer | To a hand-written ring | `{WITH_TOKIO}`, to plain |"
+    );
+    println!("| --- | --- | --- | --- | --- | --- | --- | --- |");
+    for Verdict { name, unit, ours, tokio, best, by_hand, with_tokio } in verdicts {
         let spread = tokio.and_then(|tokio| tokio.ratio).map(|[low, _, high]| format!("{low:.2} to {high:.2}"));
         println!(
-            "| {name} | {unit} | {} | {} | {} | {} ({}) | {} |",
+            "| {name} | {unit} | {} | {} | {} | {} ({}) | {} | {} |",
             rounded(*ours),
             tokio.map(|tokio| format!("**{}**", tokio.cell())).unwrap_or_default(),
             spread.unwrap_or_default(),
             best.cell(),
             best.rival,
             by_hand.map(|by_hand| by_hand.cell()).unwrap_or_default(),
+            with_tokio.map(|with_tokio| with_tokio.inverse().cell()).unwrap_or_default(),
         );
     }
 }

@@ -2,7 +2,7 @@
 //! samples with the same index are neighbours in time.
 
 use super::Player;
-use super::contestant::{Case, Role, by_hand, files::Scratch};
+use super::contestant::{Case, Role, WITH_TOKIO, by_hand, files::Scratch};
 use super::load::{Load, Shape, Traffic};
 use super::process::{self, Server, output_of};
 use super::rows::{Ours, PLAIN, Row, Work};
@@ -123,6 +123,8 @@ impl Judge {
         }
         // The hand-written ring is a yardstick for CPU time only: it neither spins nor saves memory.
         entrants.retain(|entrant| entrant.name != by_hand::PLAYER.name || matches!(row.work, Work::Cpu(_)));
+        // The entry with tokio does what an example does without flags.
+        entrants.retain(|entrant| entrant.name != WITH_TOKIO || !matches!(row.ours, Ours::Example(_, [_, ..])));
         for _ in 0..self.effort.rounds.min(if counts_losses { self.effort.most_loss_rounds } else { u32::MAX }) {
             let mut order: Vec<_> = entrants.iter_mut().collect();
             fastrand::shuffle(&mut order);

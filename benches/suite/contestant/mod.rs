@@ -7,6 +7,8 @@ pub mod on_ringloop;
 pub mod on_tokio;
 pub mod storage;
 mod tasks;
+#[cfg(all(feature = "tokio-runtime", feature = "hyper"))]
+pub mod with_tokio;
 
 use clap::ValueEnum;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
@@ -15,6 +17,9 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, panic, process};
+
+/// The name of ringloop's second entry, which is no rival. It needs the features `tokio-runtime` and `hyper`.
+pub const WITH_TOKIO: &str = "run_with_tokio";
 
 /// How long a timed case runs, after it has warmed up.
 const TIME: Duration = Duration::from_millis(250);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub const PLAYER: Player = Player { name: "ringloop", plays: |_| true, play: |role| ringloop::run(play(role))? };
 
-struct Ringloop;
+pub struct Ringloop;
 
 impl Runtime for Ringloop {
     type Listener = TcpListener;
@@ -67,7 +67,7 @@ async fn echo_lines(mut stream: TcpStream) -> io::Result<()> {
     stream.flush().await
 }
 
-async fn echo(mut stream: impl ReadStream + WriteStream) -> io::Result<()> {
+pub async fn echo(mut stream: impl ReadStream + WriteStream) -> io::Result<()> {
     while let Some(buf) = stream.recv().await? {
         stream.send(buf).await?;
     }
@@ -126,7 +126,7 @@ async fn serve_datagrams(role: Role) -> io::Result<()> {
     }
 }
 
-async fn play(role: Role) -> io::Result<()> {
+pub async fn play(role: Role) -> io::Result<()> {
     match role {
         Role::Lines => super::serve::<Ringloop>(|stream| _ = ringloop::spawn(echo_lines(stream))).await,
         Role::Bulk => super::serve::<Ringloop>(|stream| _ = ringloop::spawn(download_or_echo(stream))).await,
