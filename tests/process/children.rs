@@ -95,11 +95,12 @@ fn a_child_inherits_no_descriptor_of_ours() {
 fn a_commands_settings_reach_the_child() {
     run(async {
         let mut command = Command::new("/bin/sh");
-        command.arg0("named").args(["-c", "echo $0 $KEPT $CLEARED $REMOVED; cut -d' ' -f5 /proc/$$/stat; echo $$"]);
+        // BusyBox acts as the program that it is named.
+        command.arg0("ash").args(["-c", "echo $0 $KEPT $CLEARED $REMOVED; cut -d' ' -f5 /proc/$$/stat; echo $$"]);
         command.env("CLEARED", "cleared").env_clear().envs([("KEPT", "kept"), ("REMOVED", "removed")]);
         command.env_remove("REMOVED").process_group(0);
         assert_eq!(command.as_std().get_program(), "/bin/sh");
         let output = String::from_utf8(command.output().await.unwrap().stdout).unwrap();
-        assert!(matches!(output.lines().collect::<Vec<_>>()[..], ["named kept", group, id] if group == id), "{output}");
+        assert!(matches!(output.lines().collect::<Vec<_>>()[..], ["ash kept", group, id] if group == id), "{output}");
     });
 }
