@@ -363,6 +363,25 @@ fn a_handler_that_takes_an_hour_keeps_its_client() {
 }
 
 #[test]
+fn a_client_owes_no_body_that_the_handler_has_dropped() {
+    run_virtual(async {
+        let ignore = async |request: Request<Incoming>| {
+            drop(request);
+            // This has hyper look for the body once more, and then stop reading.
+            sleep(seconds(1)).await;
+            sleep(HOUR).await;
+            hyper::Result::Ok(Response::new(String::from("done")))
+        };
+        let (mut client, stream) = loopback_pair().await;
+        let _server = timed(serve_connection(stream, service_fn(ignore)));
+        client.send(post("/", 2)).await.unwrap();
+        sleep(seconds(2)).await;
+        client.send("hi").await.unwrap();
+        assert_eq!(response(&mut client).await.unwrap().1, b"done");
+    });
+}
+
+#[test]
 fn a_quiet_body_of_no_declared_length_stays_while_its_client_answers_pings() {
     run_virtual(async {
         let mut client = Http2::new(serve_one().await.0, 1000);
@@ -492,6 +511,42 @@ fn a_graceful_shutdown_lets_a_slow_http2_download_end() {
         });
         assert_eq!(body.await.unwrap().len(), LARGE);
         site.server.await.unwrap().1.unwrap();
+    });
+}
+
+#[test]
+fn a_graceful_shutdown_reads_on_while_an_http2_client_works_through_what_it_has_taken() {
+    run_virtual(async {
+        let site = site(|server| server).await;
+        let mut client = Http2::new(connect(site.addr).await, 1000);
+        client.request("/", None);
+        sleep(seconds(1)).await;
+        site.stop.cancel();
+        for _ in 0..10 {
+            sleep(millis(400)).await;
+            client.send(WINDOW_UPDATE, 0, 0, &1u32.to_be_bytes());
+            client.1.flush().await.unwrap();
+        }
+        assert_eq!(client.whole_body().await.unwrap(), b"done");
+        assert!(site.server.await.unwrap().0 <= seconds(7));
+    });
+}
+
+#[test]
+fn a_graceful_shutdown_waits_for_an_upload_that_was_answered_early() {
+    run_virtual(async {
+        let (uploads, (mut client, stream)) = (Log::new(), loopback_pair().await);
+        let begun = uploads.clone();
+        let accept = move |request: Request<Incoming>| {
+            begun.push(spawn(async { request.into_body().frame().await.unwrap() }));
+            async { hyper::Result::Ok(Response::new(String::from("accepted"))) }
+        };
+        let server = timed(serve_connection(stream, service_fn(accept)).with_graceful_shutdown(sleep(seconds(1))));
+        client.send(post("/", 2)).await.and(response(&mut client).await).unwrap();
+        sleep(seconds(10)).await;
+        client.send("hi").await.unwrap();
+        assert_eq!(uploads.take().remove(0).await.unwrap().unwrap().into_data().unwrap(), "hi");
+        assert!(server.await.unwrap().0 <= seconds(12));
     });
 }
 

@@ -172,6 +172,41 @@ fn a_failure_to_make_a_service_closes_the_connection_and_is_reported() {
 }
 
 #[test]
+fn a_failed_request_is_reported_unless_its_client_cut_it_off_or_malformed_it() {
+    type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+    async fn fail(request: Request<Incoming>) -> Result<Response<String>, BoxError> {
+        let (head, body) = request.into_parts();
+        Err(match (head.uri.path(), http_body_util::BodyExt::collect(body).await) {
+            ("/text", Err(error)) => error.to_string().into(),
+            ("/io", Err(error)) => io::Error::other(error).into(),
+            (_, Err(error)) => error.into(),
+            // An error of hyper's too, but from a server behind this one.
+            (_, Ok(_)) => {
+                let (mut sender, connection) =
+                    hyper::client::conn::http1::handshake(Io::new(tokio::io::empty())).await?;
+                drop(connection);
+                sender.send_request(Request::new(String::new())).await.unwrap_err().into()
+            }
+        })
+    }
+
+    let (whole, cut_off) = ("content-length: 2\r\n\r\nhi", "content-length: 3\r\n\r\nhi");
+    let malformed = "transfer-encoding: chunked\r\n\r\nhi\r\n\r\n";
+    for (path, rest) in [("/text", cut_off), ("/io", cut_off), ("/io", malformed), ("/", malformed), ("/", whole)] {
+        run(async {
+            let reports = collect_reports(&Handle::current());
+            let (_, addr) = start(service_fn(fail), |server| server).await;
+            let (mut reader, mut writer) = TcpStream::connect(addr).await.unwrap().into_split();
+            writer.send(format!("POST {path} HTTP/1.1\r\nhost: a\r\n{rest}")).await.unwrap();
+            let _open = (rest != cut_off).then_some(writer);
+            assert!(reader.recv().await.unwrap().is_none());
+            assert_eq!(reports.take().len(), usize::from(rest == whole), "{path} {rest:?}");
+        });
+    }
+}
+
+#[test]
 fn a_client_that_half_closes_with_its_request_gets_the_answer() {
     run(async {
         let (_, addr) = start(service_fn(answer), |server| server).await;
@@ -370,6 +405,60 @@ fn a_write_from_another_thread_waits_for_a_slow_peer_and_hears_of_its_reset() {
         drop(peer);
         assert!(writing.await.unwrap() as u64 <= Handle::current().stats().bytes_out() + 64 * 1024);
     });
+}
+
+#[test]
+fn a_flush_from_another_thread_sends_what_was_written_at_home() {
+    use hyper::rt::Write;
+    use std::{future::poll_fn, pin::Pin};
+
+    run(async {
+        let (stream, mut peer) = loopback_pair().await;
+        let mut stream = Io::new(tokio::io::BufWriter::new(stream));
+        // The first flush makes the bridge, and the second finds it.
+        for _ in 0..2 {
+            poll_fn(|cx| Pin::new(&mut stream).poll_write(cx, b"?")).await.unwrap();
+            let flush = async move { poll_fn(|cx| Pin::new(&mut stream).poll_flush(cx)).await.map(|()| stream) };
+            stream = elsewhere(flush).await.unwrap();
+            assert_eq!(&*peer.recv().await.unwrap().unwrap(), b"?");
+        }
+    });
+}
+
+#[test]
+fn the_last_bytes_from_another_thread_wait_for_a_slow_peer_and_are_reported_if_it_stalls() {
+    for stalls in [false, true] {
+        run_virtual(async {
+            let reports = collect_reports(&Handle::current());
+            let (upgraded, client) = upgrade(|server| server).await;
+            let (mut upgraded, mut client) = (Io::new(upgraded), client.into_std().await.unwrap().0);
+            // A buffer that grows would show the client's progress in ever larger steps.
+            socket2::SockRef::from(&client).set_recv_buffer_size(64 * 1024).unwrap();
+            let (mut written, mut read, mut piece) = (0, 0, vec![0; 64 * 1024]);
+            let mut write = || futures_util::FutureExt::now_or_never(upgraded.write(&piece));
+            while let Some(count) = std::thread::scope(|scope| scope.spawn(&mut write).join().unwrap()) {
+                written += count.unwrap();
+                sleep(millis(1)).await;
+            }
+            drop(upgraded);
+            if stalls {
+                sleep(millis(300_000)).await;
+                return assert!(matches!(&reports.take()[..], [report] if report.ends_with("were not sent")));
+            }
+            client.set_nonblocking(true).unwrap();
+            loop {
+                match io::Read::read(&mut client, &mut piece) {
+                    // This holds the virtual clock.
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => turns(1).await,
+                    Ok(0) => break assert_eq!((read, reports.take()), (written, vec![])),
+                    count => {
+                        read += count.unwrap();
+                        sleep(millis(if read < 1 << 20 { 15_000 } else { 0 })).await;
+                    }
+                }
+            }
+        });
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@
 //!    nothing is read into the other until a read asks.
 //! 3. The stream is dropped once its owner has gone and the bytes have left. Bytes that cannot are reported.
 
+use super::progress::FLOOR;
 use crate::compat::SendWrapper;
 use crate::io_loop::{Handle, LoopError, LoopErrorKind, linger};
 use crate::time::timeout;
@@ -21,12 +22,15 @@ use tokio::io::ReadBuf;
 const PUMP_NAME: &str = "a stream in use on another thread";
 const MOST_UNSENT: usize = 64 * 1024;
 const READ_SIZE: usize = 16 * 1024;
-/// How long the last bytes of a dropped stream wait for room. A socket shows none until a third of its buffer is free.
+/// How long the last bytes of a dropped stream wait for a peer that takes less than [`FLOOR`].
 const LAST_BYTES_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A stream's methods, from whichever traits it has.
 pub(super) type ReadFn<T> = fn(Pin<&mut T>, &mut Context<'_>, &mut ReadBuf<'_>) -> Poll<io::Result<()>>;
 pub(super) type WriteFn<T> = fn(Pin<&mut T>, &mut Context<'_>, Write<'_>) -> Poll<io::Result<usize>>;
+/// How much the peer has yet to take, or zero if that is not known. A socket has no room until a third of its buffer is
+/// free, so room says little about a slow peer.
+pub(super) type UntakenFn<T> = fn(&T) -> u64;
 
 #[derive(Clone, Copy)]
 pub(super) enum Write<'a> {
@@ -42,6 +46,7 @@ pub(super) struct Bridge<T>(Arc<Mutex<Crossing<T>>>);
 struct Crossing<T> {
     /// `None` once the pump has gone.
     stream: Option<SendWrapper<T>>,
+    untaken: UntakenFn<T>,
     pump: Option<Waker>,
     has_owner: bool,
     /// Set while a read waits for the pump.
@@ -52,16 +57,19 @@ struct Crossing<T> {
     write: Option<WriteFn<T>>,
     writer: Option<Waker>,
     unsent: VecDeque<u8>,
+    /// Whether the pump has flushed since the last write at home.
+    is_flushed: bool,
     is_shut_down: bool,
     /// Once a write has failed, so does every later one.
     failure: Option<(io::ErrorKind, String)>,
 }
 
 impl<T: 'static> Bridge<T> {
-    pub(super) fn new(stream: SendWrapper<T>) -> Bridge<T> {
+    pub(super) fn new(stream: SendWrapper<T>, untaken: UntakenFn<T>) -> Bridge<T> {
         let home = stream.home();
         let crossing = Arc::new(Mutex::new(Crossing {
             stream: Some(stream),
+            untaken,
             pump: None,
             has_owner: true,
             read: None,
@@ -69,6 +77,7 @@ impl<T: 'static> Bridge<T> {
             write: None,
             writer: None,
             unsent: VecDeque::new(),
+            is_flushed: false,
             is_shut_down: false,
             failure: None,
         }));
@@ -119,6 +128,7 @@ impl<T> Bridge<T> {
         }
         let stream = crossing.stream.as_mut().ok_or_else(loop_closed)?;
         if stream.is_at_home() && crossing.write.is_none() {
+            crossing.is_flushed = false;
             return write(stream.as_pin_mut(), cx, what);
         }
         let before = crossing.unsent.len();
@@ -140,7 +150,9 @@ impl<T> Bridge<T> {
                 crossing.is_shut_down = true;
                 false
             }
-            Write::Flush | Write::Shutdown if crossing.write.is_none() => return Poll::Ready(Ok(0)),
+            Write::Flush | Write::Shutdown if crossing.write.is_none() && crossing.is_flushed => {
+                return Poll::Ready(Ok(0));
+            }
             Write::Flush | Write::Shutdown => false,
         };
         crossing.write = Some(write);
@@ -174,7 +186,14 @@ impl<T> Pump<T> {
             if crossing.has_owner { Poll::Pending } else { Poll::Ready(()) }
         })
         .await;
-        _ = timeout(LAST_BYTES_TIMEOUT, poll_fn(|cx| lock(&self.0).poll_send(cx))).await;
+        loop {
+            let before = lock(&self.0).owed();
+            let sent = timeout(LAST_BYTES_TIMEOUT, poll_fn(|cx| lock(&self.0).poll_send(cx))).await;
+            let taken = before.saturating_sub(lock(&self.0).owed());
+            if sent.is_ok() || (taken as f64) < FLOOR * LAST_BYTES_TIMEOUT.as_secs_f64() {
+                return;
+            }
+        }
     }
 }
 
@@ -197,6 +216,10 @@ impl<T> Drop for Pump<T> {
 
 // What the pump does.
 impl<T> Crossing<T> {
+    fn owed(&self) -> u64 {
+        self.unsent.len() as u64 + self.stream.as_deref().map_or(0, self.untaken)
+    }
+
     fn receive(&mut self, cx: &mut Context<'_>) {
         let (Some(stream), Some((read, reader))) = (&mut self.stream, &self.read) else { return };
         let mut room = [std::mem::MaybeUninit::uninit(); READ_SIZE];
@@ -223,7 +246,7 @@ impl<T> Crossing<T> {
             wake(&mut self.writer);
         };
         self.failure = result.err().map(|error| (error.kind(), error.to_string()));
-        (self.write, self.unsent) = (None, VecDeque::new());
+        (self.write, self.unsent, self.is_flushed) = (None, VecDeque::new(), true);
         wake(&mut self.writer);
         Poll::Ready(())
     }

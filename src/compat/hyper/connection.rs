@@ -1,17 +1,16 @@
 //! The life of one connection of a server: the TLS handshake, HTTP, an upgrade, and the close.
 
+use super::io::writer_in;
 use super::progress::{PatientTimer, Progress, QUIET_TIME, QuietWatch, StallWatch};
 use super::runtime::unless;
 use super::service::{BoxError, NO_ADDRESS, Tracked};
-use super::stream::{Batched, lend};
+use super::stream::{Batched, Lent, lend};
 use super::{ConnectionInfo, Executor, HttpService, Io};
-use crate::io::{HasWriter, Reader, WeakWriter, Writer};
+use crate::io::{Reader, WeakWriter, Writer};
 use crate::io_loop::{Handle, LoopError};
-use crate::net::{TcpStream, UnixStream};
 use crate::sync::CancellationToken;
 use crate::time;
 use hyper_util::server::conn::auto::Builder;
-use std::any::Any;
 use std::error::Error;
 use std::future::poll_fn;
 use std::mem::MaybeUninit;
@@ -93,16 +92,6 @@ impl Protocols {
     }
 }
 
-/// The socket under a stream of a known type.
-fn writer_in(stream: &dyn Any) -> Option<&Writer> {
-    #[cfg(feature = "rustls")]
-    if let Some((socket, _)) = super::tls::parts_of(stream) {
-        return Some(socket.writer_ref());
-    }
-    let tcp = stream.downcast_ref().map(TcpStream::writer_ref);
-    tcp.or_else(|| stream.downcast_ref().map(UnixStream::writer_ref))
-}
-
 struct Connection<'a> {
     protocols: &'a Protocols,
     progress: Rc<Progress>,
@@ -124,8 +113,8 @@ enum Failure {
 enum Ending {
     /// The client has all its responses and has been quiet. It is only told that nothing is missing.
     Idle,
-    /// The owner of an upgraded connection has dropped it.
-    Upgraded,
+    /// Nothing is missing, but the client may still be sending, as when an upgraded connection has been dropped.
+    Complete,
     /// Either hyper has shut the stream down, or a response may be cut short, which TLS must not call a clean end.
     AsItIs,
     Stalled,
@@ -177,7 +166,8 @@ impl Connection<'_> {
         let service = Tracked { service, progress: self.progress.clone(), info: self.info.take() };
         let (lent, mut returned) = lend(stream, self.progress.clone(), is_encrypted);
         let ending = {
-            let mut http = pin!(self.protocols.http.serve_connection_with_upgrades(Io::new(lent), service));
+            let io = Io::new(lent).with_untaken(Lent::untaken);
+            let mut http = pin!(self.protocols.http.serve_connection_with_upgrades(io, service));
             let (mut quiet, mut has_said_goodbye) = (QuietWatch::default(), false);
             poll_fn(|cx| {
                 loop {
@@ -194,7 +184,8 @@ impl Connection<'_> {
                     // client give up the request that it has connected for.
                     let is_quiet = quiet.poll(cx, &self.progress).is_ready();
                     if has_said_goodbye || !self.progress.is_http2() || !(is_quiet || self.progress.has_had_request()) {
-                        return if is_quiet { Poll::Ready(Ending::Idle) } else { Poll::Pending };
+                        let ending = if quiet.was_silent(&self.progress) { Ending::Idle } else { Ending::Complete };
+                        return if is_quiet { Poll::Ready(ending) } else { Poll::Pending };
                     }
                     http.as_mut().graceful_shutdown();
                     has_said_goodbye = true;
@@ -212,7 +203,7 @@ impl Connection<'_> {
                 false => unless(self.protocols.closing.cancelled(), returned).await,
             };
             if let Some(Ok(stream)) = returned {
-                self.close(stream, Ending::Upgraded).await;
+                self.close(stream, Ending::Complete).await;
             }
         }
         Ok(())
@@ -256,6 +247,8 @@ impl Connection<'_> {
 
     fn fail(&mut self, error: BoxError) {
         match &mut self.failure {
+            // The service may pass that on in any form.
+            Failure::Reported if self.progress.is_cut_off() => {}
             Failure::Reported => report_if_ours(&error),
             Failure::Returned(Err(_)) => {}
             Failure::Returned(result) => *result = Err(error.downcast().map_or_else(io::Error::other, |error| *error)),
@@ -291,12 +284,20 @@ async fn discard_input(stream: &mut (impl AsyncRead + Unpin), progress: &Progres
     }
 }
 
-/// Reports an error of the service, unless it only passes on one of hyper's, as when a request's body is cut off.
+/// Reports an error of the service, unless it only passes on that a request's body is malformed.
 fn report_if_ours(error: &BoxError) {
     let Some(error) = error.downcast_ref::<hyper::Error>().filter(|error| error.is_user()) else { return };
     let causes = || iter::successors(error.source(), |&cause| cause.source());
-    if !causes().any(|cause| cause.is::<hyper::Error>()) {
+    if !causes().any(is_malformed_body) {
         let text = causes().fold(error.to_string(), |text, cause| format!("{text}: {cause}"));
         Handle::current().report(LoopError::io("an HTTP connection failed", io::Error::other(text)));
     }
+}
+
+fn is_malformed_body(cause: &(dyn Error + 'static)) -> bool {
+    // The `source` of an I/O error skips the error that it holds.
+    let held = cause.downcast_ref().and_then(io::Error::get_ref).and_then(|held| held.downcast_ref());
+    let of_hyper: Option<&hyper::Error> = held.or(cause.downcast_ref());
+    let kind = of_hyper.and_then(Error::source).and_then(|source| source.downcast_ref()).map(io::Error::kind);
+    matches!(kind, Some(io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData))
 }

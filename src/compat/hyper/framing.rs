@@ -68,8 +68,10 @@ impl Framing {
         self.http2.as_ref().is_some_and(|http2| http2.open_windows(SERVER).any(|(_, window)| window <= 0))
     }
 
-    pub(super) fn has_open_streams(&self) -> bool {
-        self.http2.as_ref().is_some_and(|http2| !http2.streams.is_empty())
+    /// Whether an HTTP/2 stream is open, or an HTTP/1 body has yet to end. Either can outlast its handler.
+    pub(super) fn is_mid_exchange(&self) -> bool {
+        let is_in_body = !matches!(self.http1.part, Part::Between | Part::Head { .. });
+        is_in_body || self.http2.as_ref().is_some_and(|http2| !http2.streams.is_empty())
     }
 
     /// Rises whenever an HTTP/2 client sends data, or makes room for more.

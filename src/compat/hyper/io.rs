@@ -1,7 +1,9 @@
 //! Between tokio's I/O traits, which every byte stream has, and hyper's.
 
-use super::bridge::{Bridge, ReadFn, Write, WriteFn};
+use super::bridge::{Bridge, ReadFn, UntakenFn, Write, WriteFn};
 use crate::compat::SendWrapper;
+use crate::io::{HasWriter, Writer};
+use crate::net::{TcpStream, UnixStream};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::rt;
 use hyper::upgrade::Upgraded;
@@ -39,7 +41,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 pub struct Io<T> {
     place: Place<T>,
     /// Makes the stream usable on this thread, by a bridge only if the flag says so. `None` if the stream may borrow.
-    reach: Option<fn(&mut Place<T>, bool)>,
+    reach: Option<fn(&mut Io<T>, bool)>,
+    untaken: UntakenFn<T>,
     pub(super) before_write: Option<fn(Pin<&mut T>)>,
 }
 
@@ -55,12 +58,18 @@ impl<T> Io<T> {
     where
         T: 'static,
     {
-        Io { place: Place::Held(SendWrapper::new(stream)), reach: Some(reach), before_write: None }
+        let untaken = |stream: &T| writer_in(stream).map_or(0, |socket| socket.downgrade().untaken() as u64);
+        Io { place: Place::Held(SendWrapper::new(stream)), reach: Some(reach), untaken, before_write: None }
     }
 
     /// Wraps a stream that borrows. It follows the rules of [`SendWrapper::scoped`], so on another thread it panics.
     pub fn scoped(stream: T) -> Io<T> {
-        Io { place: Place::Held(SendWrapper::scoped(stream)), reach: None, before_write: None }
+        Io { place: Place::Held(SendWrapper::scoped(stream)), reach: None, untaken: |_| 0, before_write: None }
+    }
+
+    pub(super) fn with_untaken(mut self, untaken: UntakenFn<T>) -> Io<T> {
+        self.untaken = untaken;
+        self
     }
 
     /// The stream.
@@ -74,7 +83,7 @@ impl<T> Io<T> {
         if let (Place::Held(stream), Some(reach)) = (&self.place, self.reach)
             && !stream.is_at_home()
         {
-            reach(&mut self.place, may_bridge);
+            reach(self, may_bridge);
         }
         &mut self.place
     }
@@ -132,13 +141,23 @@ impl<T: Unpin> Io<T> {
     }
 }
 
+/// The socket under a stream of a known type.
+pub(super) fn writer_in(stream: &dyn Any) -> Option<&Writer> {
+    #[cfg(feature = "rustls")]
+    if let Some((socket, _)) = super::tls::parts_of(stream) {
+        return Some(socket.writer_ref());
+    }
+    let tcp = stream.downcast_ref().map(TcpStream::writer_ref);
+    tcp.or_else(|| stream.downcast_ref().map(UnixStream::writer_ref))
+}
+
 #[cold]
-fn reach<T: 'static>(place: &mut Place<T>, may_bridge: bool) {
+fn reach<T: 'static>(Io { place, untaken, .. }: &mut Io<T>, may_bridge: bool) {
     // This one is `Send` by itself, and the thread that wrapped it may have no loop.
     if let Some(Place::Held(upgraded)) = (place as &mut dyn Any).downcast_mut::<Place<Upgraded>>() {
         upgraded.move_here();
     } else if may_bridge && let Place::Held(stream) = mem::replace(place, Place::Moved) {
-        *place = Place::Bridged(Bridge::new(stream));
+        *place = Place::Bridged(Bridge::new(stream, *untaken));
     }
 }
 

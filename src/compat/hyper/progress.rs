@@ -19,7 +19,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 /// The slowest client that is never dropped, in bytes a second.
-const FLOOR: f64 = 500.0;
+pub(super) const FLOOR: f64 = 500.0;
 const TICKS_PER_LIMIT: u32 = 8;
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const LONGEST_TICK: Duration = Duration::from_secs(5);
@@ -39,8 +39,12 @@ pub(super) struct Progress {
     speaks_http2: bool,
     /// Set once hyper is done with the stream.
     has_ended: Cell<bool>,
+    /// Whether hyper's last poll left a read waiting.
     pub(super) is_read_waiting: Cell<bool>,
     pub(super) is_write_waiting: Cell<bool>,
+    /// Set once a read has found the end, or failed.
+    pub(super) has_input_ended: Cell<bool>,
+    reads: Cell<u64>,
     framing: RefCell<Framing>,
     /// The bytes of requests that were read and of responses that were written.
     moved: Cell<u64>,
@@ -63,6 +67,8 @@ impl Progress {
             has_ended: false.into(),
             is_read_waiting: false.into(),
             is_write_waiting: false.into(),
+            has_input_ended: false.into(),
+            reads: 0.into(),
             framing: RefCell::default(),
             moved: 0.into(),
             written: 0.into(),
@@ -79,6 +85,7 @@ impl Progress {
         if self.has_ended() {
             return Ok(());
         }
+        self.reads.update(|count| count + 1);
         let mut framing = self.framing.borrow_mut();
         self.moved.set(self.moved.get() + framing.on_received(bytes) as u64);
         if (framing.is_http1() && !self.speaks_http1) || (framing.is_http2() && !self.speaks_http2) {
@@ -127,7 +134,12 @@ impl Progress {
         self.requests_begun.get() > 0
     }
 
-    fn untaken(&self) -> u64 {
+    /// Whether the client has left in the middle of a request.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.has_input_ended.get() && self.framing.borrow().is_unfinished()
+    }
+
+    pub(super) fn untaken(&self) -> u64 {
         self.socket.as_ref().map_or(0, |socket| socket.untaken() as u64)
     }
 
@@ -165,6 +177,8 @@ impl Progress {
             }
         }
 
+        // hyper gives up a read without a word, as when the handler drops the body. One that it wants, it repeats.
+        self.is_read_waiting.set(false);
         let _restore = Restore(CURRENT.replace(Some(self.clone())));
         poll()
     }
@@ -271,19 +285,23 @@ impl StallWatch {
 pub(super) struct QuietWatch {
     /// With how much had moved when it began.
     wait: Option<(Sleep, u64)>,
+    reads_before_wait: u64,
     was_delivering: bool,
 }
 
 impl QuietWatch {
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, progress: &Progress) -> Poll<()> {
         let is_answering = progress.requests_begun.get() != progress.requests_ended.get();
-        if is_answering || progress.framing.borrow().has_open_streams() {
+        if is_answering || progress.framing.borrow().is_mid_exchange() {
             self.wait = None;
             return Poll::Pending;
         }
         self.wait.take_if(|(_, moved)| *moved != progress.moved.get());
         loop {
-            let (sleep, _) = self.wait.get_or_insert_with(|| (time::sleep(QUIET_TIME), progress.moved.get()));
+            let (sleep, _) = self.wait.get_or_insert_with(|| {
+                self.reads_before_wait = progress.reads.get();
+                (time::sleep(QUIET_TIME), progress.moved.get())
+            });
             ready!(keep_wait_reason(|| Pin::new(sleep).poll(cx)));
             self.wait = None;
             let is_delivering = progress.is_delivering();
@@ -291,6 +309,12 @@ impl QuietWatch {
                 return Poll::Ready(());
             }
         }
+    }
+
+    /// Whether nothing at all came in that time. An HTTP/2 client that has taken a response may still be reading it
+    /// from its own buffer, and sending window updates or pings as it goes.
+    pub(super) fn was_silent(&self, progress: &Progress) -> bool {
+        self.reads_before_wait == progress.reads.get()
     }
 }
 

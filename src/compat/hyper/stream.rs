@@ -72,16 +72,19 @@ pub(super) struct Lent<S> {
     loan: Option<(S, Promise<S>)>,
     progress: Rc<Progress>,
     is_encrypted: bool,
-    end_seen: bool,
 }
 
 /// The stream for hyper, and the future that gives it back. If that future has gone, the stream is simply dropped.
 pub(super) fn lend<S: 'static>(stream: S, progress: Rc<Progress>, is_encrypted: bool) -> (Lent<S>, LoopFuture<S>) {
     let (give_back, returned) = promise();
-    (Lent { loan: Some((stream, give_back)), progress, is_encrypted, end_seen: false }, returned)
+    (Lent { loan: Some((stream, give_back)), progress, is_encrypted }, returned)
 }
 
 impl<S: Unpin> Lent<S> {
+    pub(super) fn untaken(&self) -> u64 {
+        self.progress.untaken()
+    }
+
     #[inline]
     fn stream(&mut self) -> Pin<&mut S> {
         Pin::new(&mut self.loan.as_mut().expect("the stream is here until the drop").0)
@@ -109,10 +112,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for Lent<S> {
         let start = into.filled().len();
         let polled = self.stream().poll_read(cx, into);
         self.progress.is_read_waiting.set(polled.is_pending() && !self.progress.has_ended());
-        ready!(polled)?;
+        ready!(polled).inspect_err(|_| self.progress.has_input_ended.set(true))?;
         // hyper abandons a request if it reads the end before it has polled the service. A client that half-closes
         // right after its request often has both arrive in one turn, and should get an answer that is ready.
-        if into.filled().len() == start && !std::mem::replace(&mut self.end_seen, true) {
+        if into.filled().len() == start && !self.progress.has_input_ended.replace(true) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }

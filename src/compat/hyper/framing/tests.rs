@@ -99,7 +99,7 @@ fn a_response_lacks_a_window_if_its_stream_or_its_connection_does() {
         fed.server(&frame(DATA, 0, 1, &[0; 65_525]));
         assert!(fed.0.lacks_window(), "the connection's is used up");
         fed.server(&frame(DATA, END_STREAM, 1, b""));
-        assert!(!fed.0.lacks_window() && !fed.0.has_open_streams());
+        assert!(!fed.0.lacks_window() && !fed.0.is_mid_exchange());
     }
 }
 
@@ -133,6 +133,6 @@ fn streams_that_the_server_will_ignore_are_not_kept() {
         fed.client(&[PREFACE, &frame(SETTINGS, 0, 0, b""), &request(1), &request(3)].concat());
         fed.server(&[frame(GOAWAY, 0, 0, &[0, 0, 0, 1, 0, 0, 0, 0]), frame(RST_STREAM, 0, 1, &[0; 4])].concat());
         fed.client(&request(5));
-        assert!(!fed.0.has_open_streams());
+        assert!(!fed.0.is_mid_exchange());
     }
 }
