@@ -49,8 +49,8 @@ struct Listening {
     /// Gives the watch one caller at a time.
     line: Mutex<()>,
     accept: Cell<Option<OpId>>,
-    /// The kernel has said that more connections are waiting.
-    backlog: Cell<bool>,
+    /// More connections are waiting, and may be accepted directly.
+    in_burst: Cell<bool>,
     not_before: Cell<Option<Instant>>,
     pause: Cell<Option<Scheduled>>,
     /// No accept starts by itself any more.
@@ -72,7 +72,7 @@ impl Acceptor {
             watch: OnceCell::new(),
             line: Mutex::default(),
             accept: Cell::new(None),
-            backlog: Cell::new(false),
+            in_burst: Cell::new(false),
             not_before: Cell::new(None),
             pause: Cell::new(None),
             is_stopped: Cell::new(false),
@@ -193,11 +193,11 @@ impl Listening {
 
     fn next_of_burst(&self, handle: &Handle) -> Option<Connection> {
         let is_first = self.results.is_empty() && !self.results.is_awaited();
-        if !self.backlog.get() || self.accept.get().is_some() || !is_first || budget::is_spent() {
+        if !self.in_burst.get() || self.accept.get().is_some() || !is_first || budget::is_spent() {
             return None;
         }
         // An error comes up again in the ring.
-        self.accept_directly(handle).inspect_err(|_| self.backlog.set(false)).ok()
+        self.accept_directly(handle).inspect_err(|_| self.in_burst.set(false)).ok()
     }
 
     /// Takes a connection if `watch` has one for this loop. One that goes through the ring ends up in `results`.
@@ -214,8 +214,10 @@ impl Listening {
         if budget::is_spent() {
             ready!(budget::poll_spend(cx));
         }
+        let is_in_burst = watch.has_share() && self.in_burst.get();
         let accepted = watch.poll_accept(handle, self.fd.as_fd(), || {
-            match self.may_accept_directly(handle).then(|| self.accept_directly(handle)) {
+            self.in_burst.set(is_in_burst || self.may_accept_directly(handle));
+            match self.in_burst.get().then(|| self.accept_directly(handle)) {
                 Some(Ok(connection)) => return Ok(Some(connection)),
                 Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
                 // An error comes up again in the ring.
@@ -293,7 +295,7 @@ impl Listening {
         let handle = self.binding.get().expect("a listener that accepts has a loop");
         self.accept.set(None);
         let more = matches!(result, Ok(NewConnection { more: true, .. })) && !self.is_stopped.get();
-        self.backlog.set(more && self.may_accept_directly(handle));
+        self.in_burst.set(more && self.may_accept_directly(handle));
         match result {
             Ok(NewConnection { fd, peer, .. }) => _ = self.results.try_put(Ok((fd, peer))),
             Err(error) if error.raw_os_error() == Some(libc::ECANCELED) && !handle.is_closed() => {
@@ -328,7 +330,7 @@ impl Listening {
             handle.ring().finish(accept);
         }
         self.watch.get().inspect(|watch| watch.stop());
-        self.backlog.set(false);
+        self.in_burst.set(false);
     }
 }
 

@@ -29,6 +29,9 @@ const PATIENCE: Duration = Duration::from_millis(10);
 /// A loop wins this many ties in a row, since that wakes nobody. Then it loses one, so that connections which are too
 /// brief to count, or which leave their loop, are spread too.
 const TIES_IN_A_ROW: u32 = 16;
+/// A loop that rests takes over the duty once it has this many connections fewer. A smaller lead comes and goes with
+/// every connection, and each change of duty costs a wake.
+const LEAD_FOR_DUTY: usize = 3;
 
 /// What the loops that accept on one socket know of each other.
 #[derive(Debug)]
@@ -137,6 +140,11 @@ impl BacklogWatch {
         let _earlier = self.own().lock_waker().replace(waker);
     }
 
+    /// Whether the next connection would be one more of the same batch.
+    pub(super) fn has_share(&self) -> bool {
+        self.share.get() > 0
+    }
+
     /// Calls `accept` if a connection waits that is this loop's. That gives `WouldBlock` if another took it first.
     pub(super) fn poll_accept<T>(
         self: &Rc<Self>,
@@ -176,11 +184,8 @@ impl BacklogWatch {
         // The loads come first. A connection that is taken in between then makes a share too small, never too large.
         let mut ranking = self.ranking.borrow_mut();
         self.rank(&mut ranking);
-        let waiting = match socket::backlog_len(listener) {
-            Ok(waiting) if waiting > 0 || !is_woken => waiting,
-            // A Unix socket does not tell, nor does every sandbox, and a broken socket has an error to give.
-            _ => usize::from(fd::is_readable(listener)),
-        };
+        // The connection that woke it needs no counting, and the next look finds any others.
+        let waiting = if is_woken && ranking[0].1 == self.index { 1 } else { count_waiting(listener, is_woken) };
         let (level, fewest) = (level(ranking.iter().map(|&(load, _)| load), waiting), ranking[0].0);
         for &(load, index) in ranking.iter().take(waiting).take_while(|&&(load, _)| load < level || load == fewest) {
             if index == self.index {
@@ -205,10 +210,9 @@ impl BacklogWatch {
         ranking.sort_by_key(|&(load, _)| load);
     }
 
-    /// Whether the next connection is more likely this loop's than that of the one on duty.
     fn should_be_on_duty(&self) -> bool {
-        let on_duty = self.sharers.on_duty.load(SeqCst);
-        on_duty == self.index || self.sharers.load(on_duty).is_none_or(|load| load > self.own().open.load(SeqCst))
+        let (on_duty, own) = (self.sharers.on_duty.load(SeqCst), self.own().open.load(SeqCst));
+        on_duty == self.index || self.sharers.load(on_duty).is_none_or(|load| load >= own + LEAD_FOR_DUTY)
     }
 
     /// For when nothing waits.
@@ -294,6 +298,14 @@ impl WatchOwner for BacklogWatch {
 
     fn on_ready(self: Rc<Self>, _: c_short) {
         self.wake();
+    }
+}
+
+fn count_waiting(listener: BorrowedFd<'_>, is_woken: bool) -> usize {
+    match socket::backlog_len(listener) {
+        Ok(waiting) if waiting > 0 || !is_woken => waiting,
+        // A Unix socket does not tell, nor does every sandbox, and a broken socket has an error to give.
+        _ => usize::from(fd::is_readable(listener)),
     }
 }
 
