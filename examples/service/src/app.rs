@@ -2,10 +2,13 @@
 
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::extract::{ConnectInfo, Path, State};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
-use axum::{Json, Router, http::StatusCode, response::Response};
+use axum::{Json, Router, http::StatusCode, http::header::CONTENT_TYPE};
+use prometheus_client::{encoding::prometheus_text, registry::Registry};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
 use tower_http::timeout::TimeoutLayer;
@@ -20,6 +23,8 @@ pub struct App {
     pub core: usize,
     pub client: reqwest::Client,
     pub upstream: String,
+    pub metrics: Arc<Registry>,
+    pub may_stall: bool,
     pub stopping: watch::Receiver<bool>,
 }
 
@@ -39,6 +44,8 @@ pub fn routes(app: App, timeout: Duration) -> Router {
         .route("/greet", post(greet))
         .route("/quote", get(quote))
         .route("/sleep/{millis}", get(sleep))
+        .route("/stall/{millis}", get(stall))
+        .route("/metrics", get(metrics))
         .route("/echo", any(upgrade))
         .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, timeout))
         .layer(logs)
@@ -88,6 +95,21 @@ async fn sleep(Path(millis): Path<u32>) -> &'static str {
     tracing::info!(millis, "going to sleep");
     tokio::time::sleep(Duration::from_millis(millis.into())).await;
     "awake\n"
+}
+
+/// The mistake that the log of stalls is there to find: a blocking call on the loop's thread.
+async fn stall(State(app): State<App>, Path(millis): Path<u16>) -> StatusCode {
+    if !app.may_stall {
+        return StatusCode::NOT_FOUND;
+    }
+    std::thread::sleep(Duration::from_millis(millis.into()));
+    StatusCode::OK
+}
+
+async fn metrics(State(app): State<App>) -> Result<impl IntoResponse, StatusCode> {
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &app.metrics).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }
 
 async fn upgrade(State(app): State<App>, request: WebSocketUpgrade) -> Response {

@@ -6,6 +6,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../../../docs/ecosystem.md")]
     mod ecosystem {}
+    #[doc = include_str!("../../../docs/guide/service.md")]
+    mod service {}
     #[doc = include_str!("../../../docs/guide/http.md")]
     mod http {}
 }

@@ -1,20 +1,33 @@
 //! Runs the program as a user would, and talks to it with `curl` and a WebSocket client.
 
+mod operating;
+
 use futures_util::{SinkExt, StreamExt};
 use ringloop::net::TcpStream;
 use ringloop::process::{Child, Command};
 use rustix::process::{Pid, Signal, kill_process};
+use std::ffi::OsStr;
 use std::process::Stdio;
 use std::time::Duration;
 use tokio_tungstenite::tungstenite::Message;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_service");
 
 fn run(test: impl Future<Output = ()>) {
     ringloop::run(ringloop::time::timeout(Duration::from_secs(120), test)).unwrap().expect("the test hangs");
 }
 
+/// It hears nothing of a systemd that may be running the tests.
+fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS");
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
 fn service(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_service"));
-    command.arg("127.0.0.1:0").args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut command = command(PROGRAM);
+    command.arg("127.0.0.1:0").args(arguments);
     command
 }
 
@@ -23,6 +36,20 @@ async fn start(command: &mut Command) -> (Child, String) {
     let (mut child, mut line) = (command.spawn().unwrap(), String::new());
     child.stdout.as_mut().unwrap().read_line(&mut line).await.unwrap();
     (child, line.trim().strip_prefix("listening on ").expect("it did not start").to_owned())
+}
+
+/// Reads the log up to a line that has `wanted`, and returns all that it read.
+async fn log_until(child: &mut Child, wanted: &str) -> String {
+    let (mut log, mut line_start) = (String::new(), 0);
+    while !log[line_start..].contains(wanted) {
+        line_start = log.len();
+        assert!(child.stderr.as_mut().unwrap().read_line(&mut log).await.unwrap() > 0, "{log}");
+    }
+    log
+}
+
+fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
 /// The body, a space and the status.
@@ -45,23 +72,22 @@ fn every_route_answers_and_both_loops_serve() {
         assert!(ask("/greet", &["--json", "{"]).await.ends_with(" 400"));
         assert_eq!(ask("/quote", &["--http2-prior-knowledge"]).await, r#"{"text":"A timeout loses nothing."} 200"#);
         assert_eq!(ask("/sleep/100000", &[]).await, " 504");
+        assert_eq!(ask("/stall/1", &[]).await, " 404");
     });
 }
 
 #[test]
 fn a_signal_lets_a_request_finish_and_says_goodbye_on_a_websocket() {
     run(async {
-        let ((mut child, addr), mut log) = (start(&mut service(&[])).await, String::new());
+        let (mut child, addr) = start(&mut service(&[])).await;
         let stream = TcpStream::connect(&addr).await.unwrap();
         let (mut socket, _) = tokio_tungstenite::client_async(format!("ws://{addr}/echo"), stream).await.unwrap();
         socket.send(Message::text("hello")).await.unwrap();
         assert_eq!(socket.next().await.unwrap().unwrap(), Message::text("hello"));
         let slow = ringloop::spawn(curl(format!("http://{addr}/sleep/500"), &[]));
-        while !log.contains("going to sleep") {
-            assert!(child.stderr.as_mut().unwrap().read_line(&mut log).await.unwrap() > 0, "{log}");
-        }
+        let mut log = log_until(&mut child, "going to sleep").await;
 
-        kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+        signal(child.id().unwrap(), Signal::TERM);
 
         let goodbye = socket.next().await.unwrap().unwrap();
         assert!(matches!(goodbye, Message::Close(Some(frame)) if frame.reason == "shutting down"));
