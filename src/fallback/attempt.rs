@@ -7,10 +7,10 @@ use io_uring::{opcode, squeue};
 use std::ptr::NonNull;
 use std::{mem, ptr};
 
-const CQE_BUFFER: u32 = 1;
+pub(super) const CQE_BUFFER: u32 = 1;
 pub(super) const CQE_MORE: u32 = 2;
-const CQE_SOCK_NONEMPTY: u32 = 4;
-const CQE_BUFFER_SHIFT: u32 = 16;
+pub(super) const CQE_SOCK_NONEMPTY: u32 = 4;
+pub(super) const CQE_BUFFER_SHIFT: u32 = 16;
 /// The size of `io_uring_recvmsg_out`, which starts each buffer of a multishot `recvmsg`.
 const MESSAGE_HEADER: usize = 16;
 
@@ -185,7 +185,7 @@ unsafe fn receive(sqe: &Sqe, buffers: &mut ProvidedBuffers) -> Tried {
 
 /// A `len` of zero means the whole of `room`.
 #[inline]
-fn at_most(room: libc::iovec, len: usize) -> libc::iovec {
+pub(super) fn at_most(room: libc::iovec, len: usize) -> libc::iovec {
     if len == 0 { room } else { libc::iovec { iov_len: room.iov_len.min(len), ..room } }
 }
 
@@ -257,7 +257,7 @@ impl ProvidedBuffers {
 
     /// The next buffer of `group`, with its id. It stays the next until it is taken.
     #[inline]
-    fn first(&self, group: u16) -> Option<(u16, libc::iovec)> {
+    pub(super) fn first(&self, group: u16) -> Option<(u16, libc::iovec)> {
         let BufferGroup { entries, mask, head } = self.groups.get(usize::from(group))?.as_ref()?;
         // SAFETY: a receive on the group is in flight, so the ring is mapped, and the index is masked into it.
         let (tail, entry) =
@@ -267,7 +267,7 @@ impl ProvidedBuffers {
     }
 
     #[inline]
-    fn take_first(&mut self, group: u16) {
+    pub(super) fn take_first(&mut self, group: u16) {
         if let Some(group) = &mut self.groups[usize::from(group)] {
             group.head = group.head.wrapping_add(1);
         }

@@ -61,8 +61,8 @@ enum RequestState {
 /// The fallback's one seam. A test can put a gate in it, to decide when each request moves on; `seam.rs` has what it
 /// can do with those that it holds. Requests go by their keys.
 pub(crate) trait Gate {
-    /// Returns how long the enter may wait.
-    fn before_enter(&self, fallback: &mut Fallback, wait: Wait) -> Wait;
+    /// Returns how long the enter may wait, or `None` if it need not even look at epoll.
+    fn before_enter(&self, fallback: &mut Fallback, wait: Wait) -> Option<Wait>;
 
     /// Whether the next enter has something to do for it.
     fn has_work(&self) -> bool;
@@ -72,8 +72,11 @@ pub(crate) trait Gate {
 
     fn passage(&self, key: usize, sqe: &Sqe, stage: Stage) -> Passage;
 
+    /// Follows a [`Passage::Hold`] at once, before any later entry starts.
+    fn on_held(&self, fallback: &mut Fallback, key: usize);
+
     /// Gives up a request that it holds, for a cancel, or returns false.
-    fn withdraw(&self, key: usize) -> bool;
+    fn withdraw(&self, key: usize, sqe: &Sqe) -> bool;
 }
 
 /// The points at which a request passes the gate.
@@ -189,8 +192,9 @@ unsafe impl FallbackQueues for Fallback {
     /// may return early with no completion.
     fn enter(&mut self, wait: Wait) -> io::Result<usize> {
         let taken = self.submitted.len();
-        let wait = self.gate().cloned().map_or(wait, |gate| gate.before_enter(self, wait));
+        let wait = self.gate().cloned().map_or(Some(wait), |gate| gate.before_enter(self, wait));
         self.start_submitted();
+        let Some(wait) = wait else { return Ok(taken) };
         let limit = match wait {
             Wait::No => Some(Duration::ZERO),
             Wait::AtMost(limit) => Some(limit),
@@ -452,7 +456,7 @@ impl Fallback {
                 self.interrupt_soon(key);
                 return false;
             }
-            RequestState::Held(_) if self.gate().is_some_and(|gate| gate.withdraw(key)) => {}
+            RequestState::Held(_) if self.gate().is_some_and(|gate| gate.withdraw(key, &sqe)) => {}
             _ => return false,
         }
         self.finish(key, -libc::ECANCELED, 0);
@@ -468,9 +472,13 @@ impl Fallback {
     /// Returns false if the request has been left waiting.
     #[inline]
     fn passes_gate(&mut self, key: usize, stage: Stage) -> bool {
-        match self.gate().map(|gate| gate.passage(key, &self.requests[key].sqe, stage)) {
-            Some(Passage::Hold) => self.leave_waiting(key, RequestState::Held(stage)),
-            Some(Passage::Park) if stage == Stage::Starting => self.park(key),
+        let Some(gate) = self.gate().cloned() else { return true };
+        match gate.passage(key, &self.requests[key].sqe, stage) {
+            Passage::Hold => {
+                self.leave_waiting(key, RequestState::Held(stage));
+                gate.on_held(self, key);
+            }
+            Passage::Park if stage == Stage::Starting => self.park(key),
             _ => return true,
         }
         false

@@ -15,7 +15,7 @@ pub(crate) struct Sqe {
     pub(super) opcode: u8,
     flags: u8,
     ioprio: u16,
-    pub(super) fd: RawFd,
+    pub(crate) fd: RawFd,
     /// An offset, or a second address.
     pub(super) off: u64,
     pub(super) addr: u64,

@@ -19,9 +19,9 @@ const BATCH: usize = 256;
 /// Some entries, and the rest of the directory unless it has ended.
 type Listed = (VecDeque<io::Result<fs::DirEntry>>, Option<fs::ReadDir>);
 
-fn next_batch(mut dir: fs::ReadDir) -> Listed {
-    let entries: VecDeque<_> = dir.by_ref().take(BATCH).collect();
-    let rest = Some(dir).filter(|_| entries.len() == BATCH);
+fn next_batch(mut dir: fs::ReadDir, most: usize) -> Listed {
+    let entries: VecDeque<_> = dir.by_ref().take(most).collect();
+    let rest = Some(dir).filter(|_| entries.len() == most);
     (entries, rest)
 }
 
@@ -41,8 +41,14 @@ fn next_batch(mut dir: fs::ReadDir) -> Listed {
 /// Cancel safe.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
     let (path, binding) = (path.as_ref().to_owned(), LoopBinding::default());
-    loop_of(&binding).await?;
-    let (entries, rest) = inspect(&path, |path| fs::read_dir(path).map(next_batch)).await?;
+    let hook = loop_of(&binding).await?.ring().hook();
+    // A simulation needs them all, to put them in an order of its own.
+    let most = if hook.is_some() { usize::MAX } else { BATCH };
+    let (mut entries, rest) = inspect(&path, move |path| Ok(next_batch(fs::read_dir(path)?, most))).await?;
+    if let Some(hook) = hook {
+        let place = |entry: &io::Result<fs::DirEntry>| Some(hook.place_in_listing(&entry.as_ref().ok()?.file_name()));
+        entries.make_contiguous().sort_by_cached_key(place);
+    }
     Ok(ReadDir { path, entries, rest, fetching: None, binding })
 }
 
@@ -69,7 +75,7 @@ impl ReadDir {
         let handle = ready!(self.binding.poll_check(cx))?;
         if let Some(dir) = self.rest.take_if(|_| self.entries.is_empty()) {
             let effect = Effect::Inspect(self.path.clone());
-            self.fetching = Some(Op::file_call(handle, "a directory's entries", effect, || Ok(next_batch(dir))));
+            self.fetching = Some(Op::file_call(handle, "a directory's entries", effect, || Ok(next_batch(dir, BATCH))));
         }
         if let Some(fetching) = &mut self.fetching {
             let batch = ready!(Pin::new(fetching).poll(cx));

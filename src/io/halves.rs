@@ -3,13 +3,14 @@
 use super::stream::route::StreamKind;
 use super::stream::{Clients, Origin, Stream};
 use super::{Reader, Writer};
+use crate::sys::network::SocketFd;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 /// The two halves of a stream. One that the descriptor does not support is simply dropped.
-pub(crate) fn open(kind: StreamKind, fd: OwnedFd, origin: Origin) -> (Reader, Writer) {
-    halves_of(Stream::new(kind, fd, origin))
+pub(crate) fn open(kind: StreamKind, fd: impl Into<SocketFd>, origin: Origin) -> (Reader, Writer) {
+    halves_of(Stream::new(kind, fd.into(), origin))
 }
 
 pub(super) fn halves_of(stream: Rc<Stream>) -> (Reader, Writer) {

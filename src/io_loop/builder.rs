@@ -62,7 +62,7 @@ pub struct Builder {
     pub(crate) start_host: Option<StartHost>,
     #[cfg(feature = "tokio-runtime")]
     pub(crate) tokio_settings: Vec<UserFn<ConfigureTokio>>,
-    pub(super) debug: bool,
+    pub(crate) debug: bool,
     pub(super) slow_job_limit: Duration,
     pub(super) on_stall: Option<OnStall>,
     pub(super) linger_timeout: Duration,

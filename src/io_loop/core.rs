@@ -141,6 +141,10 @@ impl Core {
         }
     }
 
+    pub(super) fn has_deferred(&self) -> bool {
+        !self.deferred.borrow().is_empty()
+    }
+
     #[inline(never)]
     fn run_deferred_list(&self) {
         let mut list = self.deferred.take();

@@ -18,6 +18,7 @@ mod report;
 mod running;
 mod sched;
 mod stats;
+mod steps;
 mod timers;
 mod turn;
 mod wait;
@@ -48,6 +49,8 @@ pub(crate) use sched::debug::{SpawnedAt, keep_wait_reason, waiting_for};
 pub(crate) use sched::waker::{WakeKey, WakerSlot};
 pub(crate) use timers::deadline_after;
 pub(crate) use watch::{Watch, WatchOwner};
+#[allow(unused_imports, reason = "only a simulation steps a loop")]
+pub(crate) use {steps::Stepped, timers::FOREVER};
 
 #[cfg(feature = "tokio-runtime")]
 pub(crate) use {

@@ -176,6 +176,9 @@ impl<T: Send + 'static> Op<io::Result<T>> {
     ) -> Op<io::Result<T>> {
         match handle.ring().simulator() {
             Some(hook) if !handle.ring().is_closed() => Op::submit(handle, what, InTurn::new(hook, effect, call)),
+            Some(hook) if hook.is_killed() => {
+                Op::ready(handle, what, Err(io::ErrorKind::StaleNetworkFileHandle.into()))
+            }
             _ => Op::blocking(handle, what, call),
         }
     }

@@ -1,5 +1,6 @@
 //! Failures that have no caller left, and their way to the error handler.
 
+use crate::ring::hook::HookSlot;
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -47,6 +48,9 @@ pub(crate) struct Panic {
 impl Panic {
     #[cold]
     pub(super) fn new(who: String, payload: Payload) -> Box<Panic> {
+        CURRENT.with_borrow(|current| {
+            current.as_ref()?.hook.get().map(|hook| hook.on_panic(&describe_panic(&who, &payload)))
+        });
         Box::new(Panic { who, payload: Mutex::new(payload) })
     }
 
@@ -155,6 +159,8 @@ pub(crate) struct Reporter {
     /// Failures that the handler itself causes wait here, so that it is never entered twice.
     waiting: RefCell<VecDeque<LoopError>>,
     reporting: Cell<bool>,
+    /// Hears of every panic, whoever takes it.
+    pub(super) hook: HookSlot,
 }
 
 thread_local! {
@@ -187,6 +193,9 @@ impl Reporter {
 
     #[cold]
     pub(crate) fn report(&self, error: LoopError) {
+        if let Some(hook) = self.hook.get().filter(|_| error.kind == LoopErrorKind::Panic) {
+            hook.on_panic(&error.message);
+        }
         self.waiting.borrow_mut().push_back(error);
         if self.reporting.replace(true) {
             return;

@@ -19,7 +19,7 @@ pub(super) type TimerId = u32;
 /// Bounds the time that one sort can take.
 const MAX_UNSORTED: usize = 16 * 1024;
 /// Longer delays are cut to this, which no `Instant` overflows on.
-const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// `start + delay`, saturating far in the future.
 #[inline]

@@ -73,13 +73,21 @@ fn spin(core: &Core, deadline: Option<Instant>) -> io::Result<bool> {
     Ok(true)
 }
 
-fn wait_in_virtual_time(core: &Core) -> io::Result<()> {
+/// Takes all that the kernel has without waiting, and returns whether that leaves anything to do.
+pub(super) fn look(core: &Core) -> io::Result<bool> {
     // The kernel may spend an enter's whole batch on wakes that complete nothing, so one empty enter proves little.
     let rounds = if core.ring.backend() == Backend::Emulated { 1 } else { CATCH_UP_ENTERS };
     for _ in 0..rounds {
         if catch_up(core, CATCH_UP_ENTERS)? || core.ring.has_work() {
-            return Ok(());
+            return Ok(true);
         }
+    }
+    Ok(false)
+}
+
+fn wait_in_virtual_time(core: &Core) -> io::Result<()> {
+    if look(core)? {
+        return Ok(());
     }
     core.timers.sort();
     let must_wait = core.ring.has_brief_operations() || Jobs::is_any_wanted(core);

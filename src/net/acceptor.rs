@@ -14,7 +14,7 @@ use crate::io_loop::{BeforeWait, Handle, LoopBinding, Scheduled, budget, waiting
 use crate::ring::ops::{Accept, NewConnection};
 use crate::ring::{Backend, OpId, OpKind};
 use crate::sync::{Mutex, Queue};
-use crate::sys::{self, socket, socket::RawAddr};
+use crate::sys::{self, network::SocketFd, socket, socket::RawAddr};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::io;
@@ -29,13 +29,13 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(25);
 /// of connections, so they are accepted directly for as long as the kernel says that more are waiting.
 const DIRECT_ACCEPT_COST: u32 = 4;
 
-pub(super) type Connection = (OwnedFd, RawAddr);
+pub(super) type Connection = (SocketFd, RawAddr);
 
 pub(crate) struct Acceptor(Rc<Listening>);
 
 /// What the accept in the ring shares with its [`Acceptor`].
 struct Listening {
-    fd: Rc<OwnedFd>,
+    fd: Rc<SocketFd>,
     binding: LoopBinding,
     clients: Rc<RefCell<Clients>>,
     /// How many more connections may have been made before the listener had `TCP_NODELAY`.
@@ -60,7 +60,7 @@ struct Listening {
 }
 
 impl Acceptor {
-    pub(super) fn new(fd: OwnedFd) -> Acceptor {
+    pub(super) fn new(fd: SocketFd) -> Acceptor {
         Acceptor(Rc::new_cyclic(|listening| Listening {
             fd: Rc::new(fd),
             binding: LoopBinding::default(),
@@ -153,7 +153,7 @@ impl Acceptor {
         let connections = std::iter::from_fn(|| self.0.results.try_get().ok()).flatten().collect();
         let fd = self.0.fd.clone();
         drop(self);
-        Ok((Rc::try_unwrap(fd).or_else(|shared| shared.try_clone())?, connections))
+        Ok((SocketFd::take_from(fd)?, connections))
     }
 }
 

@@ -7,6 +7,7 @@ use crate::io::Readiness;
 use crate::io_loop::{Handle, LoopBinding};
 use crate::ring::OpKind;
 use crate::sys::message::{self, Message};
+use crate::sys::network::SocketFd;
 use crate::sys::socket::RawAddr;
 use crate::sys::transfer::Target;
 use libc::c_int;
@@ -21,11 +22,11 @@ pub(super) struct DatagramSocket {
     pub(super) writing: Readiness,
     pub(super) binding: Rc<LoopBinding>,
     /// Last, so that the polls have ended when it closes. A receive in the ring shares it.
-    pub(super) fd: Rc<OwnedFd>,
+    pub(super) fd: Rc<SocketFd>,
 }
 
 impl DatagramSocket {
-    pub(super) fn new(fd: OwnedFd) -> DatagramSocket {
+    pub(super) fn new(fd: SocketFd) -> DatagramSocket {
         let binding = Rc::default();
         let reading = Readiness::new(fd.as_fd(), libc::POLLIN, Rc::clone(&binding), "a datagram");
         let writing = Readiness::new(fd.as_fd(), libc::POLLOUT, Rc::clone(&binding), "room to send a datagram");
@@ -80,7 +81,7 @@ impl AsFd for DatagramSocket {
 }
 
 /// The descriptor of a socket that has been dropped, in blocking mode. It is a duplicate while a queue still sends.
-pub(super) fn into_blocking(fd: Rc<OwnedFd>) -> io::Result<OwnedFd> {
+pub(super) fn into_blocking(fd: Rc<SocketFd>) -> io::Result<OwnedFd> {
     crate::sys::fd::set_nonblocking(fd.as_fd(), false)?;
-    Rc::try_unwrap(fd).or_else(|shared| shared.try_clone())
+    SocketFd::take_from(fd)
 }

@@ -4,11 +4,12 @@
 
 use crate::io::Backoff;
 use crate::io_loop::Handle;
+use crate::sys::network::{self, SocketFd};
 use crate::sys::socket::{self, RawAddr};
 use crate::task::Task;
 use std::io;
 use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 
 /// Anything that names socket addresses, as [`std::net::ToSocketAddrs`] does, but without blocking the loop.
 ///
@@ -84,6 +85,9 @@ pub async fn lookup_host(host: impl ToSocketAddrs) -> io::Result<impl ExactSizeI
 }
 
 pub(super) async fn resolve(host: &impl ToSocketAddrs) -> io::Result<Vec<SocketAddr>> {
+    if let Some((network, (name, port))) = network::current().and_then(|network| Some((network, name_of(host)?))) {
+        return network.look_up(&name, port);
+    }
     let lookup = match host.addresses() {
         Addresses::One(addr) => return Ok(vec![addr]),
         Addresses::Known(addrs) => return Ok(addrs),
@@ -95,6 +99,17 @@ pub(super) async fn resolve(host: &impl ToSocketAddrs) -> io::Result<Vec<SocketA
 
 fn look_up<H: net::ToSocketAddrs<Iter: Send> + Send + 'static>(host: H) -> Task<io::Result<H::Iter>> {
     Handle::current().spawn_job(None, move || host.to_socket_addrs(), ()).0
+}
+
+/// The name that the resolver would be asked for, and the port.
+fn name_of(host: &impl ToSocketAddrs) -> Option<(String, u16)> {
+    match host.addresses() {
+        Addresses::HostAndPort(text) => {
+            text.rsplit_once(':').and_then(|(name, port)| Some((name.into(), port.parse().ok()?)))
+        }
+        Addresses::Host(name, port) => Some((name, port)),
+        Addresses::One(_) | Addresses::Known(_) => None,
+    }
 }
 
 pub(super) fn no_addresses() -> io::Error {
@@ -136,14 +151,14 @@ pub(super) async fn first_free<T>(
 
 /// `bind(2)`, as patient as a call that is not async can be.
 pub(super) fn bind_patiently(socket: BorrowedFd<'_>, addr: &RawAddr) -> io::Result<()> {
-    // A socket file stays until it is removed, so waiting for that would be in vain.
-    if addr.to_unix().is_ok_and(|addr| addr.as_pathname().is_some()) {
+    // A socket file stays until it is removed, so waiting for that would be in vain. Nor does a simulation move on meanwhile.
+    if addr.to_unix().is_ok_and(|addr| addr.as_pathname().is_some()) || network::of(socket).is_some() {
         return socket::bind(socket, addr);
     }
     Backoff::outlasting_dead_process().retry_blocking_while(libc::EADDRINUSE, || socket::bind(socket, addr))
 }
 
 /// A new socket of `addr`'s family.
-pub(super) fn open_for(addr: SocketAddr, socket_type: libc::c_int) -> io::Result<OwnedFd> {
+pub(super) fn open_for(addr: SocketAddr, socket_type: libc::c_int) -> io::Result<SocketFd> {
     socket::open(if addr.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }, socket_type)
 }

@@ -10,8 +10,9 @@ use super::table::{Fence, InFlight, Work};
 use io_uring::{opcode, squeue};
 use std::any::Any;
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -20,11 +21,17 @@ pub(crate) trait Hook: Any {
     /// Whether the hook also decides when each operation is carried out, as it cannot on a real ring.
     fn is_simulated(&self) -> bool;
 
+    /// Whether the loop's program has been killed, so that nothing which it still does may have an effect.
+    fn is_killed(&self) -> bool;
+
     /// For choices that the loop makes at random.
     fn random(&self) -> u64;
 
     /// Orders the `count` jobs that are ready as a turn begins, by swapping them.
     fn order_jobs(&self, count: usize, swap: &mut dyn FnMut(usize, usize));
+
+    /// A folder is listed in the order of these numbers.
+    fn place_in_listing(&self, name: &OsStr) -> u64;
 
     /// The operation that starts next is a no-op, which stands for `call`.
     fn expect_call(&self, call: Rc<FileCall>);
@@ -48,15 +55,26 @@ pub(crate) trait Hook: Any {
 
     /// How many of `len` bytes a transfer asks for.
     fn shorten(&self, len: usize) -> usize;
+
+    /// A call on a stream's socket has failed, perhaps because the hook said so.
+    fn on_stream_error(&self, socket: BorrowedFd<'_>, errno: i32);
+
+    /// The loop has caught a panic, which `what` describes.
+    fn on_panic(&self, what: &str);
 }
 
 /// Where a hook is kept.
 #[derive(Default)]
-pub(super) struct HookSlot(#[cfg(feature = "testing")] pub(super) std::cell::OnceCell<Rc<dyn Hook>>);
+pub(crate) struct HookSlot(#[cfg(feature = "testing")] std::cell::OnceCell<Rc<dyn Hook>>);
 
 impl HookSlot {
+    pub(crate) fn set(&self, _hook: Rc<dyn Hook>) {
+        #[cfg(feature = "testing")]
+        self.0.get_or_init(|| _hook);
+    }
+
     #[inline(always)]
-    pub(super) fn get(&self) -> Option<&dyn Hook> {
+    pub(crate) fn get(&self) -> Option<&dyn Hook> {
         #[cfg(feature = "testing")]
         return self.0.get().map(Rc::as_ref);
         #[cfg(not(feature = "testing"))]
@@ -85,8 +103,11 @@ impl Starting<'_> {
 /// What becomes of an operation that is starting.
 pub(crate) enum Verdict {
     Run,
-    /// A transfer asks for as many bytes as [`Hook::shorten`] says, and a multishot receive ends with its first result.
-    Shorten,
+    /// A transfer asks for as many bytes as [`Hook::shorten`] says, and a file's for no more than `most`. A multishot
+    /// receive ends with its first result.
+    Shorten {
+        most: usize,
+    },
     /// It does nothing, and completes with this `errno`.
     Fail(i32),
 }
@@ -106,10 +127,10 @@ pub(super) fn tamper(
             (slot.polling, slot.fence) = (false, Fence::Holds(-errno));
             Some(opcode::Nop::new().build())
         }
-        (Verdict::Shorten, Work::Recv(receive)) => Some(receive.once(hook.shorten(buffer_size))),
-        (Verdict::Shorten, Work::Send(send)) => Some(send.first(hook.shorten(send.buf.len()))),
-        (Verdict::Shorten, Work::Once(operation, _)) => {
-            operation.shorten(&|len| hook.shorten(len));
+        (Verdict::Shorten { .. }, Work::Recv(receive)) => Some(receive.once(hook.shorten(buffer_size))),
+        (Verdict::Shorten { .. }, Work::Send(send)) => Some(send.first(hook.shorten(send.buf.len()))),
+        (Verdict::Shorten { most }, Work::Once(operation, _)) => {
+            operation.shorten(&|len| hook.shorten(len).min(most));
             None
         }
         _ => None,

@@ -41,6 +41,7 @@ pub(crate) use setup::{RingConfig, StartFallback};
 
 use crate::buf::{Buf, PoolBlocks};
 use crate::sys::message::{ENVELOPE_LEN, Envelope};
+use crate::sys::network::{self, SocketFd};
 use complete::complete;
 use entry::Tag;
 use hook::{Hook, HookSlot};
@@ -51,7 +52,7 @@ use pool::DatagramBuffers;
 use queues::Behind;
 use std::cell::{Cell, RefCell, RefMut};
 use std::ops::Range;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::{AsFd, RawFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -181,8 +182,11 @@ impl Ring {
     }
 
     /// Receives datagrams from a UDP socket until it is cancelled or fails, or the buffers run out. Returns `None` if
-    /// this ring cannot have the buffers.
-    pub(crate) fn recv_datagrams(&self, socket: Rc<OwnedFd>, owner: Rc<dyn DatagramSink>) -> Option<OpId> {
+    /// this ring cannot have the buffers, or the socket is simulated.
+    pub(crate) fn recv_datagrams(&self, socket: Rc<SocketFd>, owner: Rc<dyn DatagramSink>) -> Option<OpId> {
+        if network::of(socket.as_fd()).is_some() {
+            return None;
+        }
         {
             let OpenRing { datagram_buffers, queues, .. } = &mut *self.open();
             datagram_buffers.get_or_insert_with(|| DatagramBuffers::register(queues).ok()).as_ref()?;
@@ -412,6 +416,9 @@ impl Ring {
     #[cold]
     fn reap_as_told(&self, hook: &dyn Hook) -> bool {
         self.open().set_completions_aside();
+        if self.open().set_aside.is_empty() {
+            return false;
+        }
         let mut completed = self.open().set_aside.operations();
         hook.on_reap(&mut completed);
         completed.iter().for_each(|&id| self.complete_posted(id));
@@ -419,11 +426,11 @@ impl Ring {
     }
 }
 
-#[cfg(feature = "testing")]
+#[allow(dead_code, reason = "only a simulation has a hook to set")]
 impl Ring {
     pub(crate) fn set_hook(&self, hook: Rc<dyn Hook>) {
-        self.hook.0.get_or_init(|| hook.clone());
-        self.open().queues.hook.0.get_or_init(|| hook);
+        self.hook.set(hook.clone());
+        self.open().queues.hook.set(hook);
     }
 
     /// What is behind the queues, if it is a `T`.

@@ -50,6 +50,9 @@ impl SetAside {
 
     /// Each operation that has a completion here, oldest first. It also clears away the marks that were left behind.
     pub(super) fn operations(&mut self) -> Vec<OpId> {
+        if self.order.len() == 1 {
+            return self.order.iter().copied().collect();
+        }
         let mut seen = HashSet::new();
         let is_new = |id: &OpId| self.by_operation.contains_key(id) && seen.insert(*id);
         let ids: Vec<_> = self.order.drain(..).filter(is_new).collect();

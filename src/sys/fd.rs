@@ -1,5 +1,6 @@
 //! Descriptors of any kind: their flags and types, pipes, and the standard streams.
 
+use super::network::SocketFd;
 use super::{check, eventfd};
 use libc::c_int;
 use std::ffi::CStr;
@@ -91,7 +92,7 @@ pub(crate) fn make_fifo(path: &CStr, mode: u32) -> io::Result<()> {
 }
 
 /// Closes what `fd` refers to, but keeps its number taken, by an inert placeholder.
-pub(crate) fn close_in_place(fd: &OwnedFd) -> io::Result<()> {
+pub(crate) fn close_in_place(fd: &SocketFd) -> io::Result<()> {
     let placeholder = eventfd()?;
     // SAFETY: the call takes no pointers, and `fd` stays an open descriptor that its owner alone holds.
     check(unsafe { libc::dup3(placeholder.as_raw_fd(), fd.as_raw_fd(), libc::O_CLOEXEC) }).map(drop)

@@ -1,5 +1,6 @@
 //! Sending and receiving with an address or control messages, one message or many, without blocking.
 
+use super::network;
 use super::socket::RawAddr;
 use super::transfer::Target;
 use super::{check, check_len};
@@ -23,7 +24,7 @@ const SCM_PIDFD: c_int = 4;
 
 /// Control messages to send, in the kernel's form.
 #[derive(Default)]
-pub(crate) struct Control(Vec<u8>);
+pub(crate) struct Control(pub(crate) Vec<u8>);
 
 impl Control {
     pub(crate) fn push(&mut self, level: c_int, kind: c_int, data: &[u8]) {
@@ -47,7 +48,7 @@ impl Control {
 }
 
 /// The level, type and data of each control message.
-fn parse(mut bytes: &[u8]) -> impl Iterator<Item = (c_int, c_int, &[u8])> {
+pub(crate) fn parse(mut bytes: &[u8]) -> impl Iterator<Item = (c_int, c_int, &[u8])> {
     iter::from_fn(move || {
         let (len, rest) = bytes.split_first_chunk()?;
         let (level, rest) = rest.split_first_chunk()?;
@@ -174,8 +175,14 @@ pub(crate) struct Message {
 pub(crate) fn recv(
     socket: BorrowedFd<'_>,
     into: Target<'_>,
-    control: impl FnMut(c_int, c_int, &[u8]),
+    mut control: impl FnMut(c_int, c_int, &[u8]),
 ) -> io::Result<Message> {
+    if let Some(network) = network::of(socket) {
+        let arrival = into.fill_from(&*network, socket, false)?;
+        parse(&arrival.control).for_each(|(level, kind, data)| control(level, kind, data));
+        let (len, source) = (arrival.bytes.len(), arrival.source.map_or_else(RawAddr::blank, RawAddr::from));
+        return Ok(Message { len, source, truncated: arrival.is_truncated, fds: Vec::new(), fds_lost: false });
+    }
     let (mut source, mut room) = (RawAddr::blank(), [0u8; CONTROL_ROOM]);
     // SAFETY: all zeroes is a valid, empty header.
     let mut header: libc::msghdr = unsafe { mem::zeroed() };
@@ -202,6 +209,11 @@ pub(crate) fn recv_from(
     flags: c_int,
     source: &mut RawAddr,
 ) -> io::Result<usize> {
+    if let Some(network) = network::of(socket) {
+        let arrival = Target::Slice(into).fill_from(&*network, socket, flags & libc::MSG_PEEK != 0)?;
+        *source = arrival.source.map_or_else(RawAddr::blank, RawAddr::from);
+        return Ok(arrival.bytes.len());
+    }
     let (fd, flags) = (socket.as_raw_fd(), flags | libc::MSG_DONTWAIT);
     source.len = size_of_val(&source.storage) as _;
     // SAFETY: the pointers and lengths describe `into` and the storage of `source`.
@@ -251,6 +263,9 @@ fn name_of(to: Option<&RawAddr>) -> (*const libc::sockaddr, libc::socklen_t) {
 
 #[inline]
 pub(crate) fn send_to(socket: BorrowedFd<'_>, bytes: &[u8], to: Option<&RawAddr>) -> io::Result<usize> {
+    if network::current().is_some() {
+        return send(socket, &[IoSlice::new(bytes)], to, &Control::default());
+    }
     let ((name, name_len), flags) = (name_of(to), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
     // SAFETY: the pointers and lengths describe `bytes` and `to`.
     check_len(unsafe { libc::sendto(socket.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), flags, name, name_len) })
@@ -263,6 +278,10 @@ pub(crate) fn send(
     to: Option<&RawAddr>,
     control: &Control,
 ) -> io::Result<usize> {
+    let destination = || to?.to_inet().ok();
+    if let Some(network) = network::towards(socket.as_raw_fd(), destination) {
+        return network.send(socket.as_raw_fd(), slices, destination(), &control.0);
+    }
     // SAFETY: all zeroes is a valid, empty header.
     let mut header: libc::msghdr = unsafe { mem::zeroed() };
     let (name, name_len) = name_of(to);
@@ -304,6 +323,9 @@ pub(crate) fn send_many<'a>(
     socket: BorrowedFd<'_>,
     messages: impl Iterator<Item = Outgoing<'a>>,
 ) -> io::Result<(usize, usize)> {
+    if network::current().is_some() {
+        return send_one_by_one(socket, messages);
+    }
     let mut parts = [const { mem::MaybeUninit::<Parts>::uninit() }; MAX_MESSAGES];
     let mut headers = [const { mem::MaybeUninit::<libc::mmsghdr>::uninit() }; MAX_MESSAGES];
     let mut count = 0;
@@ -332,6 +354,25 @@ pub(crate) fn send_many<'a>(
         check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), count, flags as _) })? as usize;
     // SAFETY: the kernel sends no more messages than were written.
     Ok((sent, headers[..sent].iter().map(|header| unsafe { header.assume_init_ref() }.msg_len as usize).sum()))
+}
+
+/// As [`send_many`], where a simulation has to see each message.
+#[cold]
+fn send_one_by_one<'a>(
+    socket: BorrowedFd<'_>,
+    messages: impl Iterator<Item = Outgoing<'a>>,
+) -> io::Result<(usize, usize)> {
+    let (mut sent, mut bytes) = (0, 0);
+    for message in messages {
+        let mut control = Control::default();
+        message.segment_size.inspect(|size| control.push(libc::SOL_UDP, libc::UDP_SEGMENT, &size.to_ne_bytes()));
+        match send(socket, &[IoSlice::new(message.bytes)], message.to.map(RawAddr::from).as_ref(), &control) {
+            Ok(len) => (sent, bytes) = (sent + 1, bytes + len),
+            Err(error) if sent == 0 => return Err(error),
+            Err(_) => break,
+        }
+    }
+    Ok((sent, bytes))
 }
 
 /// The most that `count` datagrams of `len` bytes in all take of a send buffer. The kernel counts its own structures, for

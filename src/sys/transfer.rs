@@ -1,5 +1,6 @@
 //! Moving bytes with calls that cannot block.
 
+use super::network::{self, Arrival, Network};
 use super::{check, check_len};
 use crate::buf::Room;
 use std::io::{self, IoSlice};
@@ -38,6 +39,22 @@ impl Target<'_> {
             Target::Spare(into, _) => Target::Spare(into, len),
             Target::Room(into, _) => Target::Room(*into, len),
         }
+    }
+
+    /// Receives from a simulated socket.
+    #[cold]
+    pub(super) fn fill_from(self, network: &dyn Network, fd: BorrowedFd<'_>, is_peek: bool) -> io::Result<Arrival> {
+        let mut result = Ok(Arrival::default());
+        let receive = |room: libc::iovec| {
+            result = network.recv(fd.as_raw_fd(), room.iov_len, is_peek);
+            let bytes = result.as_ref().map_or(&[][..], |arrival| &arrival.bytes);
+            assert!(bytes.len() <= room.iov_len);
+            // SAFETY: the room is that large, and is no part of `bytes`.
+            unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), room.iov_base.cast(), bytes.len()) };
+            bytes.len().cast_signed()
+        };
+        // SAFETY: `receive` has written as many bytes as it returns.
+        unsafe { self.fill(receive) }.and(result)
     }
 
     /// Lends the room to `read`, which returns a count or -1.
@@ -80,12 +97,18 @@ unsafe fn append(
 
 #[inline]
 pub(crate) fn recv(socket: BorrowedFd<'_>, into: Target<'_>) -> io::Result<usize> {
+    if let Some(network) = network::of(socket) {
+        return into.fill_from(&*network, socket, false).map(|arrival| arrival.bytes.len());
+    }
     // SAFETY: the kernel writes within the room, and returns how much.
     unsafe { into.fill(|room| libc::recv(socket.as_raw_fd(), room.iov_base, room.iov_len, libc::MSG_DONTWAIT)) }
 }
 
 #[inline]
 pub(crate) fn send(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    if let Some(network) = network::of(socket) {
+        return network.send(socket.as_raw_fd(), &[IoSlice::new(bytes)], None, &[]);
+    }
     let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
     // SAFETY: the pointer and the length describe `bytes`.
     check_len(unsafe { libc::send(socket.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), flags) })
@@ -144,8 +167,11 @@ pub(crate) fn read_cached(file: BorrowedFd<'_>, into: Target<'_>, offset: u64) -
     }
 }
 
-/// Moves up to `len` bytes between a pipe and a non-blocking socket.
+/// Moves up to `len` bytes between a pipe and a non-blocking socket. A simulated socket is never ready for that.
 pub(crate) fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, len: usize) -> io::Result<usize> {
+    if network::of(from).or_else(|| network::of(to)).is_some() {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
     let (from, to, none) = (from.as_raw_fd(), to.as_raw_fd(), ptr::null_mut());
     // SAFETY: the only pointers are null.
     check_len(unsafe { libc::splice(from, none, to, none, len, libc::SPLICE_F_NONBLOCK) })

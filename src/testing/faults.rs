@@ -2,9 +2,11 @@
 //!
 //! Every fault is one that a real kernel could cause. A failed operation is never started, so it has done nothing.
 
+use crate::io_loop::FOREVER;
 use crate::ring::OpKind;
 use crate::sys::util::Random;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,7 +19,7 @@ use std::time::Duration;
 /// let faults = Faults::new().short_io(0.5).delay(0.2).fail(OpKind::Write, libc::ENOSPC, 0.01);
 /// ```
 #[derive(Clone, Debug, Default)]
-#[must_use = "faults do nothing until they are given to a Simulation"]
+#[must_use = "faults do nothing until they are given to a Simulation or a Host"]
 pub struct Faults {
     short_io: f64,
     delay: f64,
@@ -42,9 +44,15 @@ enum Mishap {
 }
 
 #[track_caller]
-fn checked(probability: f64) -> f64 {
+pub(super) fn checked(probability: f64) -> f64 {
     assert!((0.0..=1.0).contains(&probability), "a fault's probability must be from 0 to 1, not {probability}");
     probability
+}
+
+#[track_caller]
+pub(super) fn checked_range(range: Range<Duration>) -> Range<Duration> {
+    assert!(range.start <= range.end, "a latency's range must not end before it starts, as {range:?} does");
+    range.start.min(FOREVER)..range.end.min(FOREVER)
 }
 
 #[track_caller]
@@ -107,7 +115,8 @@ impl Faults {
         Faults { empty_pool: checked(probability), ..self }
     }
 
-    /// Makes an operation of that kind fail with `errno`, instead of running.
+    /// Makes an operation of that kind fail with `errno`, instead of running. On a stream, an error that ends a
+    /// connection, such as `ECONNRESET`, resets it for the peer too.
     ///
     /// ```
     /// use ringloop::testing::{Faults, OpKind, Simulation};
@@ -127,8 +136,8 @@ impl Faults {
     /// Makes each operation of that kind take a time drawn from `range`, on the loop's clock. A range such as
     /// `time..time` gives exactly that time.
     ///
-    /// An operation has no effect until its time is over. That of a receive or an accept counts from when something
-    /// arrives. Pipes and the queue of a datagram socket are not slowed, nor are `try_` calls, which cannot wait.
+    /// An operation has no effect until its time is over. That of a receive or an accept counts from when each message
+    /// or connection arrives. What a simulated socket sends by a call that cannot wait spends the time on its way.
     ///
     /// ```
     /// use ringloop::testing::{Faults, OpKind, Simulation};
@@ -146,8 +155,7 @@ impl Faults {
     /// If the range ends before it starts.
     #[track_caller]
     pub fn latency(self, kind: OpKind, range: Range<Duration>) -> Faults {
-        assert!(range.start <= range.end, "a latency's range must not end before it starts, as {range:?} does");
-        self.with_rule(kind, Mishap::Take(range))
+        self.with_rule(kind, Mishap::Take(checked_range(range)))
     }
 
     /// Narrows the latest [`fail`](Self::fail) or [`latency`](Self::latency) to one file, or to a folder and all that
@@ -250,10 +258,16 @@ pub(super) struct Injector {
     enters: Random,
     /// For each rule: its series, and how many operations it has applied to.
     rules: Vec<(Random, Cell<u64>)>,
+    stream_errors: RefCell<BTreeSet<i32>>,
 }
 
-fn strikes(random: &Random, probability: f64) -> bool {
+pub(super) fn strikes(random: &Random, probability: f64) -> bool {
     probability > 0.0 && ((random.next() >> 11) as f64) < probability * (1u64 << 53) as f64
+}
+
+pub(super) fn draw_time(random: &Random, range: &Range<Duration>) -> Duration {
+    let width = (range.end - range.start).as_nanos() as u64;
+    range.start + Duration::from_nanos(random.next().checked_rem(width).unwrap_or(0))
 }
 
 impl Injector {
@@ -262,7 +276,7 @@ impl Injector {
         let series = || Random::new(seeds.next());
         let (lengths, delays, enters) = (series(), series(), series());
         let rules = faults.rules.iter().map(|_| (series(), Cell::new(0))).collect();
-        Injector { faults, lengths, delays, enters, rules }
+        Injector { faults, lengths, delays, enters, rules, stream_errors: RefCell::default() }
     }
 
     pub(super) fn shorten(&self, len: usize) -> usize {
@@ -285,18 +299,24 @@ impl Injector {
 
     pub(super) fn error(&self, kind: OpKind, paths: &[PathBuf]) -> Option<i32> {
         // Every rule sees the operation, even after one has struck.
-        self.applying(false, kind, paths).fold(None, |error, (mishap, random)| match *mishap {
+        let error = self.applying(false, kind, paths).fold(None, |error, (mishap, random)| match *mishap {
             Mishap::Fail { errno, probability } if strikes(random, probability) => error.or(Some(errno)),
             _ => error,
-        })
+        });
+        self.stream_errors.borrow_mut().extend(error.filter(|_| matches!(kind, OpKind::Recv | OpKind::Send)));
+        error
     }
 
     pub(super) fn latency(&self, kind: OpKind, paths: &[PathBuf]) -> Duration {
-        self.applying(true, kind, paths).fold(Duration::ZERO, |total, (mishap, random)| {
-            let Mishap::Take(range) = mishap else { return total };
-            let width = u64::try_from((range.end - range.start).as_nanos()).unwrap_or(u64::MAX);
-            total.saturating_add(range.start + Duration::from_nanos(random.next().checked_rem(width).unwrap_or(0)))
+        self.applying(true, kind, paths).fold(Duration::ZERO, |total, (mishap, random)| match mishap {
+            Mishap::Take(range) => total + draw_time(random, range),
+            Mishap::Fail { .. } => total,
         })
+    }
+
+    /// Whether a send or a receive has been made to fail in this way.
+    pub(super) fn has_injected(&self, errno: i32) -> bool {
+        self.stream_errors.borrow().contains(&errno)
     }
 
     pub(super) fn aims_at_paths(&self) -> bool {

@@ -1,15 +1,14 @@
 //! Running a test once for each of many seeds, and what a test can ask of its run.
 
 use super::faults::Faults;
-use super::simulator::Simulator;
-use crate::fallback::Fallback;
-use crate::io_loop::{Builder, Handle, IoLoop, LoopError};
+use super::process::{LoopSettings, Process};
+use super::timeline::Timeline;
+use super::world::World;
+use crate::io_loop::{Builder, IoLoop, SpawnedAt};
 use crate::ring::Backend;
-use std::cell::RefCell;
-use std::io::ErrorKind;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::rc::Rc;
+use std::panic::Location;
+use std::time::Duration;
 
 const SEED_VARIABLE: &str = "RINGLOOP_SEED";
 
@@ -28,15 +27,55 @@ const SEED_VARIABLE: &str = "RINGLOOP_SEED";
 /// Outside a [`Simulation`].
 #[track_caller]
 pub fn seed() -> u64 {
-    Handle::try_current()
-        .and_then(|handle| Some(Simulator::of(&handle)?.seed))
-        .expect("`seed` needs a running `Simulation`")
+    World::current().expect("`seed` needs a running `Simulation`").timeline.seed
+}
+
+/// A number drawn from the seed. Each host has a series of its own, so one's draws do not change another's.
+///
+/// ```
+/// use ringloop::testing::{Simulation, random};
+///
+/// let mut drawn = Vec::new();
+/// for _ in 0..2 {
+///     Simulation::new().seeds(7..8).run(async || drawn.push([random(), random()]));
+/// }
+/// assert_eq!(drawn[0], drawn[1]);
+/// ```
+///
+/// # Panics
+///
+/// Outside a [`Simulation`].
+#[track_caller]
+pub fn random() -> u64 {
+    World::current().expect("`random` needs a running `Simulation`").running.borrow().machine.numbers.next()
+}
+
+/// What has happened in this run so far, an event on each line: the time in seconds, the host, the operation and its
+/// result. It has the last 100,000 events, and its wording may change.
+///
+/// ```
+/// use ringloop::testing::{Simulation, history};
+///
+/// Simulation::new().keep_history(true).run(async || {
+///     ringloop::net::UdpSocket::bind("127.0.0.1:53").await.unwrap();
+///     assert!(history().starts_with("   0.000000000 127.0.0.1    bind 127.0.0.1:53"));
+/// });
+/// ```
+///
+/// # Panics
+///
+/// Outside a [`Simulation`] that [keeps its history](Simulation::keep_history).
+#[track_caller]
+pub fn history() -> String {
+    let history = World::current().and_then(|world| world.timeline.history());
+    history.expect("`history` needs a running `Simulation` with `keep_history(true)`")
 }
 
 /// Leaves the files as a real disk might after a power cut. Needs the `testing` feature.
 ///
-/// - Each write that no sync covered is kept, lost, or torn at a 512-byte sector, as the seed draws. So is a change of
-///   length. Writes that a failed sync covered are lost, even if a later sync succeeded.
+/// - A sync covers what had been written when it began. Of any other write, the seed draws which 512-byte sectors
+///   survive, and apart from that, how much of its length. So it does for one whose sync failed, even if a later sync
+///   succeeded.
 /// - A create, rename or removal may be undone, unless its folder was synced afterwards. Syncing a file does not sync
 ///   its name. A new folder that is lost takes its contents with it.
 /// - What was synced is not touched otherwise, nor is a file that the test has not changed through ringloop.
@@ -45,7 +84,8 @@ pub fn seed() -> u64 {
 ///   reaches the error handler.
 ///
 /// Tasks and sockets go on, so cancel the tasks that stand for the program first. Then open the files again, and check
-/// that they hold all that the program had promised.
+/// that they hold all that the program had promised. It concerns only the caller's own disk: to take down a whole host,
+/// use [`Host::power_cut`](super::Host::power_cut).
 ///
 /// ```
 /// use ringloop::fs::{self, File};
@@ -73,26 +113,23 @@ pub fn seed() -> u64 {
 ///
 /// Cancel safe. It does all its work in its first poll.
 pub async fn power_cut() {
-    let handle = Handle::try_current();
-    let Some((handle, turns)) =
-        handle.as_ref().and_then(|handle| Some((handle, Simulator::of(handle)?.turns.as_ref()?)))
-    else {
-        panic!("`power_cut` needs a `Simulation`, and one that does not insist on `Backend::IoUring`")
-    };
-    let cut = turns.cut_power(&mut handle.ring().fallback::<Fallback>().expect("turns are taken in the fallback"));
-    if let Err(error) = cut {
-        panic!("cannot simulate a power cut: {error}");
+    let node = World::current().map(|world| world.running.borrow().clone());
+    node.iter().for_each(|node| node.machine.note(format_args!("power cut, for the files alone")));
+    match node.and_then(|node| node.process.borrow().as_ref().and_then(Process::cut_power)) {
+        Some(Ok(())) => {}
+        Some(Err(error)) => panic!("cannot simulate a power cut: {error}"),
+        None => panic!("`power_cut` needs a `Simulation`, and one that does not insist on `Backend::IoUring`"),
     }
 }
 
 /// Runs a test on a new loop for each seed. Needs the `testing` feature, and no io_uring.
 ///
-/// The seed draws the order in which ready tasks run, the order in which operations are carried out, one at a time on
-/// real files and sockets, and any faults. Plain callbacks keep their order, and so do the waiters of a lock or a queue.
+/// The seed draws the order in which ready tasks run, the order in which operations are carried out, and any faults.
+/// Plain callbacks keep their order, and so do the waiters of a lock or a queue. Files are real. TCP and UDP sockets are
+/// simulated, and reach the test's other sockets and its [`host`](super::host)s.
 ///
-/// One seed gives one history for tasks, timers, files, pipes, and sockets whose two ends are in the test and whose
-/// messages fit the kernel's buffers. Other threads, blocking jobs, name lookups, child processes, signals and outside
-/// peers work, but keep their own time.
+/// One seed gives one history for tasks, timers, files, pipes and sockets. Other threads, blocking jobs, child processes,
+/// signals and outside peers work, but keep their own time.
 ///
 /// ```
 /// use ringloop::testing::{Faults, Simulation};
@@ -111,11 +148,23 @@ pub struct Simulation {
     seeds: Range<u64>,
     faults: Option<Faults>,
     builder: Builder,
+    time_limit: Option<Duration>,
+    has_real_network: bool,
+    keeps_history: bool,
+    tolerates_panics: bool,
 }
 
 impl Default for Simulation {
     fn default() -> Simulation {
-        Simulation { seeds: 0..100, faults: None, builder: IoLoop::builder().virtual_time(true) }
+        Simulation {
+            seeds: 0..100,
+            faults: None,
+            builder: IoLoop::builder().virtual_time(true),
+            time_limit: None,
+            has_real_network: false,
+            keeps_history: false,
+            tolerates_panics: false,
+        }
     }
 }
 
@@ -130,7 +179,7 @@ impl Simulation {
         Simulation { seeds, ..self }
     }
 
-    /// The faults to inject.
+    /// The faults to inject, into the test and into each host until it is given its own.
     pub fn faults(self, faults: Faults) -> Simulation {
         Simulation { faults: Some(faults), ..self }
     }
@@ -138,7 +187,7 @@ impl Simulation {
     /// The settings of each loop, in place of the default ones with [`virtual_time`](Builder::virtual_time).
     ///
     /// With [`Backend::IoUring`], the kernel carries out the operations, so their order does not repeat, and there are
-    /// no latencies or power cuts.
+    /// no latencies or power cuts. That, or a tokio runtime, also means the [real network](Self::real_network).
     ///
     /// ```
     /// let tiny_buffers = ringloop::IoLoop::builder().virtual_time(true).recv_buffers(4, 16);
@@ -148,12 +197,44 @@ impl Simulation {
         Simulation { builder, ..self }
     }
 
+    /// Fails a run that has not ended after `limit` on the test's clock; by default there is none. Hosts with timers
+    /// never deadlock, so this is what ends a cluster's test that waits in vain.
+    pub fn time_limit(self, limit: Duration) -> Simulation {
+        Simulation { time_limit: Some(limit), ..self }
+    }
+
+    /// Gives the test the kernel's sockets and name lookups, for a peer outside it; off by default. Ports and TCP's own
+    /// timers then do not repeat, and there are no hosts or links.
+    pub fn real_network(self, enabled: bool) -> Simulation {
+        Simulation { has_real_network: enabled, ..self }
+    }
+
+    /// Records each run's [`history`], and prints that of a run which fails to standard error; off by default, unless
+    /// `RINGLOOP_SEED` is set. It slows a run down, and changes nothing in it.
+    pub fn keep_history(self, enabled: bool) -> Simulation {
+        Simulation { keeps_history: enabled, ..self }
+    }
+
+    /// For code that recovers from panics: one that is taken from its task, or goes to an error handler of the code's
+    /// own, then does not fail the run. Off by default.
+    pub fn tolerate_panics(self, enabled: bool) -> Simulation {
+        Simulation { tolerates_panics: enabled, ..self }
+    }
+
     /// Runs `test` for each seed, and stops at the first failure.
     ///
     /// # Panics
     ///
-    /// With the seed in the message, if `test` panics or anything reaches the loop's error handler, unless `test` has
-    /// replaced that. Also if a loop cannot start, or `RINGLOOP_SEED` is not a number.
+    /// With the seed and what each task was waiting for, as soon as:
+    ///
+    /// - anything panics, or a host's `main` returns an error;
+    /// - a failure reaches a loop's error handler, unless that was replaced, or the failure is a connection's and the
+    ///   test has broken a host or a link;
+    /// - the [time limit](Self::time_limit) is reached;
+    /// - there is a deadlock: no timer, blocking job or real descriptor is awaited, and for two real seconds no other
+    ///   thread wakes a task.
+    ///
+    /// Also if a loop cannot start, or `RINGLOOP_SEED` is not a number.
     #[track_caller]
     pub fn run(&self, mut test: impl AsyncFnMut()) {
         assert!(!self.seeds.is_empty(), "a simulation with no seeds would test nothing: pass a range such as 0..100");
@@ -166,35 +247,29 @@ impl Simulation {
             seed.unwrap_or_else(|| panic!("{SEED_VARIABLE} must be a whole number, not {text:?}"))
         });
         for seed in chosen.map_or(self.seeds.start..=self.seeds.end - 1, |seed| seed..=seed) {
-            if let Some(failure) = self.run_once(seed, &mut test) {
+            let timeline = Timeline::new(seed, self.builder.virtual_time, self.keeps_history || chosen.is_some());
+            let (settings, faults) = (self.loop_settings(Location::caller()), self.faults.clone().unwrap_or_default());
+            let world = World::new(timeline, settings, faults, self.simulates_network(), self.time_limit);
+            if let Err(failure) = world.run(async { test().await }) {
+                world.timeline.history().inspect(|history| eprint!("The history of seed {seed}:\n{history}"));
                 panic!("seed {seed} failed; repeat it with {SEED_VARIABLE}={seed}: {failure}");
             }
         }
     }
 
-    fn run_once(&self, seed: u64, test: &mut impl AsyncFnMut()) -> Option<String> {
+    fn simulates_network(&self) -> bool {
+        !self.has_real_network && self.builder.ring.backend != Backend::IoUring && self.builder.start_host.is_none()
+    }
+
+    fn loop_settings(&self, location: SpawnedAt) -> LoopSettings {
         let mut builder = self.builder.clone();
         if builder.ring.backend == Backend::Auto {
             builder.ring.backend = Backend::Emulated;
         }
-        let failures = Rc::new(RefCell::new(Vec::new()));
-        let run = catch_unwind(AssertUnwindSafe(|| {
-            let (io_loop, sink) = (builder.build().unwrap_or_else(|error| panic!("{error}")), failures.clone());
-            io_loop.handle().set_error_handler(move |error| {
-                if !is_from_power_cut(error) {
-                    sink.borrow_mut().push(error.to_string());
-                }
-            });
-            Simulator::install(&io_loop.handle(), seed, self.faults.clone().unwrap_or_default());
-            io_loop.run_until_complete(test());
-        }));
-        let mut failures = failures.take();
-        failures.extend(run.err().map(|payload| LoopError::panic("the test", payload).to_string()));
-        (!failures.is_empty()).then(|| failures.join("; "))
+        // Debug mode notes what each task waits for. Its warning goes by the real clock.
+        if !builder.debug {
+            builder = builder.debug(true).slow_callback_duration(Duration::MAX);
+        }
+        LoopSettings { builder, tolerates_panics: self.tolerates_panics, location }
     }
-}
-
-/// A program that has lost its power reports nothing.
-fn is_from_power_cut(error: &LoopError) -> bool {
-    error.io_error().is_some_and(|error| error.kind() == ErrorKind::StaleNetworkFileHandle)
 }

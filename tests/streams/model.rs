@@ -79,6 +79,8 @@ fn simulation(seed: u32, entries: u32, buffers: usize, size: usize) -> Simulatio
     let faults = passing.fold(Faults::harmless(), |faults, (kind, errno)| faults.fail(kind, errno, 0.03));
     let faults = faults.fail(OpKind::Accept, libc::ECONNABORTED, 0.2).fail_enter(libc::EBUSY, 0.02);
     let simulation = Simulation::new().builder(IoLoop::builder().entries(entries).recv_buffers(buffers, size));
+    // The kernel's sockets have multishot receives and splices, which simulated ones lack.
+    let simulation = simulation.real_network(!seed.is_multiple_of(4));
     // Without faults too, as they rule out multishot receives.
     if seed.is_multiple_of(3) { simulation } else { simulation.faults(faults) }.seeds(seed.into()..u64::from(seed) + 1)
 }

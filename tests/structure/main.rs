@@ -85,7 +85,7 @@ fn only_the_ring_and_its_fallback_name_io_uring_and_unsafe_stays_where_it_belong
 
 #[test]
 fn the_testing_feature_is_named_only_at_its_seams() {
-    let seams = ["ring/hook.rs", "ring/mod.rs", "fallback/mod.rs", "io_loop/running.rs"];
+    let seams = ["sys/network.rs", "ring/hook.rs", "fallback/mod.rs", "io_loop/running.rs"];
     for (path, text) in sources().filter(|(path, _)| !seams.contains(&path.as_str())) {
         assert!(!code(text).any(|line| line.contains("feature = \"testing\"")), "{path} must go through the hook");
     }

@@ -244,3 +244,128 @@ fn a_fault_can_be_aimed_at_a_path_and_at_the_nth_call() {
     assert_eq!(failures(writes().only_path("log").only_nth(3)), [4]);
     assert!(panic_message(|| Faults::new().only_nth(1)).contains("call `fail` or `latency` first"));
 }
+
+/// Every way to send, and messages that follow each other more closely than the latency.
+#[test]
+fn a_latency_applies_to_every_message() {
+    let time = millis(40);
+    for kind in [OpKind::Send, OpKind::Recv] {
+        Simulation::new().seeds(0..3).faults(Faults::new().latency(kind, time..time)).run(async || {
+            let ((near, far), (left, right)) = (loopback_pair().await, UnixStream::pair().unwrap());
+            let tcp = (near.into_split().0, far.into_split().1);
+            for (mut reader, mut writer) in
+                [tcp, (left.into_split().0, right.into_split().1), ringloop::io::pipe().unwrap()]
+            {
+                for _ in 0..3 {
+                    let by_write_some = async { writer.write_some(b"x").await.and(reader.recv().await) };
+                    assert_eq!(time_of(by_write_some).await, time, "{kind:?}");
+                    let by_write_all = async { writer.write_all(b"x").await.and(reader.recv().await) };
+                    assert_eq!(time_of(by_write_all).await, time, "{kind:?}");
+                }
+            }
+
+            let ((mut near, mut far), udp) = (loopback_pair().await, UdpSocket::bind("127.0.0.1:0").await.unwrap());
+            let (to, start) = (udp.local_addr().unwrap(), now());
+            let send = async {
+                for number in 0..4 {
+                    if number % 2 == 0 { udp.queue_to(b"x", to) } else { udp.try_send_to(b"x", to).map(drop) }.unwrap();
+                    far.queue(b"x").unwrap();
+                    sleep(millis(10)).await;
+                }
+            };
+            let receive = async {
+                for number in 0..4 {
+                    udp.recv_from(&mut [0]).await.unwrap();
+                    assert_eq!(now() - start, time + number * millis(10), "{kind:?}");
+                }
+            };
+            let read = async {
+                for number in 0..4 {
+                    near.read_exact(&mut [0]).await.unwrap();
+                    assert!(now() - start >= time + number * millis(10), "{kind:?}");
+                }
+            };
+            ringloop::join!(send, receive, read);
+        });
+    }
+}
+
+#[test]
+fn an_injected_reset_reaches_both_ends() {
+    for (is_real, kind) in [false, true].into_iter().flat_map(|real| [(real, OpKind::Send), (real, OpKind::Recv)]) {
+        let faults = Faults::new().fail(kind, libc::ECONNRESET, 1.0).only_nth(1);
+        Simulation::new().seeds(0..5).real_network(is_real).faults(faults).run(async || {
+            let (mut ours, mut theirs) = loopback_pair().await;
+            let first = if kind == OpKind::Send { ours.write_all(b"x").await } else { ours.recv().await.map(drop) };
+            assert_eq!(crate::support::kind(first), io::ErrorKind::ConnectionReset);
+            assert_eq!(crate::support::kind(theirs.recv().await), io::ErrorKind::ConnectionReset, "{kind:?} {is_real}");
+            assert!(ours.write_all(b"x").await.is_err() && ours.recv().await.is_err(), "{kind:?} {is_real}");
+        });
+    }
+}
+
+#[test]
+fn harmless_faults_fire_no_timeout() {
+    let hour = Duration::from_secs(3600);
+    for (is_real, faults) in [false, true]
+        .into_iter()
+        .flat_map(|real| [(real, Faults::harmless()), (real, Faults::new().fail_enter(libc::EINTR, 0.7))])
+    {
+        Simulation::new().seeds(0..30).real_network(is_real).faults(faults).run(async || {
+            let ((mut near, mut far), (mut reader, mut writer)) =
+                (loopback_pair().await, ringloop::io::pipe().unwrap());
+            let udp = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+            let to = udp.local_addr().unwrap();
+            spawn(async move {
+                far.write_all(b"?").await?;
+                UdpSocket::bind("127.0.0.1:0").await?.send_to(b"?", to).await?;
+                writer.write_all(b"?").await
+            });
+            let all = async { near.recv().await.and(udp.recv_from(&mut [0]).await).and(reader.recv().await) };
+            timeout(hour, all).await.expect("nothing here takes time").unwrap();
+        });
+    }
+}
+
+#[test]
+fn the_order_of_a_listing_comes_from_the_seed_and_the_names_alone() {
+    let mut orders = HashSet::new();
+    Simulation::new().seeds(0..5).run(async || {
+        let mut listings = Vec::new();
+        for names in [Vec::from_iter(0..300), Vec::from_iter((0..300).rev())] {
+            let folder = tempfile::tempdir().unwrap();
+            names.iter().for_each(|name| std::fs::write(folder.path().join(name.to_string()), "").unwrap());
+            let (mut entries, mut listed) = (fs::read_dir(&folder).await.unwrap(), Vec::new());
+            while let Some(entry) = entries.next_entry().await.unwrap() {
+                listed.push(entry.file_name());
+            }
+            listings.push(listed);
+        }
+        assert!(listings[0] == listings[1] && listings[0].len() == 300 && !listings[0].is_sorted());
+        orders.extend(listings);
+    });
+    assert_eq!(orders.len(), 5);
+}
+
+#[test]
+fn work_takes_no_time_unless_it_never_rests() {
+    with_deadline(|| {
+        Simulation::new().seeds(0..1).run(async || {
+            let ((mut near, mut far), start) = (loopback_pair().await, now());
+            for _ in 0..2000 {
+                near.write_all(b"x").await.and(far.recv().await).unwrap();
+            }
+            assert_eq!(now(), start);
+
+            let file = File::from_std(tempfile::tempfile().unwrap());
+            let scrubber =
+                ringloop::task::spawn_background(async move { while file.read_at(&mut [0], 0).await.is_ok() {} });
+            sleep(millis(20)).await;
+            scrubber.cancel();
+            sleep(millis(1)).await;
+            spawn(turns(usize::MAX));
+            sleep(millis(20)).await;
+            assert!((millis(41)..millis(45)).contains(&(now() - start)));
+        });
+    });
+}

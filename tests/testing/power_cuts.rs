@@ -10,11 +10,13 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::rc::Rc;
 
+type Change = std::pin::Pin<Box<dyn Future<Output = io::Result<()>>>>;
+
 /// What `look` finds in a new folder after `act` and a power cut, over many seeds.
 fn outcomes<T: Ord>(faults: Faults, act: impl AsyncFn(&Path), look: impl Fn(&Path) -> T) -> BTreeSet<T> {
     let mut found = BTreeSet::new();
     with_deadline(|| {
-        Simulation::new().seeds(0..60).faults(faults).run(async || {
+        Simulation::new().seeds(0..150).faults(faults).run(async || {
             let folder = tempfile::tempdir().unwrap();
             act(folder.path()).await;
             power_cut().await;
@@ -50,17 +52,20 @@ async fn existing(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> File {
 }
 
 #[test]
-fn an_unsynced_write_is_kept_lost_or_torn_at_a_sector() {
+fn any_of_an_unsynced_writes_sectors_may_survive() {
     let overwrite = async |folder: &Path| {
         existing(folder.join("f"), [b'o'; 2000]).await.write_all_at(&[b'n'; 1000], 300).await.unwrap();
     };
-    let new_until = |end: usize| [vec![b'o'; 300], vec![b'n'; end - 300], vec![b'o'; 2000 - end]].concat();
+    let with_sectors = |bits: usize| {
+        let is_new = |at: usize| (300..1300).contains(&at) && bits & 1 << (at / 512) != 0;
+        (0..2000).map(|at| if is_new(at) { b'n' } else { b'o' }).collect::<Vec<_>>()
+    };
     let found = outcomes(Faults::new(), overwrite, |folder| std::fs::read(folder.join("f")).unwrap());
-    assert!(found == [300, 512, 1024, 1300].map(new_until).into());
+    assert!(found == (0..8).map(with_sectors).collect());
 }
 
 #[test]
-fn a_later_write_can_survive_an_earlier_one_and_a_synced_one_always_does() {
+fn writes_to_one_sector_survive_in_order_and_the_length_apart_from_them() {
     let found = trees(async |folder| {
         std::fs::write(folder.join("f"), "").unwrap();
         let file = File::options().append(true).open(folder.join("f")).await.unwrap();
@@ -69,7 +74,60 @@ fn a_later_write_can_survive_an_earlier_one_and_a_synced_one_always_does() {
         file.write_all(b"b").await.unwrap();
         file.write_all(b"c").await.unwrap();
     });
-    assert_eq!(found, ["f=a", "f=a\0c", "f=ab", "f=abc"]);
+    assert_eq!(found, ["f=a", "f=a\0", "f=a\0\0", "f=ab", "f=ab\0", "f=abc"]);
+}
+
+#[test]
+fn a_later_write_can_survive_an_earlier_one_to_another_sector() {
+    let write_both = async |folder: &Path| {
+        let file = existing(folder.join("f"), [b'o'; 513]).await;
+        file.write_all_at(b"a", 0).await.and(file.write_all_at(b"b", 512).await).unwrap();
+    };
+    let ends = |folder: &Path| std::fs::read(folder.join("f")).map(|bytes| [bytes[0], bytes[512]]).unwrap();
+    assert_eq!(Vec::from_iter(outcomes(Faults::new(), write_both, ends)), [*b"ab", *b"ao", *b"ob", *b"oo"]);
+}
+
+/// Group commit goes wrong if it counts what is written by the time that the sync returns.
+#[test]
+fn a_sync_covers_only_what_was_done_before_it_began() {
+    let slow = || Faults::new().latency(OpKind::Sync, millis(10)..millis(10));
+    for syncs_again in [false, true] {
+        let during = async |synced: &File, late: &dyn Fn() -> Change| {
+            let (first, changed) =
+                ringloop::join!(synced.sync_all(), async { (sleep(millis(9)).await, late().await).1 });
+            first.and(changed).and(if syncs_again { synced.sync_all().await } else { Ok(()) }).unwrap();
+        };
+        let write = async |folder: &Path| {
+            let file = Rc::new(existing(folder.join("f"), "-").await);
+            let late = || -> Change {
+                let file = file.clone();
+                Box::pin(async move { file.write_all_at(b"x", 0).await })
+            };
+            during(&file, &late).await;
+        };
+        let written = outcomes(slow(), write, |folder| std::fs::read(folder.join("f")).unwrap() == b"x");
+        let create = async |folder: &Path| {
+            during(&File::open(folder).await.unwrap(), &|| Box::pin(fs::create_dir(folder.join("new")))).await;
+        };
+        let created = outcomes(slow(), create, |folder| folder.join("new").exists());
+        assert_eq!([written, created], [(); 2].map(|()| BTreeSet::from([syncs_again, true])));
+    }
+}
+
+/// A log whose records have a length and no checksum takes holes and torn records for whole ones.
+#[test]
+fn a_log_needs_its_checksums() {
+    let record = pattern(3000);
+    let append = async |folder: &Path| existing(folder.join("f"), "").await.write_all(&record).await.unwrap();
+    for has_checksum in [false, true] {
+        let recovers_garbage = |folder: &Path| {
+            let found = std::fs::read(folder.join("f")).unwrap();
+            let is_trusted =
+                found.len() == 3000 && (!has_checksum || crc32fast::hash(&found) == crc32fast::hash(&record));
+            is_trusted && found != record
+        };
+        assert_eq!(outcomes(Faults::new(), append, recovers_garbage).contains(&true), !has_checksum);
+    }
 }
 
 #[test]
@@ -77,10 +135,11 @@ fn writes_at_a_shared_position_and_with_o_dsync_are_followed_too() {
     let adopted = trees(async |folder| {
         File::from_std(std::fs::File::create(folder.join("f")).unwrap()).write_all(b"new").await.unwrap();
     });
-    assert_eq!(adopted, ["f=", "f=new"]);
+    assert_eq!(adopted, ["f=", "f=\0\0\0", "f=new"]);
     let synchronous = trees(async |folder| {
-        std::fs::write(folder.join("f"), "").unwrap();
-        let file = File::options().write(true).custom_flags(libc::O_DSYNC).open(folder.join("f")).await.unwrap();
+        std::fs::write(folder.join("f"), "longer").unwrap();
+        let mut options = File::options();
+        let file = options.write(true).truncate(true).custom_flags(libc::O_DSYNC).open(folder.join("f")).await.unwrap();
         file.write_all(b"new").await.unwrap();
     });
     assert_eq!(synchronous, ["f=new"]);
@@ -94,12 +153,11 @@ fn a_change_of_length_may_be_undone_and_rewriting_a_file_may_leave_it_empty() {
         drop(existing(folder.join("f"), "older").await);
         fs::write(folder.join("f"), "new").await.unwrap();
     });
-    assert_eq!(rewritten, ["f=", "f=new", "f=newer", "f=older"]);
+    assert_eq!(rewritten, ["f=", "f=\0\0\0", "f=new", "f=newer", "f=older"]);
 }
 
 #[test]
 fn a_name_may_be_undone_until_its_folder_is_synced() {
-    type Change = std::pin::Pin<Box<dyn Future<Output = io::Result<()>>>>;
     let check = |change: &dyn Fn(&Path) -> Change, after: &str| {
         for syncs in [false, true] {
             let found = trees(async |folder| {
@@ -135,7 +193,7 @@ fn the_calls_that_run_as_jobs_are_followed_too() {
         std::fs::write(folder.join("a"), "old").unwrap();
         fs::copy(folder.join("a"), folder.join("b")).await.unwrap();
     });
-    assert_eq!(copied, ["a=old", "a=old b=", "a=old b=old"]);
+    assert_eq!(copied, ["a=old", "a=old b=", "a=old b=\0\0\0", "a=old b=old"]);
 }
 
 #[test]
@@ -165,7 +223,7 @@ fn what_was_not_written_through_ringloop_is_left_alone() {
 }
 
 #[test]
-fn a_failed_sync_loses_its_writes_even_if_the_next_one_succeeds() {
+fn a_failed_sync_may_keep_or_lose_its_writes_even_if_the_next_one_succeeds() {
     let retry = async |folder: &Path| {
         let file = existing(folder.join("f"), "old old").await;
         file.write_all_at(b"one", 0).await.unwrap();
@@ -177,7 +235,7 @@ fn a_failed_sync_loses_its_writes_even_if_the_next_one_succeeds() {
     };
     let faults = Faults::new().fail(OpKind::Sync, libc::EIO, 1.0).only_nth(1);
     let found = outcomes(faults, retry, |folder| std::fs::read_to_string(folder.join("f")).unwrap());
-    assert_eq!(Vec::from_iter(found), ["old two"]);
+    assert_eq!(Vec::from_iter(found), ["old two", "one two"]);
 }
 
 #[test]
@@ -202,6 +260,19 @@ fn open_files_and_operations_under_way_fail_and_new_files_work() {
         }
     });
     assert!(panic_message(|| run(power_cut())).contains("needs a `Simulation`"));
+}
+
+#[test]
+fn what_a_cancelled_program_had_left_to_write_at_the_cut_is_no_failure() {
+    Simulation::new().seeds(0..40).run(async || {
+        let folder = tempfile::tempdir().unwrap();
+        let mut log = fs::BufWriter::new(existing(folder.path().join("f"), "").await);
+        let program = spawn(async move { while log.write_all(b"x").await.and(log.sync_data().await).is_ok() {} });
+        turns(seed() as usize % 10).await;
+        program.cancel();
+        power_cut().await;
+        sleep(millis(1)).await;
+    });
 }
 
 #[derive(Clone, Copy, PartialEq)]

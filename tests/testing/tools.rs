@@ -50,32 +50,37 @@ fn a_failure_names_its_seed_and_the_variable_repeats_it() {
 fn each_kind_of_operation_can_be_made_to_fail_and_then_has_done_nothing() {
     use OpKind::*;
     for kind in [Accept, Connect, Recv, Send, Open, Read, Write, Sync, Path] {
-        Simulation::new().seeds(0..1).faults(Faults::new().fail(kind, libc::EIO, 1.0)).run(async || {
-            let (folder, listener) =
-                (tempfile::tempdir().unwrap(), ringloop::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-            let ((mut stream, mut peer), file) = (mixed_pair(), fs::File::from_std(tempfile::tempfile().unwrap()));
-            std::io::Write::write_all(&mut peer, b"x").unwrap();
-            let _client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-            let results = [
-                (Accept, listener.accept().await.err()),
-                (Connect, ringloop::net::TcpStream::connect(listener.local_addr().unwrap()).await.err()),
-                (Recv, stream.recv().await.err()),
-                (Send, stream.send("x").await.err()),
-                (Open, fs::File::create(folder.path().join("file")).await.err()),
-                (Read, file.read_at(&mut [0], 0).await.err()),
-                (Write, file.write_all(b"x").await.err()),
-                (Sync, file.sync_all().await.err()),
-                (Path, fs::create_dir(folder.path().join("dir")).await.err()),
-            ];
-            for (tried, error) in results {
+        Simulation::new().seeds(0..1).real_network(true).faults(Faults::new().fail(kind, libc::EIO, 1.0)).run(
+            async || {
+                let (folder, listener) =
+                    (tempfile::tempdir().unwrap(), ringloop::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+                let ((mut stream, mut peer), file) = (mixed_pair(), fs::File::from_std(tempfile::tempfile().unwrap()));
+                std::io::Write::write_all(&mut peer, b"x").unwrap();
+                let _client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+                let results = [
+                    (Accept, listener.accept().await.err()),
+                    (Connect, ringloop::net::TcpStream::connect(listener.local_addr().unwrap()).await.err()),
+                    (Recv, stream.recv().await.err()),
+                    (Send, stream.send("x").await.err()),
+                    (Open, fs::File::create(folder.path().join("file")).await.err()),
+                    (Read, file.read_at(&mut [0], 0).await.err()),
+                    (Write, file.write_all(b"x").await.err()),
+                    (Sync, file.sync_all().await.err()),
+                    (Path, fs::create_dir(folder.path().join("dir")).await.err()),
+                ];
+                for (tried, error) in results {
+                    assert_eq!(
+                        error.and_then(|error| error.raw_os_error()),
+                        (tried == kind).then_some(libc::EIO),
+                        "{tried:?}"
+                    );
+                }
                 assert_eq!(
-                    error.and_then(|error| error.raw_os_error()),
-                    (tried == kind).then_some(libc::EIO),
-                    "{tried:?}"
+                    std::fs::read_dir(folder.path()).unwrap().count(),
+                    2 - usize::from(matches!(kind, Open | Path))
                 );
-            }
-            assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 2 - usize::from(matches!(kind, Open | Path)));
-        });
+            },
+        );
     }
 }
 

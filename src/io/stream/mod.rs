@@ -18,6 +18,7 @@ use crate::buf::Buf;
 use crate::io_loop::{Handle, LoopBinding, Resolver, Watch, WatchOwner, linger};
 use crate::ring::{OpKind, Transfers};
 use crate::sys::message::Passed;
+use crate::sys::network::{self, SocketFd};
 use crate::sys::{fd, mitigations};
 use libc::c_short;
 use passed_fds::HeldFds;
@@ -42,7 +43,7 @@ pub(super) struct Stream {
 }
 
 enum Fd {
-    Owned(OwnedFd),
+    Owned(SocketFd),
     Standard(BorrowedFd<'static>),
     /// In the stream's [`FileLink`].
     OfFile,
@@ -139,7 +140,7 @@ impl Default for Limits {
 
 impl Stream {
     /// A socket may be blocking. A pipe must not be.
-    pub(super) fn new(kind: StreamKind, fd: OwnedFd, origin: Origin) -> Rc<Stream> {
+    pub(super) fn new(kind: StreamKind, fd: SocketFd, origin: Origin) -> Rc<Stream> {
         Stream::on(kind, Fd::Owned(fd), origin)
     }
 
@@ -201,8 +202,9 @@ impl Stream {
 
     /// For whoever takes the descriptor away, once both halves have gone.
     pub(super) fn into_fd(self: Rc<Self>) -> io::Result<OwnedFd> {
+        network::check_is_real(self.as_fd())?;
         match Rc::try_unwrap(self) {
-            Ok(Stream { fd: Fd::Owned(fd), .. }) => Ok(fd),
+            Ok(Stream { fd: Fd::Owned(fd), .. }) => Ok(fd.into_fd()),
             Ok(stream) => stream.as_fd().try_clone_to_owned(),
             // A cancelled poll or this turn's list of senders has yet to let go. Neither touches the socket again.
             Err(stream) => stream.as_fd().try_clone_to_owned(),
@@ -217,7 +219,8 @@ impl Stream {
             jobs: handle.meter().jobs_in_turn(),
             buffer_size: ring.buffer_size(),
             needs_ring: !ring.allows_direct(OpKind::Send) || !ring.allows_direct(OpKind::Recv),
-            are_calls_dear: mitigations::slow_down_system_calls,
+            // A seed has to give the same history on every machine.
+            are_calls_dear: if ring.simulator().is_some() { || false } else { mitigations::slow_down_system_calls },
         }
     }
 }

@@ -430,6 +430,9 @@ impl Stream {
 
     /// Keeps the socket's error, which some call has taken from it, if that is the first to break the connection.
     pub(in crate::io) fn note_failure(&self, errno: i32) {
+        if let Some(hook) = self.binding().get().and_then(|handle| handle.ring().hook()) {
+            self.kind.is_own_socket().then(|| hook.on_stream_error(self.as_fd(), errno));
+        }
         if self.kind.is_own_socket() && breaks_connection(errno) && self.inbound.broken_by.get().is_none() {
             self.inbound.broken_by.set(u16::try_from(errno).ok().and_then(NonZeroU16::new));
         }

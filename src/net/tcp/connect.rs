@@ -4,13 +4,13 @@ use crate::io::Origin;
 use crate::io_loop::{LoopBinding, Op};
 use crate::net::lookup::{no_addresses, open_for};
 use crate::ring::ops::Connect;
-use crate::sys::socket;
+use crate::sys::{network::SocketFd, socket};
 use crate::time::{Sleep, sleep};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -18,13 +18,13 @@ use std::time::Duration;
 /// How long an attempt has to itself before the next one starts beside it.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-pub(super) async fn connect(socket: OwnedFd, addr: SocketAddr) -> io::Result<(OwnedFd, Origin)> {
+pub(super) async fn connect(socket: SocketFd, addr: SocketAddr) -> io::Result<(SocketFd, Origin)> {
     let binding = LoopBinding::default();
     let fd = Op::submit(binding.check()?, "a connection to be made", Connect { socket, to: addr.into() }).await?;
     Ok((fd, Origin { binding, client: None }))
 }
 
-async fn attempt(addr: SocketAddr, from: Option<IpAddr>) -> io::Result<(OwnedFd, Origin)> {
+async fn attempt(addr: SocketAddr, from: Option<IpAddr>) -> io::Result<(SocketFd, Origin)> {
     let socket = open_for(addr, libc::SOCK_STREAM)?;
     if let Some(ip) = from {
         // The port is then chosen by the connect, which can share it with connections to other peers.
@@ -48,7 +48,7 @@ fn interleave(addrs: Vec<SocketAddr>) -> VecDeque<SocketAddr> {
 }
 
 /// Returns the first connection made, and closes the others, or else the error that came last.
-pub(super) async fn connect_to_any(mut addrs: Vec<SocketAddr>, from: Option<IpAddr>) -> io::Result<(OwnedFd, Origin)> {
+pub(super) async fn connect_to_any(mut addrs: Vec<SocketAddr>, from: Option<IpAddr>) -> io::Result<(SocketFd, Origin)> {
     if let (Some(ip), [_, ..]) = (from, &addrs[..]) {
         addrs.retain(|addr| addr.is_ipv6() == ip.is_ipv6());
         if addrs.is_empty() {

@@ -6,7 +6,7 @@ use crate::net::backlog::{BacklogWatch, Sharers};
 use crate::net::lookup::{ToSocketAddrs, first_free, open_for};
 use crate::net::options;
 use crate::net::server::{ConnectionSource, Server};
-use crate::sys::{impl_as_fd, socket};
+use crate::sys::{impl_as_fd, network::SocketFd, socket};
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::Location;
@@ -32,13 +32,13 @@ pub struct TcpListener {
 }
 
 impl TcpListener {
-    pub(super) fn new(fd: OwnedFd) -> TcpListener {
+    pub(super) fn new(fd: SocketFd) -> TcpListener {
         TcpListener { acceptor: Acceptor::new(fd), _original: None }
     }
 
     /// The listener of one of the `sharers` of a socket.
     pub(crate) fn sharing(original: Arc<OwnedFd>, sharers: Arc<Sharers>, index: usize) -> io::Result<TcpListener> {
-        let acceptor = Acceptor::new(original.try_clone()?).sharing(BacklogWatch::new(sharers, index));
+        let acceptor = Acceptor::new(original.try_clone()?.into()).sharing(BacklogWatch::new(sharers, index));
         Ok(TcpListener { acceptor, _original: Some(original) })
     }
 
@@ -53,7 +53,7 @@ impl TcpListener {
     ///
     /// Cancel safe. A dropped call has bound nothing.
     pub async fn bind(addr: impl ToSocketAddrs) -> io::Result<TcpListener> {
-        let listener = TcpListener::new(first_free(addr, listen_once).await?);
+        let listener = TcpListener::new(first_free(addr, open_listener).await?);
         listener.acceptor.handle()?;
         Ok(listener)
     }
@@ -117,7 +117,7 @@ impl TcpListener {
     pub async fn into_std(self) -> io::Result<(net::TcpListener, Vec<net::TcpStream>)> {
         let (fd, connections) = self.acceptor.into_fd()?;
         let listener = net::TcpListener::from(fd);
-        let streams: Vec<net::TcpStream> = connections.into_iter().map(|(fd, _)| fd.into()).collect();
+        let streams: Vec<net::TcpStream> = connections.into_iter().map(|(fd, _)| fd.into_fd().into()).collect();
         listener.set_nonblocking(false)?;
         streams.iter().try_for_each(|stream| stream.set_nonblocking(false))?;
         Ok((listener, streams))
@@ -179,7 +179,7 @@ impl TryFrom<net::TcpListener> for TcpListener {
 /// As [`TcpListener::from_std`].
 impl From<OwnedFd> for TcpListener {
     fn from(fd: OwnedFd) -> TcpListener {
-        TcpListener { acceptor: Acceptor::new(fd).sharing(BacklogWatch::alone()), _original: None }
+        TcpListener { acceptor: Acceptor::new(fd.into()).sharing(BacklogWatch::alone()), _original: None }
     }
 }
 
@@ -246,8 +246,12 @@ where
     }
 }
 
-/// A socket that listens on `addr`, with no second try if that is in use.
+/// A socket that listens on `addr`, for any thread, with no second try if that is in use.
 pub(crate) fn listen_once(addr: SocketAddr) -> io::Result<OwnedFd> {
+    SocketFd::take_from(open_listener(addr)?.into())
+}
+
+fn open_listener(addr: SocketAddr) -> io::Result<SocketFd> {
     let fd = open_for(addr, libc::SOCK_STREAM)?;
     options::REUSEADDR.set(fd.as_fd(), true)?;
     socket::bind(fd.as_fd(), &addr.into())?;

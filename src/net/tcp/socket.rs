@@ -5,7 +5,7 @@ use super::listener::TcpListener;
 use super::stream::TcpStream;
 use crate::net::lookup::bind_patiently;
 use crate::net::options;
-use crate::sys::{impl_as_fd, socket};
+use crate::sys::{impl_as_fd, network::SocketFd, socket};
 use std::io;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
@@ -25,19 +25,23 @@ use std::time::Duration;
 /// ```
 #[derive(Debug)]
 pub struct TcpSocket {
-    fd: OwnedFd,
+    fd: SocketFd,
     not_send: PhantomData<*const ()>,
 }
 
 impl TcpSocket {
+    fn new(fd: SocketFd) -> TcpSocket {
+        TcpSocket { fd, not_send: PhantomData }
+    }
+
     /// A new IPv4 socket.
     pub fn new_v4() -> io::Result<TcpSocket> {
-        socket::open(libc::AF_INET, libc::SOCK_STREAM).map(TcpSocket::from)
+        socket::open(libc::AF_INET, libc::SOCK_STREAM).map(TcpSocket::new)
     }
 
     /// A new IPv6 socket.
     pub fn new_v6() -> io::Result<TcpSocket> {
-        socket::open(libc::AF_INET6, libc::SOCK_STREAM).map(TcpSocket::from)
+        socket::open(libc::AF_INET6, libc::SOCK_STREAM).map(TcpSocket::new)
     }
 
     /// Gives the socket its local address.
@@ -144,12 +148,12 @@ impl_as_fd!(TcpSocket, fd);
 /// Adopts a socket that was made elsewhere.
 impl From<OwnedFd> for TcpSocket {
     fn from(fd: OwnedFd) -> TcpSocket {
-        TcpSocket { fd, not_send: PhantomData }
+        TcpSocket::new(fd.into())
     }
 }
 
 impl From<TcpSocket> for OwnedFd {
     fn from(socket: TcpSocket) -> OwnedFd {
-        socket.fd
+        socket.fd.into_fd()
     }
 }

@@ -6,7 +6,7 @@ use crate::io::{Origin, Reader, Writer, read_stream, write_stream};
 use crate::io_loop::Remote;
 use crate::net::lookup::{ToSocketAddrs, resolve};
 use crate::net::options;
-use crate::sys::{impl_as_fd, socket};
+use crate::sys::{impl_as_fd, network::SocketFd, socket};
 use crate::task::RemoteTask;
 use std::net::{self, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -32,7 +32,7 @@ pub struct TcpStream {
 }
 
 impl TcpStream {
-    pub(super) fn new(fd: OwnedFd, origin: Origin) -> TcpStream {
+    pub(super) fn new(fd: impl Into<SocketFd>, origin: Origin) -> TcpStream {
         let (reader, writer) = crate::io::open(StreamKind::Tcp, fd, origin);
         TcpStream { reader, writer }
     }
@@ -104,7 +104,7 @@ impl TcpStream {
 
     /// Adopts a connection, blocking or not. It belongs to the loop on which it is first read or written.
     pub fn from_std(stream: net::TcpStream) -> io::Result<TcpStream> {
-        Ok(TcpStream::new(stream.into(), Origin::default()))
+        Ok(TcpStream::new(OwnedFd::from(stream), Origin::default()))
     }
 
     /// Flushes, and returns the connection in blocking mode, with the bytes that had arrived but were not read.

@@ -1,11 +1,12 @@
 //! What QUIC and its like need around a datagram: segmentation offload, the local address, and congestion marks.
 
 use crate::sys::message::{self, Control, Message};
+use crate::sys::network::SocketFd;
 use crate::sys::socket::{self, RawAddr, option};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_UDP, c_int};
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 const ECN_BITS: u8 = 0b11;
 
@@ -117,7 +118,7 @@ impl SendMeta {
 /// Only the routing table knows a network's broadcast address. It refuses to connect a plain socket to one.
 fn is_broadcast(ip: IpAddr) -> bool {
     let IpAddr::V4(ip) = ip.to_canonical() else { return false };
-    let connect = |probe: OwnedFd| socket::connect(probe.as_fd(), &SocketAddr::from((ip, 9)).into());
+    let connect = |probe: SocketFd| socket::connect(probe.as_fd(), &SocketAddr::from((ip, 9)).into());
     let refusal = || socket::open(libc::AF_INET, libc::SOCK_DGRAM).and_then(connect).err()?.raw_os_error();
     ip.is_broadcast() || refusal() == Some(libc::EACCES)
 }

@@ -10,6 +10,7 @@ use crate::net::datagram::{DatagramSocket, into_blocking};
 use crate::net::lookup::{ToSocketAddrs, first_addr, first_free, first_working, open_for};
 use crate::net::options::{self, is_v6};
 use crate::sys::message::send_to;
+use crate::sys::network::SocketFd;
 use crate::sys::socket::{self, RawAddr, set_option};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, c_int};
 use std::cell::{Cell, OnceCell};
@@ -523,7 +524,7 @@ impl UdpSocket {
 }
 
 impl UdpSocket {
-    pub(super) fn new(fd: OwnedFd, mode: ReadAheadMode) -> UdpSocket {
+    pub(super) fn new(fd: SocketFd, mode: ReadAheadMode) -> UdpSocket {
         UdpSocket {
             shared: SharedWithLoop {
                 receiver: UdpReceiver::new(DatagramSocket::new(fd), mode),
@@ -637,7 +638,7 @@ impl AsRawFd for UdpSocket {
 /// As [`UdpSocket::from_std`].
 impl From<OwnedFd> for UdpSocket {
     fn from(fd: OwnedFd) -> UdpSocket {
-        UdpSocket::new(fd, ReadAheadMode::Off)
+        UdpSocket::new(fd.into(), ReadAheadMode::Off)
     }
 }
 

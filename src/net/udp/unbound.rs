@@ -4,7 +4,7 @@ use super::receive::ReadAheadMode;
 use super::socket::UdpSocket;
 use crate::net::lookup::bind_patiently;
 use crate::net::options;
-use crate::sys::socket;
+use crate::sys::{network::SocketFd, socket};
 use std::cell::Cell;
 use std::io;
 use std::marker::PhantomData;
@@ -21,7 +21,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 /// ```
 #[derive(Debug)]
 pub struct UnboundUdpSocket {
-    fd: OwnedFd,
+    fd: SocketFd,
     /// It was adopted, or its descriptor has been taken, so something else may come to read it.
     may_be_shared: Cell<bool>,
     not_send: PhantomData<*const ()>,
@@ -128,12 +128,12 @@ impl AsRawFd for UnboundUdpSocket {
 /// Adopts a socket that was made elsewhere.
 impl From<OwnedFd> for UnboundUdpSocket {
     fn from(fd: OwnedFd) -> UnboundUdpSocket {
-        UnboundUdpSocket { fd, may_be_shared: true.into(), not_send: PhantomData }
+        UnboundUdpSocket { fd: fd.into(), may_be_shared: true.into(), not_send: PhantomData }
     }
 }
 
 impl From<UnboundUdpSocket> for OwnedFd {
     fn from(socket: UnboundUdpSocket) -> OwnedFd {
-        socket.fd
+        socket.fd.into_fd()
     }
 }

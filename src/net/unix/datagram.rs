@@ -36,7 +36,7 @@ pub struct UnixDatagram {
 impl UnixDatagram {
     /// A socket with no address, which can send but cannot be answered.
     pub fn unbound() -> io::Result<UnixDatagram> {
-        socket::open(libc::AF_UNIX, libc::SOCK_DGRAM).map(UnixDatagram::from)
+        socket::open(libc::AF_UNIX, libc::SOCK_DGRAM).map(|fd| fd.into_fd().into())
     }
 
     /// Creates a socket file at `path`.
@@ -242,7 +242,7 @@ impl_as_fd!(UnixDatagram, socket);
 /// As [`UnixDatagram::from_std`].
 impl From<OwnedFd> for UnixDatagram {
     fn from(fd: OwnedFd) -> UnixDatagram {
-        UnixDatagram { socket: DatagramSocket::new(fd) }
+        UnixDatagram { socket: DatagramSocket::new(fd.into()) }
     }
 }
 

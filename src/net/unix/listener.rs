@@ -97,7 +97,7 @@ impl UnixListener {
         let (fd, connections) = self.acceptor.into_fd()?;
         let listener = net::UnixListener::from(fd);
         listener.set_nonblocking(false)?;
-        let streams = connections.into_iter().map(|(fd, _)| super::stream::blocking(fd));
+        let streams = connections.into_iter().map(|(fd, _)| super::stream::blocking(fd.into_fd()));
         Ok((listener, streams.collect::<io::Result<_>>()?))
     }
 
@@ -117,7 +117,7 @@ impl UnixListener {
 /// As [`UnixListener::from_std`].
 impl From<OwnedFd> for UnixListener {
     fn from(fd: OwnedFd) -> UnixListener {
-        UnixListener { kind: kind_of(fd.as_fd()), acceptor: Acceptor::new(fd).sharing(BacklogWatch::alone()) }
+        UnixListener { kind: kind_of(fd.as_fd()), acceptor: Acceptor::new(fd.into()).sharing(BacklogWatch::alone()) }
     }
 }
 

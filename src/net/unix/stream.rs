@@ -4,6 +4,7 @@ use crate::io::StreamKind;
 use crate::io::{Origin, Reader, Writer, read_stream, retry_while, write_stream};
 use crate::io_loop::LoopBinding;
 use crate::net::options;
+use crate::sys::network::SocketFd;
 use crate::sys::{impl_as_fd, socket, unix};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{self, SocketAddr};
@@ -31,7 +32,7 @@ pub struct UnixStream {
 }
 
 impl UnixStream {
-    pub(super) fn new(kind: StreamKind, fd: OwnedFd, origin: Origin) -> UnixStream {
+    pub(super) fn new(kind: StreamKind, fd: impl Into<SocketFd>, origin: Origin) -> UnixStream {
         let (reader, writer) = crate::io::open(kind, fd, origin);
         UnixStream { reader, writer }
     }

@@ -2,6 +2,7 @@
 
 use super::Operation;
 use crate::ring::entry::OpKind;
+use crate::sys::network::SocketFd;
 use crate::sys::socket::{self, RawAddr};
 use io_uring::{cqueue, opcode, squeue, types::Fd};
 use std::io;
@@ -9,19 +10,19 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::rc::Rc;
 
 pub(crate) struct Accept {
-    listener: Rc<OwnedFd>,
+    listener: Rc<SocketFd>,
     peer: RawAddr,
 }
 
 pub(crate) struct NewConnection {
-    pub(crate) fd: OwnedFd,
+    pub(crate) fd: SocketFd,
     pub(crate) peer: RawAddr,
     /// The kernel says that more connections are waiting (Linux 6.10).
     pub(crate) more: bool,
 }
 
 impl Accept {
-    pub(crate) fn new(listener: Rc<OwnedFd>) -> Accept {
+    pub(crate) fn new(listener: Rc<SocketFd>) -> Accept {
         Accept { listener, peer: RawAddr::blank() }
     }
 }
@@ -46,20 +47,20 @@ unsafe impl Operation for Accept {
 
     unsafe fn complete(self, result: io::Result<usize>, flags: u32) -> Self::Output {
         // SAFETY: a successful accept's result is a new descriptor that nothing else owns.
-        let fd = unsafe { OwnedFd::from_raw_fd(result? as RawFd) };
+        let fd = unsafe { OwnedFd::from_raw_fd(result? as RawFd) }.into();
         Ok(NewConnection { fd, peer: self.peer, more: cqueue::sock_nonempty(flags) })
     }
 }
 
 /// Connects `socket` and gives it back.
 pub(crate) struct Connect {
-    pub(crate) socket: OwnedFd,
+    pub(crate) socket: SocketFd,
     pub(crate) to: RawAddr,
 }
 
 // SAFETY: the entry names only `socket` and the storage of `to`; the kernel refuses a length beyond that.
 unsafe impl Operation for Connect {
-    type Output = io::Result<OwnedFd>;
+    type Output = io::Result<SocketFd>;
     const KIND: OpKind = OpKind::Connect;
 
     fn waits_on_peer(&self) -> bool {

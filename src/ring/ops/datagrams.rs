@@ -2,8 +2,9 @@
 
 use crate::ring::entry::DATAGRAM_GROUP;
 use crate::sys::message::Datagram;
+use crate::sys::network::SocketFd;
 use io_uring::{opcode, squeue, types::Fd};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::{io, mem};
 
@@ -24,13 +25,13 @@ pub(crate) trait DatagramSink {
 
 pub(in crate::ring) struct ReceiveDatagrams {
     pub(in crate::ring) owner: Rc<dyn DatagramSink>,
-    socket: Rc<OwnedFd>,
+    socket: Rc<SocketFd>,
     /// Names no memory: it only says how much room the address and the control messages get.
     header: Box<libc::msghdr>,
 }
 
 impl ReceiveDatagrams {
-    pub(in crate::ring) fn new(socket: Rc<OwnedFd>, owner: Rc<dyn DatagramSink>) -> ReceiveDatagrams {
+    pub(in crate::ring) fn new(socket: Rc<SocketFd>, owner: Rc<dyn DatagramSink>) -> ReceiveDatagrams {
         // SAFETY: all zeroes is a valid, empty header.
         let mut header: Box<libc::msghdr> = Box::new(unsafe { mem::zeroed() });
         (header.msg_namelen, header.msg_controllen) = (NAME_ROOM as _, CONTROL_ROOM as _);

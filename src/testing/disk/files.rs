@@ -1,14 +1,15 @@
 //! Telling files apart, and recording what is done to their contents.
 
+use super::Mark;
 use super::edits::{Edit, Edits, Fate, read_range};
-use crate::fallback::seam::{link_to, position, status_flags};
+use crate::fallback::seam::{link_to, metadata_of, position, status_flags};
 use crate::sys::util::Random;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// When undoing it all would take more bytes than this, it all counts as written back.
@@ -32,6 +33,8 @@ pub(super) struct Files {
     last_id: u64,
     /// At least the size of all that is kept for undoing.
     pub(super) size: u64,
+    /// That of the latest call.
+    pub(super) mark: Mark,
 }
 
 /// Their contents. A method that takes a `call` makes it, and returns its result.
@@ -39,7 +42,7 @@ impl Files {
     pub(super) fn cut_power(&mut self, random: &Random) -> io::Result<()> {
         for (file, edits) in std::mem::take(&mut self.edits).into_iter().filter(|(_, edits)| !edits.list.is_empty()) {
             if let Some(path) = edits.paths.iter().find(|path| self.file_at(path) == Some(file)) {
-                edits.cut_power(&open_to_change(path)?, random)?;
+                edits.cut_power(|| open_to_change(path), random)?;
             }
         }
         Ok(())
@@ -53,50 +56,57 @@ impl Files {
         result
     }
 
+    /// `bytes` are those of the write, unless only its thread's call has them.
     pub(super) fn write(
         &mut self,
         fd: RawFd,
         offset: Option<u64>,
         len: u64,
-        is_exact: bool,
+        bytes: Option<Vec<u8>>,
         call: impl FnOnce() -> i32,
     ) -> i32 {
-        let (path, flags) = (link_to(fd), status_flags(fd));
-        let start = match path.metadata().ok() {
-            Some(metadata) if flags & libc::O_APPEND != 0 => metadata.len(),
-            _ => offset.unwrap_or_else(|| position(fd)),
-        };
-        let (before, result) = (Snapshot::look(&path, start..start.saturating_add(len)), call());
-        let count = match offset {
+        let Ok(metadata) = metadata_of(fd) else { return call() };
+        let (flags, old_len) = (status_flags(fd), metadata.len());
+        let start = start_of_write(fd, offset, flags, old_len);
+        let look = |count: u64| Some(Snapshot::look(&link_to(fd), start..start.saturating_add(count))?.bytes);
+        let (old, result) = (if start < old_len { look(len) } else { Some(Vec::new()) }, call());
+        let count = match (&bytes, offset) {
             _ if result < 0 => 0,
-            _ if is_exact => result as u64,
-            None => position(fd).saturating_sub(start).min(len),
-            Some(_) => len,
+            (Some(_), _) => result as u64,
+            (None, None) => position(fd).saturating_sub(start).min(len),
+            (None, Some(_)) => len,
         };
         if count > 0 {
-            let edit = before.zip(Snapshot::look(&path, start..start + count)).map(|(mut before, after)| {
-                before.bytes.truncate(count as usize);
+            let edit = old.zip(bytes.or_else(|| look(count))).map(|(mut old, mut new)| {
+                old.truncate(count as usize);
+                new.truncate(count as usize);
                 let fate = if flags & libc::O_DSYNC == 0 { Fate::Unsynced } else { Fate::Synced };
-                Edit { fate, ..before.edit(after.bytes, after.len) }
+                Edit { offset: start, new_len: old_len.max(start + new.len() as u64), old, new, old_len, fate }
             });
-            self.push_edit(&path, edit);
+            self.push_edit_of(&metadata, edit, || link_to(fd).read_link());
         }
         result
     }
 
     /// `None` stands for an edit that cannot be undone, and so takes the earlier ones to the disk with it.
     pub(super) fn push_edit(&mut self, path: &Path, edit: Option<Edit>) {
-        let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.is_file() && metadata.nlink() > 0) else {
+        if let Ok(metadata) = path.metadata() {
+            self.push_edit_of(&metadata, edit, || path.canonicalize());
+        }
+    }
+
+    fn push_edit_of(&mut self, metadata: &Metadata, edit: Option<Edit>, path: impl FnOnce() -> io::Result<PathBuf>) {
+        if !metadata.is_file() || metadata.nlink() == 0 {
             return;
-        };
-        let file = self.identify(&metadata);
+        }
+        let file = self.identify(metadata);
         let Some(edit) = edit else { return drop(self.edits.remove(&file)) };
         self.size += edit.size();
         let edits = self.edits.entry(file).or_default();
         if edits.list.is_empty() {
-            edits.paths = path.canonicalize().into_iter().collect();
+            edits.paths = path().into_iter().collect();
         }
-        edits.push(edit);
+        edits.push(self.mark, edit);
     }
 
     pub(super) fn add_path(&mut self, file: FileId, path: &Path) {
@@ -141,6 +151,11 @@ impl Files {
     pub(super) fn retire(&mut self, file: FileId) {
         self.retired.insert(file);
     }
+}
+
+/// Where a write at `offset`, or else at the file's position, puts its first byte.
+pub(super) fn start_of_write(fd: RawFd, offset: Option<u64>, flags: libc::c_int, file_len: u64) -> u64 {
+    if flags & libc::O_APPEND != 0 { file_len } else { offset.unwrap_or_else(|| position(fd)) }
 }
 
 fn inode(metadata: &Metadata) -> Inode {

@@ -3,6 +3,7 @@
 //! A change is undone only if its names are as it left them, so one that a surviving change depends on survives too,
 //! and nothing that was done behind the simulation's back is disturbed.
 
+use super::Mark;
 use super::files::{FileId, Files, LIMIT};
 use crate::sys::util::Random;
 use std::fs::{self, Permissions};
@@ -80,8 +81,8 @@ fn entries_of(folder: &Path) -> Vec<PathBuf> {
 #[derive(Default)]
 pub(super) struct Tree {
     pub(super) files: Files,
-    /// Oldest first.
-    pub(super) changes: Vec<NameChange>,
+    /// Oldest first, each with when it was made.
+    pub(super) changes: Vec<(Mark, NameChange)>,
 }
 
 /// Recording. Each method makes `call`, and returns its result.
@@ -145,7 +146,7 @@ impl Tree {
 
     fn push_change(&mut self, change: NameChange) {
         self.files.size += change.size();
-        self.changes.push(change);
+        self.changes.push((self.files.mark, change));
     }
 
     fn name(&mut self, path: &Path) -> Option<Name> {
@@ -181,7 +182,7 @@ impl Tree {
     fn moved(&mut self, file: FileId, from: &Path, to: &Path) {
         self.files.add_path(file, to);
         if to.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
-            let names = self.changes.iter_mut().flat_map(NameChange::names).map(|name| &mut name.path);
+            let names = self.changes.iter_mut().flat_map(|(_, change)| change.names()).map(|name| &mut name.path);
             for path in names.chain(self.files.edits.values_mut().flat_map(|edits| &mut edits.paths)) {
                 if let Some(rest) = path.strip_prefix(from).ok().filter(|rest| rest.file_name().is_some()) {
                     *path = to.join(rest);
@@ -194,7 +195,7 @@ impl Tree {
 /// Undoing.
 impl Tree {
     pub(super) fn undo_some_changes(&mut self, random: &Random) -> io::Result<()> {
-        while let Some(change) = self.changes.pop() {
+        while let Some((_, change)) = self.changes.pop() {
             if self.can_undo(&change) && random.next().is_multiple_of(2) {
                 self.undo(change)?;
             }
