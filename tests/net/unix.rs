@@ -166,7 +166,10 @@ fn after_a_flood_of_bytes_or_descriptors_other_connections_go_on() {
 
             let (flooder, mut flooded) = after_plain_messages(100).await;
             for _ in 0..10 {
-                fill(&flooder, &fd, 50, 18);
+                // The kernel holds the sender's limit against all that its user has in flight, in other tests too.
+                set_limit(libc::RLIMIT_NOFILE, u64::MAX);
+                assert_eq!(fill(&flooder, &fd, 50, 18), 18);
+                set_limit(libc::RLIMIT_NOFILE, 1024);
                 turns(5).await;
             }
             assert!(open_descriptors() <= 512 + 50);
