@@ -3,9 +3,9 @@
 //! At every moment, the file that the path names has all that was acknowledged. A draft takes the name only once it is
 //! synced, and nothing more is acknowledged until the folder is synced too.
 
-use crate::format::{self, Marker};
-use crate::store::Store;
-use crate::warn;
+use super::format::{self, Marker};
+use super::store::Store;
+use super::warn;
 use ringloop::fs::{self, File, TryLockError};
 use rustix::fs::{Advice, fadvise};
 use std::io;

@@ -4,9 +4,9 @@
 //! next batch overwrites. So if a batch is bad and the file's marker occurs after its start, it had been synced: that
 //! is damage. Otherwise it was never acknowledged, and is a torn tail.
 
-use crate::resp;
-use crate::store::{Op, Store, shard_of};
-use crate::version1;
+use super::resp;
+use super::store::{Op, Store, shard_of};
+use super::version1;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 

@@ -1,8 +1,8 @@
 //! One client's commands: what each means, which shard it goes to, and putting the replies back in order.
 
-use crate::resp::{self, Reply, Stop};
-use crate::shard::{Request, Shard, ask};
-use crate::store::{NOT_AN_INTEGER, Op, integer, shard_of};
+use super::resp::{self, Reply, Stop};
+use super::shard::{Request, Shard, ask};
+use super::store::{NOT_AN_INTEGER, Op, integer, shard_of};
 use ringloop::sync::mpsc;
 use std::io;
 use std::rc::Rc;

@@ -1,9 +1,9 @@
 //! One loop's share of the keys, and the requests that other loops send to it.
 
-use crate::data_file::DRAFT_BATCH;
-use crate::log::{Log, Receipt};
-use crate::resp::Reply;
-use crate::store::{Op, Store};
+use super::data_file::DRAFT_BATCH;
+use super::log::{Log, Receipt};
+use super::resp::Reply;
+use super::store::{Op, Store};
 use ringloop::sync::{mpsc, oneshot};
 use ringloop::task;
 use std::cell::RefCell;

@@ -1,6 +1,6 @@
 //! One shard's keys and values, and what can be done to one key.
 
-use crate::resp::{Reply, put_array};
+use super::resp::{Reply, put_array};
 use indexmap::IndexMap;
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! Reading the data file of release 0.1: each command that changed something, as an array, with no checksum.
 
-use crate::resp::{self, Reply, Stop};
-use crate::store::Op;
+use super::resp::{self, Reply, Stop};
+use super::store::Op;
 
 /// Applies the whole records, and returns where they end. The error is the offset of damage.
 pub fn read(file: &[u8], mut apply: impl FnMut(&[u8], Op) -> Reply) -> Result<usize, usize> {

@@ -4,9 +4,9 @@
 //! Compaction scans the shards while they change. Before each part of the scan, it copies the records that were saved
 //! since the last part. So whatever it writes about a key is followed by every later change, and the last word is right.
 
-use crate::data_file::DataFile;
-use crate::log::Commit;
-use crate::shard::{Request, ask};
+use super::data_file::DataFile;
+use super::log::Commit;
+use super::shard::{Request, ask};
 use ringloop::sync::mpsc;
 use ringloop::task::{self, CancelOnDrop};
 use std::cell::RefCell;

@@ -1,8 +1,8 @@
 //! One replica. `noraft` decides, and this does what it says: it saves, and only then sends and answers.
 
-use crate::format::{self, Texts};
-use crate::has_bug;
-use crate::storage::Storage;
+use super::format::{self, Texts};
+use super::has_bug;
+use super::storage::Storage;
 use noraft::{Actions, ClusterConfig, CommitStatus, LogEntries, LogEntry, LogPosition, Message, Node, NodeId};
 use ringloop::future::{Promise, promise};
 use ringloop::net::{TcpListener, TcpStream};

@@ -1,8 +1,8 @@
 //! A replica's file: a line for each change of its term, its vote or its entries, behind a checksum.
 
-use crate::format::{self, Texts};
-use crate::has_bug;
-use crate::replica::Bug;
+use super::format::{self, Texts};
+use super::has_bug;
+use super::replica::Bug;
 use noraft::{ClusterConfig, Log, LogEntries, LogPosition, Node, NodeId};
 use ringloop::fs::{self, File};
 use std::io;

@@ -21,8 +21,8 @@ struct OneTurn<'a> {
 }
 
 impl Waiter for OneTurn<'_> {
-    fn before_job(&mut self) -> Poll<()> {
-        if (self.may_go_on)() { Poll::Ready(()) } else { Poll::Pending }
+    fn may_run_jobs(&self) -> bool {
+        (self.may_go_on)()
     }
 
     fn wait(&mut self, core: &Core) -> io::Result<Poll<()>> {
@@ -61,7 +61,7 @@ impl Stepped<'_> {
     /// that was idle.
     pub(crate) fn turn<'a>(&self, main: &'a mut Main<'a>, may_go_on: &dyn Fn() -> bool) -> bool {
         let mut waiter = OneTurn { may_go_on, has_news: false };
-        self.enter(|| _ = Run::new(main, false).turns(&self.0.core, &mut waiter));
+        self.enter(|| _ = Run::new(main, false).turns(&self.0.core, &mut waiter, &|| ()));
         waiter.has_news
     }
 
@@ -74,7 +74,7 @@ impl Stepped<'_> {
     /// Whether a turn is sure to have something to do.
     pub(crate) fn is_busy(&self) -> bool {
         let core = &self.0.core;
-        !core.scheduler.is_idle()
+        core.scheduler.ready() + core.scheduler.ready_in_background() > 0
             || core.inbox.has_mail()
             || core.has_deferred()
             || core.ring.has_work()

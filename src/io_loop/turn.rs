@@ -28,6 +28,12 @@ pub(super) type Main<'a> = dyn FnMut(&mut Context<'_>) -> Poll<()> + 'a;
 
 /// Who does the waiting. `Pending` from a method pauses the run.
 pub(super) trait Waiter {
+    /// No pauses the run, even in the middle of a turn.
+    #[inline(always)]
+    fn may_run_jobs(&self) -> bool {
+        true
+    }
+
     /// Whether the time that the loop's foreground leaves is wanted by nobody else on the thread.
     #[inline(always)]
     fn has_spare_time(&self) -> bool {
@@ -75,6 +81,9 @@ impl<'a> Run<'a> {
     ) -> Poll<()> {
         loop {
             for _ in 0..begin_turn(core) {
+                if !waiter.may_run_jobs() {
+                    return Poll::Pending;
+                }
                 let _guard = around_job();
                 if run_next_job(core, self.main).is_ready() {
                     return Poll::Ready(());
@@ -93,7 +102,7 @@ impl<'a> Run<'a> {
                 fire_due_timers(core);
             }
             if core.scheduler.ready_in_background() > 0 {
-                run_background(core, waiter.has_spare_time(), around_job);
+                run_background(core, waiter, around_job);
             }
             ready!(waiter.after_turn());
         }
@@ -227,8 +236,8 @@ pub(super) fn fire(core: &Core, action: Action) {
 }
 
 #[inline(never)]
-fn run_background<Guard>(core: &Core, has_spare_time: bool, around_job: &impl Fn() -> Guard) {
-    let foreground_is_ready = core.scheduler.ready() > 0 || !has_spare_time;
+fn run_background<Guard>(core: &Core, waiter: &impl Waiter, around_job: &impl Fn() -> Guard) {
+    let foreground_is_ready = core.scheduler.ready() > 0 || !waiter.has_spare_time();
     if core.settings.virtual_time {
         if core.share.allows_one(foreground_is_ready) {
             budget::refill();
@@ -238,7 +247,7 @@ fn run_background<Guard>(core: &Core, has_spare_time: bool, around_job: &impl Fn
     }
     let start = Instant::now();
     let (allowance, mut now) = (core.share.allowance(start, foreground_is_ready), start);
-    while now - start < allowance && core.scheduler.ready_in_background() > 0 {
+    while now - start < allowance && core.scheduler.ready_in_background() > 0 && waiter.may_run_jobs() {
         let _guard = around_job();
         let _budget = budget::apply_timed(core.share.guaranteed_units(), now + share::SLICE);
         run_next_background_task(core);

@@ -1,4 +1,4 @@
-//! The loop itself: starting, running, callbacks, handlers and closing.
+//! The loop itself: starting, running, callbacks, handlers, closing, and one on each core.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -10,14 +10,16 @@ mod blocking_mode;
 mod callbacks;
 mod closing;
 mod handlers;
+mod layers;
 mod other_threads;
+mod per_core;
 mod remedy;
 mod remote_stats;
 mod running;
+mod sizes;
 mod stale_flag;
 mod stalls;
 mod starting;
-mod structure;
 mod waiting;
 #[cfg(feature = "tokio-runtime")]
 mod with_tokio;

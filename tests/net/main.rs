@@ -1,4 +1,4 @@
-//! Datagrams, Unix sockets, servers, protocols and foreign descriptors.
+//! TCP, datagrams, Unix sockets, servers, protocols and foreign descriptors.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -6,6 +6,7 @@ mod support;
 mod datagrams;
 mod protocols;
 mod servers;
+mod tcp;
 mod udp_default;
 mod udp_options;
 mod udp_queue;

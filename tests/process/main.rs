@@ -6,4 +6,5 @@ mod support;
 mod children;
 mod controlling;
 mod forking;
+mod sharing_signals;
 mod signals;

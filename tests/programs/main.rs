@@ -1,11 +1,13 @@
-//! The example programs other than the echo server, each run as a user would.
+//! The example programs, each run as a user would.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod echo_server;
 #[cfg(feature = "hyper")]
 mod flags;
 mod kv_server;
+mod replicated_log;
 mod servers;
 #[cfg(feature = "hyper")]
 mod web;

@@ -1,4 +1,4 @@
-//! Tasks, promises, the ways to combine them, and other threads.
+//! Tasks, promises, the ways to combine them, locks, channels, timers and other threads.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -11,5 +11,7 @@ mod join_set;
 mod macros;
 mod promises;
 mod spawning;
+mod sync;
 mod threads;
+mod time;
 mod unwanted_results;

@@ -3,7 +3,7 @@
 //! Every link takes 1 ms, which is one of turmoil's ticks, so it spends none on waiting. An argument keeps only
 //! the rows whose names contain it.
 
-#[path = "../../../tests/replicated_log/cluster.rs"]
+#[path = "../../../tests/programs/replicated_log/cluster.rs"]
 #[allow(dead_code, reason = "no bug is planted here")]
 mod cluster;
 #[path = "../../../examples/replicated_log/format.rs"]

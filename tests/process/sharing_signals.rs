@@ -1,12 +1,9 @@
 //! Sharing a signal with other libraries' handlers.
 
-#[path = "../support/mod.rs"]
-mod support;
-
+use crate::support::*;
 use libc::{SIGUSR1, c_int, c_void, siginfo_t};
 use ringloop::signal::unix::{Signal, signal};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use support::*;
 
 type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 

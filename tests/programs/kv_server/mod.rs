@@ -1,28 +1,26 @@
 //! The example `kv_server`: as a program, and its modules built into this one, so that a simulation can run them.
 
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../../examples/kv_server/data_file.rs"]
+#[path = "../../../examples/kv_server/data_file.rs"]
 mod data_file;
-#[path = "../../examples/kv_server/format.rs"]
+#[path = "../../../examples/kv_server/format.rs"]
 mod format;
-#[path = "../../examples/kv_server/log.rs"]
+#[path = "../../../examples/kv_server/log.rs"]
 mod log;
-#[path = "../../examples/kv_server/resp.rs"]
+#[path = "../../../examples/kv_server/resp.rs"]
 #[allow(dead_code, reason = "only the program encodes replies")]
 mod resp;
-#[path = "../../examples/kv_server/session.rs"]
+#[path = "../../../examples/kv_server/session.rs"]
 mod session;
-#[path = "../../examples/kv_server/shard.rs"]
+#[path = "../../../examples/kv_server/shard.rs"]
 mod shard;
-#[path = "../../examples/kv_server/store.rs"]
+#[path = "../../../examples/kv_server/store.rs"]
 mod store;
-#[path = "../../examples/kv_server/version1.rs"]
+#[path = "../../../examples/kv_server/version1.rs"]
 mod version1;
-#[path = "../../examples/kv_server/writer.rs"]
+#[path = "../../../examples/kv_server/writer.rs"]
 mod writer;
 
+mod basics;
 mod commands;
 mod damage;
 mod node;

@@ -1,12 +1,12 @@
 //! The server without its sockets and threads: all its shards on the test's loop.
 
-use crate::data_file::DataFile;
-use crate::log::Log;
-use crate::resp::{self, Reply};
-use crate::session::{Session, Shards};
-use crate::shard::Shard;
-use crate::store::Store;
-use crate::writer::Writer;
+use super::data_file::DataFile;
+use super::log::Log;
+use super::resp::{self, Reply};
+use super::session::{Session, Shards};
+use super::shard::Shard;
+use super::store::Store;
+use super::writer::Writer;
 use ringloop::sync::mpsc;
 use ringloop::{Task, spawn};
 use std::collections::BTreeMap;

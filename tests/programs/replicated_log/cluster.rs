@@ -1,6 +1,6 @@
 //! One run of three replicas on simulated hosts: clients append while things break, and then the logs are checked.
 
-use crate::replica::{self, Bug};
+use super::replica::{self, Bug};
 use fastrand::Rng;
 use ringloop::net::{TcpListener, TcpStream};
 use ringloop::testing::{Faults, Host, Link, OpKind, Simulation, host, link, random};

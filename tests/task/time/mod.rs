@@ -1,11 +1,9 @@
 //! Sleeps, timeouts and intervals.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod model;
 mod resetting;
 
+use crate::support::*;
 use ringloop::time::{MissedTickBehavior, interval, now, sleep, sleep_until, timeout, timeout_at};
 use ringloop::{IoLoop, spawn};
 use std::cell::Cell;
@@ -14,7 +12,6 @@ use std::io;
 use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
-use support::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -1,7 +1,7 @@
 //! The program, as its users run it.
 
-use crate::RELEASE_0_1;
-use crate::node::array;
+use super::RELEASE_0_1;
+use super::node::array;
 use crate::support::*;
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -200,7 +200,7 @@ fn it_starts_while_the_last_server_is_still_dying_and_has_replaced_the_file() {
             ringloop::time::sleep(millis(50)).await;
             fs::rename(&draft, &path).and(dying.unlock())
         };
-        let (node, ()) = ringloop::try_join!(crate::node::Node::start(&path, 1), die).unwrap();
+        let (node, ()) = ringloop::try_join!(super::node::Node::start(&path, 1), die).unwrap();
         assert_eq!(node.loaded[&b"last"[..]], b"end");
     });
 }

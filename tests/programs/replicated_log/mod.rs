@@ -1,16 +1,13 @@
 //! The example `replicated_log`: as three processes, and its modules built into this one, so that a simulation can run them.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 #[cfg(feature = "testing")]
-#[path = "../../examples/replicated_log/format.rs"]
+#[path = "../../../examples/replicated_log/format.rs"]
 mod format;
 #[cfg(feature = "testing")]
-#[path = "../../examples/replicated_log/replica.rs"]
+#[path = "../../../examples/replicated_log/replica.rs"]
 mod replica;
 #[cfg(feature = "testing")]
-#[path = "../../examples/replicated_log/storage.rs"]
+#[path = "../../../examples/replicated_log/storage.rs"]
 mod storage;
 
 #[cfg(feature = "testing")]

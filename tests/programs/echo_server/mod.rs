@@ -1,17 +1,14 @@
 //! The echo server as a user runs it.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod command_line;
 #[cfg(feature = "fallback")]
 mod fallback;
 mod trials;
 
+use crate::support::{Server, example, pattern};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::thread;
-use support::{Server, example, pattern};
 
 /// The flags of each way in which the server can echo.
 const MODES: [&[&str]; 3] = [&[], &["--copy"], &["--idle-timeout", "600", "--threads", "2", "--busy-poll", "50"]];

@@ -1,8 +1,5 @@
 //! A service on several loops: sharing a socket, pinning, shutting down and restarting.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod handing_over;
 mod pinning;
 #[cfg(all(feature = "hyper", feature = "tokio-runtime"))]

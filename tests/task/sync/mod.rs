@@ -1,8 +1,5 @@
 //! Locks, events, queues and channels.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod channels;
 mod cross_thread;
 mod locks;

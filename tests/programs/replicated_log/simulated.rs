@@ -1,7 +1,7 @@
 //! The right code passes, each planted bug is found, and a seed repeats.
 
-use crate::cluster::{PLANTED, no_acknowledged_entry_is_lost_or_changed, simulation};
-use crate::replica::Bug;
+use super::cluster::{PLANTED, no_acknowledged_entry_is_lost_or_changed, simulation};
+use super::replica::Bug;
 use crate::support::*;
 use ringloop::testing::history;
 use std::panic::{AssertUnwindSafe, catch_unwind};

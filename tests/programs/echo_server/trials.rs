@@ -1,7 +1,7 @@
 //! What a server with default settings and the obvious code has to survive.
 
+use super::{MODES, round_trip, start};
 use crate::support::*;
-use crate::{MODES, round_trip, start};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::process::CommandExt;

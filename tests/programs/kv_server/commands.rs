@@ -1,9 +1,9 @@
 //! Commands against a model, and random input to their parser.
 
-use crate::node::{Contents, Node, array};
-use crate::resp::{self, Reply, Stop};
-use crate::session::Next;
-use crate::store::{NOT_AN_INTEGER, OVERFLOW, Op, Store, integer};
+use super::node::{Contents, Node, array};
+use super::resp::{self, Reply, Stop};
+use super::session::Next;
+use super::store::{NOT_AN_INTEGER, OVERFLOW, Op, Store, integer};
 use crate::support::*;
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -1,8 +1,8 @@
 //! Telling a torn tail from damage, in both versions of the data file.
 
-use crate::commands::noise;
-use crate::format::{self, Marker};
-use crate::node::{Contents, array, contents, stores};
+use super::commands::noise;
+use super::format::{self, Marker};
+use super::node::{Contents, array, contents, stores};
 use crate::support::seeded;
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -1,7 +1,7 @@
 //! Flags, errors and signals.
 
+use super::{MODES, round_trip, start};
 use crate::support::*;
-use crate::{MODES, round_trip, start};
 use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;

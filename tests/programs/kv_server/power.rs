@@ -1,9 +1,9 @@
 //! The log, its compaction and its upgrade, with the power cut at any point.
 
-use crate::node::{Contents, Node, array, released};
-use crate::resp::Reply;
-use crate::session::Session;
-use crate::store::integer;
+use super::node::{Contents, Node, array, released};
+use super::resp::Reply;
+use super::session::Session;
+use super::store::integer;
 use crate::support::*;
 use fastrand::Rng;
 use ringloop::testing::{Faults, OpKind, Simulation, power_cut, seed};
@@ -132,10 +132,10 @@ fn survives(seeds: u64, faults: Faults) -> [u64; 2] {
                 power_cut().await;
             }
             released(&path).await;
-            stores = crate::node::stores(1);
-            crate::format::read(&std::fs::read(&path).unwrap_or_default(), &mut stores).unwrap();
+            stores = super::node::stores(1);
+            super::format::read(&std::fs::read(&path).unwrap_or_default(), &mut stores).unwrap();
         }
-        promised.borrow_mut().check(crate::node::contents(&stores));
+        promised.borrow_mut().check(super::node::contents(&stores));
         // A server that is killed leaves its last write or sync behind, and that may fail.
         reports.take().iter().for_each(|report| assert!(report.contains("after its caller had gone"), "{report}"));
     };
@@ -164,7 +164,7 @@ fn nor_when_the_disk_also_writes_short_fills_up_and_fails() {
 /// The server dies before it can cut the batch off, so the next one reads it from the page cache.
 #[test]
 fn what_is_served_after_a_failed_sync_and_a_restart_survives_a_power_cut() {
-    use crate::data_file::DataFile;
+    use super::data_file::DataFile;
     // The upgrade of an empty file makes three syncs in the folder, or else the start makes two.
     for (can_upgrade, nth) in [(true, 4), (false, 3)] {
         let faults = Faults::new().fail(OpKind::Sync, libc::EIO, 1.0).only_nth(nth);
@@ -174,7 +174,7 @@ fn what_is_served_after_a_failed_sync_and_a_restart_survives_a_power_cut() {
             if !can_upgrade {
                 std::fs::create_dir(path.with_extension("draft")).unwrap();
             }
-            let mut file = DataFile::open(&path, &mut crate::node::stores(1)).await.unwrap();
+            let mut file = DataFile::open(&path, &mut super::node::stores(1)).await.unwrap();
             file.append(&array(&[b"SET", COUNTER, b"1"])).await.unwrap();
             file.sync().await.unwrap_err();
             file.close().await;

@@ -1,4 +1,4 @@
-//! The shape of the loop's own code.
+//! The sizes of the loop's types.
 
 #[test]
 fn the_handles_that_programs_hold_many_of_stay_small() {

@@ -1,8 +1,5 @@
 //! TCP listeners and streams, and the ring under pressure.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod accepting;
 mod dropping;
 mod pressure;

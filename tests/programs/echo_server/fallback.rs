@@ -1,6 +1,6 @@
 //! The server where io_uring is denied.
 
-use crate::round_trip;
+use super::round_trip;
 use crate::support::*;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
