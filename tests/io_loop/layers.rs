@@ -54,17 +54,17 @@ fn imports_point_down_the_layers() {
     for (path, text) in sources() {
         let own = Path::new(&path).with_extension("").iter().next().unwrap().to_str().unwrap().to_owned();
         let own_layer = layer_of(&own).unwrap_or_else(|| panic!("{own} is in no layer"));
-        for used in code(text).flat_map(|line| line.split("self::").skip(1)) {
+        for used in code(text).flat_map(|line| line.split("crate::").skip(1)) {
             let name = used.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
             // The macros, which are exported at the root.
             let module = if ["join", "try_join", "select"].contains(&name) { "future" } else { name };
-            let layer = layer_of(module).unwrap_or_else(|| panic!("{path} must name the module of `self::{used}`"));
+            let layer = layer_of(module).unwrap_or_else(|| panic!("{path} must name the module of `crate::{used}`"));
             assert!(module == own || layer < own_layer, "{path} imports {module}, which is not below it");
             imports += 1;
         }
         assert!(
             !code(text).any(|line| line.contains("super::super")),
-            "{path} must use `self::`, so that this test sees it"
+            "{path} must use `crate::`, so that this test sees it"
         );
     }
     assert!(imports > 100, "the sources were not found");

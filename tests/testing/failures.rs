@@ -81,7 +81,7 @@ fn a_deadlock_says_what_each_task_waits_for() {
         let _both = (lock.lock().await, lock.lock().await);
     };
     let waits =
-        ["deadlock", "127.0.0.1    the test: waiting for a lock", "10.0.0.1     reader: waiting for bytes to read"];
+        ["deadlock", "127.0.0.1    the test: waiting for a mutex", "10.0.0.1     reader: waiting for bytes to read"];
     assert_fails_with(once(), test, &waits);
     assert!(start.elapsed() >= Duration::from_secs(2));
 }

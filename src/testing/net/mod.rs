@@ -391,6 +391,7 @@ impl Network for SimulatedNetwork {
         let socket = self.socket(fd);
         match (level, name) {
             (SOL_SOCKET, libc::SO_ERROR) => Some(socket.error.take().unwrap_or(0)),
+            (SOL_SOCKET, libc::SO_ACCEPTCONN) => Some(socket.is_listening().into()),
             (SOL_SOCKET, libc::SO_SNDBUF) => Some(socket.send_buffer.get() as c_int),
             (SOL_SOCKET, libc::SO_RCVBUF) => Some(socket.recv_buffer.get() as c_int),
             _ => None,
