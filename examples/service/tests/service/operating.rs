@@ -148,10 +148,11 @@ fn as_the_first_process_of_a_container_it_refuses_to_restart() {
             unshare
         };
         if !container().arg("true").status().await.is_ok_and(|status| status.success()) {
-            return _ = std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPED: it needs a PID namespace\n");
+            _ = std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPED: it needs a PID namespace\n");
+            return;
         }
         // The helper is inside the container, where the service is process 1.
-        let script = r#"exec 4<&0; (read -r _ <&4 && kill -HUP 1) & exec "$0" 127.0.0.1:0"#;
+        let script = r#"exec 4<&0; (read -r _ <&4 && kill -HUP $$) & exec "$0" 127.0.0.1:0"#;
         let (mut child, addr) = start(container().args(["sh", "-c", script, PROGRAM]).stdin(Stdio::piped())).await;
         child.stdin.as_mut().unwrap().write_all(b"\n").await.unwrap();
         assert!(log_until(&mut child, "goes on serving").await.contains("first process"));
