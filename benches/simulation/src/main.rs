@@ -60,7 +60,8 @@ fn main() {
     let wanted = std::env::args().nth(1).unwrap_or_default();
     for (name, exchange) in rows.into_iter().filter(|(name, _)| name.contains(&wanted)) {
         let count = f64::from(exchange.clients) * exchange.round_trips as f64 * exchange.seeds as f64;
-        let rates = [(); ROUNDS].map(|()| [on_ringloop::run, on_turmoil::run].map(|run| count / cpu_seconds(|| run(exchange))));
+        let rates =
+            [(); ROUNDS].map(|()| [on_ringloop::run, on_turmoil::run].map(|run| count / cpu_seconds(|| run(exchange))));
         let [ours, theirs] = [0, 1].map(|which| spread(rates.map(|pair| pair[which]))[1]);
         let [lowest, ratio, highest] = spread(rates.map(|[ours, theirs]| ours / theirs));
         println!("| {name} | {ours:.0} | {theirs:.0} | {ratio:.2} | {lowest:.2} to {highest:.2} |");
