@@ -74,7 +74,8 @@ pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io:
     let mut rivals = [&without_ring, other_peers, &[by_hand::PLAYER]].concat();
     if std::env::args().nth(1).is_some_and(|first| first == "play") {
         let Play { player, role } = Play::parse_from(std::env::args().skip(1));
-        let player = rivals.iter().chain([&on_ringloop::PLAYER]).find(|known| known.name == player);
+        let player =
+            rivals.iter().chain([&on_ringloop::PLAYER]).find(|known| known.name == player && (known.plays)(&role));
         return (player.ok_or_else(|| io::Error::other("no such player"))?.play)(role);
     }
     let args = Args::parse();
@@ -86,7 +87,10 @@ pub fn main(root: &str, other_peers: &[Player], wanted: fn(&str) -> bool) -> io:
         args.filters.is_empty()
             || args.filters.iter().any(|filter| row.name.to_lowercase().contains(&filter.to_lowercase()))
     };
-    let rows: Vec<_> = rows::all().into_iter().filter(|row| wanted(row.name) && is_chosen(row)).collect();
+    rivals.retain(|rival| rival.name != on_ringloop::PLAYER.name);
+    let has_rival = |row: &Row| row.role.as_ref().is_none_or(|role| rivals.iter().any(|rival| (rival.plays)(role)));
+    let rows: Vec<_> =
+        rows::all().into_iter().filter(|row| wanted(row.name) && is_chosen(row) && has_rival(row)).collect();
     if rows.is_empty() {
         return Err(io::Error::other(format!("no row of this program has any of {:?} in its name", args.filters)));
     }

@@ -58,7 +58,7 @@ fn rounded(value: f64) -> String {
 /// Prints every entrant's figures, and compares the first with the others.
 pub fn print_row(row: &Row, entrants: Vec<Entrant>) -> Verdict {
     let (unit, more_is_better) = match row.work {
-        Work::Cpu(_) | Work::Http1 | Work::Http2 => ("requests per CPU second", true),
+        Work::Cpu(_) | Work::Http1 { .. } | Work::Http2 => ("requests per CPU second", true),
         Work::Rate(_) => ("requests per second", true),
         Work::Tail(_) => ("us, 99th percentile", false),
         Work::Idle(_) => ("B", false),

@@ -20,8 +20,8 @@ pub enum Work {
     Rate(Shape),
     /// The 99th percentile of a request's time, with the client on another core.
     Tail(Shape),
-    /// As `Cpu`, with `wrk` as the client.
-    Http1,
+    /// As `Cpu`, with `wrk` as the client. Server and client share this many cores.
+    Http1 { path: &'static str, cores: usize },
     /// As `Cpu`, with `h2load` as the client.
     Http2,
     /// Bytes for each of this many silent connections.
@@ -47,6 +47,7 @@ pub fn all() -> Vec<Row> {
     let echo = |name, shape| row(name, PLAIN, Some(Role::Echo), Work::Cpu(shape));
     let played = |name, role, shape| row(name, Ours::Player, Some(role), Work::Cpu(shape));
     let http = |name, work| row(name, Ours::Example("http_server", &[]), Some(Role::Http), work);
+    let axum = |name, cores| row(name, Ours::Player, Some(Role::Axum), Work::Http1 { path: "/users/7", cores });
     let proxy = |name, size| {
         row(name, Ours::Example("proxy", &[]), Some(Role::Proxy { target: None }), Work::Cpu(tcp(64, size)))
     };
@@ -97,8 +98,10 @@ pub fn all() -> Vec<Row> {
         proxy("proxy, 64 x 64 B", 64),
         proxy("proxy, 64 x 64 KiB", 64 << 10),
         played("pipelined lines", Role::Lines, shape(Traffic::Stream, 64, 32, 16)),
-        http("HTTP/1.1 under wrk", Work::Http1),
+        http("HTTP/1.1 under wrk", Work::Http1 { path: "/", cores: 1 }),
         http("HTTP/2 under h2load", Work::Http2),
+        axum("axum service, one core", 1),
+        axum("axum service, two cores", 2),
         figure("spawn and join, one at a time", Case::Spawn, "ns"),
         figure("spawn and join, in batches", Case::SpawnBatch, "ns"),
         figure("yield", Case::Yield, "ns"),

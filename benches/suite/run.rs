@@ -100,7 +100,8 @@ impl Judge {
     pub fn run(&self, row: &Row, peers: &[Player]) -> io::Result<Vec<Entrant>> {
         // A loss takes a race with the sending thread, which needs a core of its own.
         let counts_losses = matches!(row.work, Work::Figure("lost"));
-        process::move_to(&[self.server_core, self.other_core][..1 + usize::from(counts_losses)])?;
+        let cores = if let Work::Http1 { cores, .. } = row.work { cores } else { 1 + usize::from(counts_losses) };
+        process::move_to(&[self.server_core, self.other_core][..cores])?;
         let (mut role, mut _backend, mut _scratch) = (row.role.clone(), None, None);
         match &mut role {
             Some(Role::Proxy { target }) => {
@@ -184,10 +185,11 @@ fn one_sample(entrant: &Entrant, work: Work) -> io::Result<Sample> {
         text.and_then(|text| text.trim().parse::<f64>().ok()).ok_or_else(|| io::Error::other("no figure"))
     };
     let figure = match work {
-        Work::Http1 | Work::Http2 => {
+        Work::Http1 { .. } | Work::Http2 => {
             let server = Server::start(&mut entrant.command())?;
-            let (cpu, url) = (server.cpu_seconds(), format!("http://{}/", server.addr.as_socket().expect("it is TCP")));
-            let requests = if matches!(work, Work::Http1) { run_wrk(&url) } else { run_h2load(&url) }?;
+            let (cpu, url) = (server.cpu_seconds(), format!("http://{}", server.addr.as_socket().expect("it is TCP")));
+            let requests =
+                if let Work::Http1 { path, .. } = work { run_wrk(&(url + path)) } else { run_h2load(&(url + "/")) }?;
             number(requests.as_deref())? / (server.cpu_seconds() - cpu)
         }
         Work::Idle(connections) => {

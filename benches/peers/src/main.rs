@@ -1,5 +1,6 @@
 //! The whole comparison, with every peer. Run it with `cargo run --release`.
 
+mod on_axum;
 mod on_compio;
 mod on_glommio;
 mod on_monoio;
@@ -16,6 +17,8 @@ fn main() -> std::io::Result<()> {
         on_compio::MULTISHOT,
         on_glommio::PLAYER,
         on_tokio_uring::PLAYER,
+        on_axum::RINGLOOP,
+        on_axum::TOKIO,
     ];
     suite::main(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."), &peers, |_| true)
 }

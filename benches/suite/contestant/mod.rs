@@ -96,6 +96,8 @@ pub enum Role {
     Bulk,
     Lines,
     Http,
+    /// Only `benches/peers` has players for it
+    Axum,
     Proxy {
         target: Option<SocketAddr>,
     },
@@ -111,6 +113,10 @@ pub enum Role {
 impl Role {
     pub fn is_echo(&self) -> bool {
         matches!(self, Role::Echo)
+    }
+
+    pub fn is_axum(&self) -> bool {
+        matches!(self, Role::Axum)
     }
 
     pub fn is_measure(&self) -> bool {
@@ -134,6 +140,7 @@ impl Role {
             Role::Bulk => ("bulk", None, None),
             Role::Lines => ("lines", None, None),
             Role::Http => ("http", None, None),
+            Role::Axum => ("axum", None, None),
             Role::Proxy { target } => ("proxy", target.map(|addr| addr.to_string()), None),
             Role::Storage { work } => ("storage", work.to_possible_value().map(|work| work.get_name().into()), None),
             Role::Measure { case, scratch } => {

@@ -10,7 +10,8 @@ use ringloop::time;
 use std::io;
 use std::time::Duration;
 
-pub const PLAYER: Player = Player { name: "ringloop", plays: |_| true, play: |role| ringloop::run(play(role))? };
+pub const PLAYER: Player =
+    Player { name: "ringloop", plays: |role| !role.is_axum(), play: |role| ringloop::run(play(role))? };
 
 pub struct Ringloop;
 

@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, ReadBuf};
 use tokio::net::{TcpListener, TcpStream, UdpSocket, UnixListener};
 
-pub const PLAYER: Player = Player { name: "tokio", plays: |_| true, play };
+pub const PLAYER: Player = Player { name: "tokio", plays: |role| !role.is_axum(), play };
 /// With one buffer for all connections, which readiness-based I/O allows.
 pub const SHARED: Player = Player { name: "tokio-shared", plays: Role::is_echo, play: |_| serve(false, echo_shared) };
 /// Gathers by hand the lines that have arrived together, and writes them to each subscriber at once.

@@ -10,7 +10,7 @@ use std::io;
 
 pub const PLAYER: Player = Player {
     name: WITH_TOKIO,
-    plays: |role| !matches!(role, Role::Proxy { .. }),
+    plays: |role| !matches!(role, Role::Proxy { .. } | Role::Axum),
     play: |role| run_with_tokio(play(role))?,
 };
 
