@@ -77,6 +77,8 @@ pub(super) struct Edits {
     pub(super) paths: Vec<PathBuf>,
     /// Oldest first, each with when it was made.
     pub(super) list: Vec<(Mark, Edit)>,
+    /// What the syncs so far have covered. A failed one leaves its edits in the list, and all that follow them.
+    covered: Mark,
 }
 
 impl Edits {
@@ -92,9 +94,11 @@ impl Edits {
 
     /// A sync has ended that began at `covers`.
     pub(super) fn synced(&mut self, covers: Mark, succeeded: bool) {
-        for (_, edit) in self.list.iter_mut().filter(|(made, edit)| *made <= covers && edit.fate == Fate::Unsynced) {
+        let new = self.list.iter_mut().rev().take_while(|(made, _)| *made > self.covered);
+        for (_, edit) in new.filter(|(made, edit)| *made <= covers && edit.fate == Fate::Unsynced) {
             edit.fate = if succeeded { Fate::Synced } else { Fate::Failed };
         }
+        self.covered = self.covered.max(covers);
         self.list.drain(..self.list.iter().take_while(|(_, edit)| edit.fate == Fate::Synced).count());
     }
 

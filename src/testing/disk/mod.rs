@@ -31,7 +31,7 @@ pub(super) struct Disk {
 }
 
 /// A moment in the order of a disk's calls.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Mark(u64);
 
 /// What is known of a call besides its effect.
