@@ -5,6 +5,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::net::IpAddr;
+use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
 /// A history keeps this many of the latest events.
@@ -23,6 +24,8 @@ pub(super) struct Timeline {
     pub(super) is_disturbed: Cell<bool>,
     /// How many file operations have been carried out since this was last taken.
     pub(super) file_operations: Cell<u64>,
+    /// The host that last opened a file under each number.
+    pub(super) openers: RefCell<BTreeMap<RawFd, IpAddr>>,
 }
 
 impl Timeline {
@@ -36,6 +39,7 @@ impl Timeline {
             waker: WakerSlot::default(),
             is_disturbed: false.into(),
             file_operations: 0.into(),
+            openers: RefCell::default(),
         }
     }
 

@@ -286,6 +286,9 @@ impl Turns {
         timeline.file_operations.update(|count| count + 1);
         let what = timeline.keeps_history().then(|| describe(effect, disk.borrow().folder()));
         let result = disk.borrow_mut().record(effect, known, call);
+        if matches!(effect, Effect::Open { .. }) && is_exact && result >= 0 {
+            timeline.openers.borrow_mut().insert(result, self.machine.ip);
+        }
         match (what, effect) {
             (None, _) => {}
             (Some(what), _) if result < 0 => {

@@ -381,8 +381,9 @@ impl World {
 
     fn end_program(&self, node: &Node) -> io::Result<()> {
         let (process, folder) = (node.process.take(), node.machine.disk.borrow().folder().map(PathBuf::from));
+        let is_anothers = |fd| self.timeline.openers.borrow().get(&fd).is_some_and(|&ip| ip != node.machine.ip);
         match (process, folder) {
-            (Some(process), Some(folder)) if process.is_killed() => shield(&folder, || drop(process))?,
+            (Some(process), Some(folder)) if process.is_killed() => shield(&folder, is_anothers, || drop(process))?,
             (process, _) => drop(process),
         }
         // The test may have kept some of them.

@@ -243,6 +243,19 @@ fn ports_and_locks_are_free_afterwards_even_if_the_program_leaked_them() {
 }
 
 #[test]
+fn a_crash_spares_the_lock_that_another_host_has_in_its_folder() {
+    simulate(async || {
+        let server = echo_host(ip(1));
+        let held = File::create(server.dir().join("lock")).await.unwrap();
+        held.lock().await.unwrap();
+        settle().await;
+        server.crash().await;
+        let rival = std::fs::File::open(server.dir().join("lock")).unwrap();
+        assert!(matches!(rival.try_lock(), Err(std::fs::TryLockError::WouldBlock)));
+    });
+}
+
+#[test]
 fn peers_hear_of_a_crash_at_once_and_of_a_power_cut_only_when_they_speak_after_the_restart() {
     simulate(async || {
         let server = echo_host(ip(1));

@@ -54,16 +54,24 @@ pub(super) fn used_by(folder: &Path) -> u64 {
     lengths.into_values().sum()
 }
 
-/// Calls `destructors`, and leaves `folder` as it was, but with no lock on its files.
+/// Calls `destructors`, and leaves `folder` as it was, but with no lock on its files except those that another host
+/// has opened.
 ///
 /// A destructor cannot wait, so it uses `std::fs`, which no hook sees. By path it finds an empty folder in this one's
 /// place. What it writes to a file that it has open already is undone.
-pub(in crate::testing) fn shield(folder: &Path, destructors: impl FnOnce()) -> io::Result<()> {
+pub(in crate::testing) fn shield(
+    folder: &Path,
+    is_anothers: impl Fn(RawFd) -> bool,
+    destructors: impl FnOnce(),
+) -> io::Result<()> {
     let mut saved = Vec::new();
     for (fd, path) in open_under(folder)? {
-        unlock(fd);
         // Those that ringloop has opened have a stamp.
-        if stamp(fd).is_none() && is_writable(fd) && path.is_file() {
+        let is_ringloops = stamp(fd).is_some();
+        if !(is_ringloops && is_anothers(fd)) {
+            unlock(fd);
+        }
+        if !is_ringloops && is_writable(fd) && path.is_file() {
             saved.push((fs::read(&path)?, path));
         }
     }
