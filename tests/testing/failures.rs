@@ -49,7 +49,10 @@ fn a_panic_anywhere_ends_the_run_at_once() {
         };
         assert_fails_with(once(), program, &["panicked: planned", "the test: waiting for a timer"]);
         let on_a_host = async || {
-            host(SERVER, async move |_| Ok(program().await));
+            host(SERVER, async move |_| {
+                program().await;
+                Ok(())
+            });
             tick_for_ever().await
         };
         assert_fails_with(once(), on_a_host, &["on 10.0.0.1, ", "panicked: planned"]);

@@ -56,7 +56,7 @@ fn ticking_host(address: IpAddr) -> (Host, Rc<Cell<u32>>) {
     let shared = ticks.clone();
     let main = async move |_| {
         let ticks = shared.clone();
-        spawn(async { spawn(async { call_again(ticks) }) });
+        spawn(async { drop(spawn(async { call_again(ticks) })) });
         pending().await
     };
     (host(address, main), ticks)
@@ -137,7 +137,8 @@ fn a_host_can_crash_itself() {
             log.push("before");
             let me = shared.borrow().clone().unwrap();
             me.crash().await;
-            Ok(log.push("after"))
+            log.push("after");
+            Ok(())
         })));
         settle().await;
         assert_eq!(steps.take(), ["before"]);
@@ -355,7 +356,8 @@ fn a_host_has_its_own_faults_and_its_own_draws() {
             let [_, spared] = [1, 2].map(|number| {
                 let log = log.clone();
                 host(ip(number), async move |folder| {
-                    Ok(log.push((number, fs::write(folder.join("f"), "").await.is_ok(), random())))
+                    log.push((number, fs::write(folder.join("f"), "").await.is_ok(), random()));
+                    Ok(())
                 })
             });
             spared.set_faults(Faults::new());

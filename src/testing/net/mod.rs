@@ -33,10 +33,13 @@ use udp::Udp;
 /// The default of `net.core.somaxconn`.
 const LARGEST_BACKLOG: u32 = 4096;
 
+/// A socket, with a number that tells its age.
+type Numbered = (u64, Rc<Socket>);
+
 pub(super) struct SimulatedNetwork {
     stack: RefCell<Stack>,
-    /// By their descriptors, each with a number that tells its age.
-    sockets: RefCell<Vec<Option<(u64, Rc<Socket>)>>>,
+    /// By their descriptors.
+    sockets: RefCell<Vec<Option<Numbered>>>,
     last_number: Cell<u64>,
     /// The host whose program is running, which gets the sockets that are opened.
     pub(super) running: RefCell<Rc<Machine>>,
