@@ -218,7 +218,7 @@ fn report_failed_close(closed: io::Result<()>) {
     if let Err(error) = closed {
         let loss = LoopError::io("closing a file that was dropped failed", error);
         match Handle::try_current() {
-            Some(handle) => linger::report_loss(&handle, loss, handle.is_closed()),
+            Some(handle) => linger::report_loss(&handle, loss, handle.is_winding_down()),
             None => Reporter::current().report(loss),
         }
     }

@@ -141,7 +141,7 @@ impl Drop for Loss {
     fn drop(&mut self) {
         if let Some(error) = self.error.take() {
             let message = format!("{} bytes that a file had accepted were not written", self.count);
-            linger::report_loss(&self.handle, LoopError::io(message, error), self.handle.is_closed());
+            linger::report_loss(&self.handle, LoopError::io(message, error), self.handle.is_winding_down());
         }
     }
 }

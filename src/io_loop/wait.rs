@@ -114,9 +114,17 @@ pub(super) fn catch_up(core: &Core, most_enters: usize) -> io::Result<bool> {
 impl Handle {
     /// For a loop that is not running: sends what is queued, and lets dropped sockets close.
     pub(crate) fn settle(&self) {
+        let was_settling = self.core.is_settling.replace(true);
         self.core.run_deferred();
         // A broken ring is reported by the next run, or by the close.
         _ = catch_up(&self.core, CATCH_UP_ENTERS + self.ring().counters().in_flight.get() as usize / 8);
+        self.core.is_settling.set(was_settling);
+    }
+
+    /// Whether a loss now fails the close. What a run leaves behind may fail as it settles or as the loop closes,
+    /// and the result must not depend on which.
+    pub(crate) fn is_winding_down(&self) -> bool {
+        self.is_closed() || self.core.is_settling.get()
     }
 }
 

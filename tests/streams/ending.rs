@@ -155,6 +155,16 @@ fn a_close_fails_if_it_loses_bytes_for_which_a_call_said_ok() {
 }
 
 #[test]
+fn a_close_fails_for_what_the_last_run_left_even_if_that_was_lost_at_once() {
+    let [_, (mut writer, gone), _] = writers();
+    socket2::SockRef::from(&gone).shutdown(std::net::Shutdown::Both).unwrap();
+    let io_loop = IoLoop::new().unwrap();
+    let reports = collect_reports(&io_loop.handle());
+    io_loop.run_until_complete(async move { writer.queue(b"last words").unwrap() });
+    assert_eq!((kind(io_loop.close()), reports.take().len()), (ErrorKind::BrokenPipe, 1));
+}
+
+#[test]
 fn a_client_does_not_decide_how_its_server_exits() {
     for is_handed_over in [false, true] {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

@@ -608,7 +608,7 @@ impl Stream {
         };
         let error = LoopError::new(LoopErrorKind::Unsent, format!("{what} were not sent{why}"), cause);
         // A program whose output was cut short has failed, however early that happened.
-        let is_at_end = handle.is_closed() || matches!(self.kind, StreamKind::Standard(_));
+        let is_at_end = handle.is_winding_down() || matches!(self.kind, StreamKind::Standard(_));
         let fails_close = is_at_end && self.outbound.promised.get() > 0 && self.origin.client.is_none();
         linger::report_loss(handle, error, fails_close);
     }

@@ -149,7 +149,7 @@ impl DatagramQueue {
             linger::report_loss(
                 &self.handle,
                 LoopError::new(LoopErrorKind::Unsent, what, None),
-                self.handle.is_closed(),
+                self.handle.is_winding_down(),
             );
         }
         self.room.finish(&self.handle);
