@@ -68,6 +68,28 @@ fn requests_come_through_partitions_and_crashes_and_a_seed_repeats() {
     assert!(first[0] != first[1] && first == histories());
 }
 
+#[test]
+fn the_wall_clock_changes_no_history() {
+    let history_with = |real_pause: Duration| {
+        let mut text = String::new();
+        let test = async || {
+            server(&CancellationToken::new());
+            let clients =
+                [false, true].map(|http2| Client::builder(Executor::new()).http2_only(http2).build(Connector::new()));
+            for _ in 0..2 {
+                for client in &clients {
+                    echo(client, 1).await.unwrap();
+                }
+                std::thread::sleep(real_pause);
+            }
+            text = history();
+        };
+        with_deadline(|| Simulation::new().seeds(0..1).keep_history(true).run(test));
+        text
+    };
+    assert_eq!(history_with(Duration::ZERO), history_with(Duration::from_secs(1)));
+}
+
 /// The server asks the network how much a client has taken.
 #[test]
 fn a_slow_client_gets_all_and_a_stalled_one_is_given_up_in_virtual_time() {

@@ -42,6 +42,10 @@ impl Protocols {
     /// Settles what depends on several settings, which may have been made in any order.
     pub(super) fn finish(mut self) -> Protocols {
         self.http.http1().timer(PatientTimer).http2().timer(PatientTimer);
+        // HTTP/2 compresses the date, so the wall clock would decide how long a response is, and a seed would not repeat.
+        if Handle::try_current().is_some_and(|handle| handle.ring().simulator().is_some()) {
+            self.http.http2().auto_date_header(false);
+        }
         #[cfg(feature = "rustls")]
         self.tls.offer_protocols(&self.http);
         self
