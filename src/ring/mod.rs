@@ -429,6 +429,9 @@ impl Ring {
 #[allow(dead_code, reason = "only a simulation has a hook to set")]
 impl Ring {
     pub(crate) fn set_hook(&self, hook: Rc<dyn Hook>) {
+        if hook.is_simulated() {
+            self.open().buffers.start_shallow();
+        }
         self.hook.set(hook.clone());
         self.open().queues.hook.set(hook);
     }

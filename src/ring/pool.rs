@@ -128,6 +128,11 @@ impl StreamBuffers {
         self.pool.mapping.at(usize::from(id) * self.stride)
     }
 
+    /// For a simulation's loops, which are so short-lived that the first touch of each buffer is much of their cost.
+    pub(super) fn start_shallow(&mut self) {
+        self.depth = self.depth.min(4);
+    }
+
     /// Offers free buffers to the kernel, up to the current depth.
     #[inline]
     pub(super) fn refill(&mut self) {

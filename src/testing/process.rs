@@ -7,7 +7,7 @@ use super::turns::{Life, Turns, send_delayed_acks};
 use crate::fallback::Fallback;
 use crate::io_loop::{Builder, Handle, IoLoop, LoopError, LoopErrorKind, SpawnedAt, Stepped};
 use crate::ring::hook::Hook;
-use std::cell::RefMut;
+use std::cell::{Cell, RefMut};
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::time::Duration;
@@ -25,6 +25,7 @@ pub(super) struct Process {
     pub(super) handle: Handle,
     machine: Rc<Machine>,
     simulator: Rc<Simulator>,
+    clock_set_at: Cell<Option<Duration>>,
 }
 
 impl Process {
@@ -50,8 +51,8 @@ impl Process {
             _ if is_expected(error, &reported_on) => reported_on.note(format_args!("report: {error}")),
             _ => reported_on.fail(format_args!("{error}")),
         });
-        let process = Process { io_loop, handle, machine: machine.clone(), simulator };
-        process.set_clock();
+        let process = Process { io_loop, handle, machine: machine.clone(), simulator, clock_set_at: None.into() };
+        process.follow_clock();
         Ok(process)
     }
 
@@ -60,8 +61,11 @@ impl Process {
     }
 
     /// Shows the loop its host's time.
-    pub(super) fn set_clock(&self) {
-        self.stepped().set_clock(self.machine.timeline.start + self.machine.reading());
+    pub(super) fn follow_clock(&self) {
+        let now = Some(self.machine.timeline.now());
+        if self.clock_set_at.replace(now) != now {
+            self.stepped().set_clock(self.machine.timeline.start + self.machine.reading());
+        }
     }
 
     /// When its first timer or latency is over.

@@ -318,7 +318,7 @@ impl World {
         may_lag: bool,
         is_over: &dyn Fn() -> bool,
     ) -> Found {
-        process.set_clock();
+        process.follow_clock();
         let was_busy = process.stepped().is_busy();
         if !was_busy {
             if !process.waits_outside() {

@@ -212,6 +212,19 @@ fn unsynced_writes_follow_their_file_through_renames_and_removals() {
 }
 
 #[test]
+fn a_file_that_std_renames_between_a_sync_and_a_write_is_still_followed() {
+    let act = async |folder: &Path| {
+        let file = existing(folder.join("old"), "").await;
+        file.write_all_at(b"1", 0).await.unwrap();
+        file.sync_data().await.unwrap();
+        std::fs::rename(folder.join("old"), folder.join("new")).unwrap();
+        file.write_all_at(b"2", 0).await.unwrap();
+    };
+    let found = outcomes(Faults::new(), act, |folder| std::fs::read(folder.join("new")).unwrap());
+    assert_eq!(found, [b"1".to_vec(), b"2".to_vec()].into());
+}
+
+#[test]
 fn what_was_not_written_through_ringloop_is_left_alone() {
     let found = trees(async |folder| {
         fs::create_dir(folder.join("a")).await.unwrap();

@@ -104,7 +104,9 @@ impl Files {
         self.size += edit.size();
         let edits = self.edits.entry(file).or_default();
         if edits.list.is_empty() {
-            edits.paths = path().into_iter().collect();
+            // To check the last name costs far less than to ask /proc for it.
+            let is_its = |known: &PathBuf| known.symlink_metadata().is_ok_and(|found| inode(&found) == inode(metadata));
+            edits.paths = edits.paths.pop().filter(is_its).or_else(|| path().ok()).into_iter().collect();
         }
         edits.push(self.mark, edit);
     }
