@@ -457,27 +457,29 @@ fn a_graceful_shutdown_answers_the_backlog_once_and_within_the_limit() {
 
 #[test]
 fn at_a_shutdown_a_new_or_idle_connection_gets_a_second_for_a_request() {
-    run_virtual(async {
-        let site = site(|server| server).await;
-        let (new, mut idle, mut silent) =
-            (connect(site.addr).await, connect(site.addr).await, connect(site.addr).await);
-        let mut http2 = Http2::new(connect(site.addr).await, 1000);
-        idle.send(get("/")).await.unwrap();
-        response(&mut idle).await.unwrap();
-        site.stop.cancel();
-        sleep(millis(900)).await;
-        assert_eq!(kind(TcpStream::connect(site.addr).await), ErrorKind::ConnectionRefused);
-        for mut client in [new, idle] {
-            client.send(get("/")).await.unwrap();
-            assert!(response(&mut client).await.unwrap().0.contains("connection: close\r\n"));
-        }
-        while let Ok(frame) = timeout(millis(1), http2.next()).await {
-            assert_ne!(frame.unwrap().0, GOAWAY, "a client would give up its first request");
-        }
-        http2.request("/", None);
-        assert_eq!(http2.whole_body().await.unwrap(), b"done");
-        assert!(silent.recv().await.unwrap().is_none());
-        assert!(site.server.await.unwrap().0 <= seconds(2));
+    isolated(|| {
+        run_virtual(async {
+            let site = site(|server| server).await;
+            let (new, mut idle, mut silent) =
+                (connect(site.addr).await, connect(site.addr).await, connect(site.addr).await);
+            let mut http2 = Http2::new(connect(site.addr).await, 1000);
+            idle.send(get("/")).await.unwrap();
+            response(&mut idle).await.unwrap();
+            site.stop.cancel();
+            sleep(millis(900)).await;
+            assert_eq!(kind(TcpStream::connect(site.addr).await), ErrorKind::ConnectionRefused);
+            for mut client in [new, idle] {
+                client.send(get("/")).await.unwrap();
+                assert!(response(&mut client).await.unwrap().0.contains("connection: close\r\n"));
+            }
+            while let Ok(frame) = timeout(millis(1), http2.next()).await {
+                assert_ne!(frame.unwrap().0, GOAWAY, "a client would give up its first request");
+            }
+            http2.request("/", None);
+            assert_eq!(http2.whole_body().await.unwrap(), b"done");
+            assert!(silent.recv().await.unwrap().is_none());
+            assert!(site.server.await.unwrap().0 <= seconds(2));
+        });
     });
 }
 

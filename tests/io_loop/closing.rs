@@ -14,18 +14,20 @@ use std::{fs, thread};
 
 #[test]
 fn run_returns_with_an_accept_and_a_read_parked_and_frees_the_port() {
-    let (mut ours, mut peer) = mixed_pair();
-    let addr = run(async {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let addr = listener.local_addr().unwrap();
-        spawn(async move { listener.accept().await.map(drop) });
-        spawn(async move { ours.recv().await.map(drop) });
-        spawn(sleep(Duration::MAX));
-        turns(3).await;
-        addr
+    isolated(|| {
+        let (mut ours, mut peer) = mixed_pair();
+        let addr = run(async {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let addr = listener.local_addr().unwrap();
+            spawn(async move { listener.accept().await.map(drop) });
+            spawn(async move { ours.recv().await.map(drop) });
+            spawn(sleep(Duration::MAX));
+            turns(3).await;
+            addr
+        });
+        std::net::TcpListener::bind(addr).unwrap();
+        assert_eq!(peer.read(&mut [0]).unwrap(), 0);
     });
-    std::net::TcpListener::bind(addr).unwrap();
-    assert_eq!(peer.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]

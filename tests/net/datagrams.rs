@@ -66,18 +66,20 @@ fn waiting_tasks_are_served_in_order_and_a_cancelled_one_passes_its_turn_on() {
 
 #[test]
 fn a_dropped_socket_frees_its_port_at_once_and_its_peer_is_told() {
-    run(async {
-        let (left, right) = pair("127.0.0.1").await;
-        let addr = right.local_addr().unwrap();
-        drop(started(right.readable()).await);
-        turns(1).await;
-        drop(right);
-        let again = std::net::UdpSocket::bind(addr).unwrap();
-        // Connected elsewhere, it keeps the port from other tests and still refuses `left`.
-        again.connect(addr).unwrap();
-        left.send(b"anyone?").await.unwrap();
-        assert_eq!(kind(left.recv(&mut [0]).await), ErrorKind::ConnectionRefused);
-        assert_eq!(kind(left.send_to(b"", "no port").await), ErrorKind::InvalidInput);
+    isolated(|| {
+        run(async {
+            let (left, right) = pair("127.0.0.1").await;
+            let addr = right.local_addr().unwrap();
+            drop(started(right.readable()).await);
+            turns(1).await;
+            drop(right);
+            let again = std::net::UdpSocket::bind(addr).unwrap();
+            // Connected elsewhere, it keeps the port from other tests and still refuses `left`.
+            again.connect(addr).unwrap();
+            left.send(b"anyone?").await.unwrap();
+            assert_eq!(kind(left.recv(&mut [0]).await), ErrorKind::ConnectionRefused);
+            assert_eq!(kind(left.send_to(b"", "no port").await), ErrorKind::InvalidInput);
+        });
     });
 }
 

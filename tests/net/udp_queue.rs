@@ -161,19 +161,22 @@ fn failures_that_no_flush_takes_reach_the_handler_sparingly() {
 
 #[test]
 fn other_sends_a_connect_and_a_drop_let_the_queue_leave_first() {
-    run(async {
-        let ((sender, receiver), (_, other)) = (connected_pair("127.0.0.1").await, connected_pair("127.0.0.1").await);
-        let (addr, to) = (sender.local_addr().unwrap(), receiver.local_addr().unwrap());
-        sender.queue(&[0]).and(sender.send(&[1]).await).unwrap();
-        sender.queue(&[2]).and(sender.try_send_to(&[3], to)).unwrap();
-        sender.queue(&[4]).and(std::future::poll_fn(|cx| sender.poll_send_to(cx, &[5], to)).await).unwrap();
-        sender.queue(&[6]).and(sender.connect(other.local_addr().unwrap()).await).unwrap();
-        sender.queue_to(&[7], to).unwrap();
-        drop(sender);
-        drop(std::net::UdpSocket::bind(addr).unwrap());
-        for number in 0..8 {
-            assert_eq!(next(&receiver).await, [number]);
-        }
+    isolated(|| {
+        run(async {
+            let ((sender, receiver), (_, other)) =
+                (connected_pair("127.0.0.1").await, connected_pair("127.0.0.1").await);
+            let (addr, to) = (sender.local_addr().unwrap(), receiver.local_addr().unwrap());
+            sender.queue(&[0]).and(sender.send(&[1]).await).unwrap();
+            sender.queue(&[2]).and(sender.try_send_to(&[3], to)).unwrap();
+            sender.queue(&[4]).and(std::future::poll_fn(|cx| sender.poll_send_to(cx, &[5], to)).await).unwrap();
+            sender.queue(&[6]).and(sender.connect(other.local_addr().unwrap()).await).unwrap();
+            sender.queue_to(&[7], to).unwrap();
+            drop(sender);
+            drop(std::net::UdpSocket::bind(addr).unwrap());
+            for number in 0..8 {
+                assert_eq!(next(&receiver).await, [number]);
+            }
+        });
     });
 }
 

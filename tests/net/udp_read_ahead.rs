@@ -321,22 +321,24 @@ fn waiting_tasks_keep_their_order_across_a_switch() {
 
 #[test]
 fn a_drop_frees_the_port_at_once_and_into_std_hands_back_what_is_held() {
-    run(async {
-        let (reports, (sender, receiver)) = (collect_reports(&Handle::current()), pair("127.0.0.1").await);
-        let addr = receiver.local_addr().unwrap();
-        fill(&sender, &receiver, 0..3).await;
-        let (plain, held) = receiver.into_std().unwrap();
-        let held: Vec<_> = held.into_iter().map(|(datagram, from)| (datagram.to_vec(), from)).collect();
-        assert_eq!(held, [0, 1, 2].map(|number| (vec![number], sender.local_addr().unwrap())));
-        sender.send(b"later").await.unwrap();
-        assert_eq!(plain.recv(&mut [0; 8]).unwrap(), 5);
+    isolated(|| {
+        run(async {
+            let (reports, (sender, receiver)) = (collect_reports(&Handle::current()), pair("127.0.0.1").await);
+            let addr = receiver.local_addr().unwrap();
+            fill(&sender, &receiver, 0..3).await;
+            let (plain, held) = receiver.into_std().unwrap();
+            let held: Vec<_> = held.into_iter().map(|(datagram, from)| (datagram.to_vec(), from)).collect();
+            assert_eq!(held, [0, 1, 2].map(|number| (vec![number], sender.local_addr().unwrap())));
+            sender.send(b"later").await.unwrap();
+            assert_eq!(plain.recv(&mut [0; 8]).unwrap(), 5);
 
-        let receiver = UdpSocket::from(OwnedFd::from(plain));
-        receiver.set_read_ahead(true).unwrap();
-        fill(&sender, &receiver, 0..3).await;
-        drop(receiver);
-        drop(std::net::UdpSocket::bind(addr).unwrap());
-        assert_eq!((reports.take().len(), Handle::current().stats().operations_in_flight()), (0, 0));
+            let receiver = UdpSocket::from(OwnedFd::from(plain));
+            receiver.set_read_ahead(true).unwrap();
+            fill(&sender, &receiver, 0..3).await;
+            drop(receiver);
+            drop(std::net::UdpSocket::bind(addr).unwrap());
+            assert_eq!((reports.take().len(), Handle::current().stats().operations_in_flight()), (0, 0));
+        });
     });
 }
 

@@ -13,11 +13,23 @@ pub fn isolated(test: impl FnOnce()) {
     }
     let name = thread::current().name().expect("the harness names each test's thread").to_owned();
     let mut command = Command::new(env::current_exe().unwrap());
-    let output = command.args([&name, "--exact", "--nocapture"]).env(MARKER, "1").output().unwrap();
+    command.args([&name, "--exact", "--nocapture"]).env(MARKER, "1");
+    let output = apart_from_descriptors(|| command.output().unwrap());
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && stdout.contains(" 1 passed"), "{}\n{stdout}\n{stderr}", output.status);
     // Past the harness, which would hide them.
     stderr.lines().filter(|line| line.starts_with("SKIPPED")).for_each(|line| _ = writeln!(io::stderr(), "{line}"));
+}
+
+/// Calls `start` on a thread that has only the standard descriptors. A child holds all of its parent's until its exec,
+/// so a socket that another test closes meanwhile would stay open.
+fn apart_from_descriptors<T: Send>(start: impl FnOnce() -> T + Send) -> T {
+    let apart = || {
+        // SAFETY: the flag gives this thread a table of its own first, and `start` uses no descriptor from before.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+        start()
+    };
+    thread::scope(|scope| scope.spawn(apart).join().unwrap())
 }
 
 /// How many descriptors this process has open. Only meaningful inside [`isolated`].
@@ -57,6 +69,8 @@ pub fn deny_system_call(call: libc::c_long, errno: i32) -> io::Result<()> {
 
 /// Runs `test` on a thread with a network of its own: a loopback device, set up by `commands`. It says that it was
 /// skipped where that needs a privilege, a program or a kernel module that is missing.
+///
+/// It is [`isolated`] too, as another test's child would hold its sockets open between its fork and its exec.
 pub fn on_private_network(commands: &[&str], test: impl FnOnce() + Send) {
     let name = thread::current().name().unwrap_or("a test").to_owned();
     let succeeds =
@@ -70,5 +84,6 @@ pub fn on_private_network(commands: &[&str], test: impl FnOnce() + Send) {
             _ = writeln!(io::stderr(), "SKIPPED {name}: it needs a network namespace, and {commands:?}");
         }
     };
-    thread::scope(|scope| _ = thread::Builder::new().name(name.clone()).spawn_scoped(scope, set_up_and_test).unwrap());
+    let on_thread = thread::Builder::new().name(name.clone());
+    isolated(|| thread::scope(|scope| _ = on_thread.spawn_scoped(scope, set_up_and_test).unwrap()));
 }
