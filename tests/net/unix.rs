@@ -153,7 +153,10 @@ fn a_first_burst_of_descriptors_loses_none() {
 #[test]
 fn after_a_flood_of_bytes_or_descriptors_other_connections_go_on() {
     isolated(|| {
-        set_limit(libc::RLIMIT_NOFILE, 1024);
+        // The kernel holds a sender's limit against all that its user has in flight. So the flood is kept small enough
+        // for other tests to send, and the limit is lifted for this one's sends.
+        const LIMIT: u64 = 128;
+        set_limit(libc::RLIMIT_NOFILE, LIMIT);
         run(async {
             let ((mut flooder, _unread), fd) = (after_plain_messages(100).await, token(""));
             let before = ringloop::Handle::current().stats().bytes_in();
@@ -165,16 +168,17 @@ fn after_a_flood_of_bytes_or_descriptors_other_connections_go_on() {
             flooder.into_split().1.abort();
 
             let (flooder, mut flooded) = after_plain_messages(100).await;
-            for _ in 0..10 {
-                // The kernel holds the sender's limit against all that its user has in flight, in other tests too.
+            for _ in 0..2 {
                 set_limit(libc::RLIMIT_NOFILE, u64::MAX);
-                assert_eq!(fill(&flooder, &fd, 50, 18), 18);
-                set_limit(libc::RLIMIT_NOFILE, 1024);
+                assert_eq!(fill(&flooder, &fd, 8, 18), 18);
+                set_limit(libc::RLIMIT_NOFILE, LIMIT);
                 turns(5).await;
             }
-            assert!(open_descriptors() <= 512 + 50);
-            let (mut left, mut right) = after_plain_messages(100).await;
-            left.send_with_fds(b"x", &[token("still here").as_fd()]).await.unwrap();
+            assert!(open_descriptors() <= LIMIT as usize / 2 + 8);
+            let ((mut left, mut right), fd) = (after_plain_messages(100).await, token("still here"));
+            set_limit(libc::RLIMIT_NOFILE, u64::MAX);
+            left.send_with_fds(b"x", &[fd.as_fd()]).await.unwrap();
+            set_limit(libc::RLIMIT_NOFILE, LIMIT);
             assert_eq!(texts(right.recv_with_fds(&mut [0]).await.unwrap().1), ["still here"]);
             assert!(flooded.recv().await.unwrap().is_some());
         });
