@@ -18,7 +18,8 @@ use std::time::Duration;
 
 /// With Ed25519, whose signatures all have one length. Those of ECDSA do not, and would change the history.
 fn configs(pem: &[u8]) -> (ServerConfig, ClientConfig) {
-    let (certificate, key) = (CertificateDer::from_pem_slice(pem).unwrap(), PrivateKeyDer::from_pem_slice(pem).unwrap());
+    let (certificate, key) =
+        (CertificateDer::from_pem_slice(pem).unwrap(), PrivateKeyDer::from_pem_slice(pem).unwrap());
     let mut roots = RootCertStore::empty();
     roots.add(certificate.clone()).unwrap();
     let server = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
