@@ -155,7 +155,7 @@ fn after_a_flood_of_bytes_or_descriptors_other_connections_go_on() {
     isolated(|| {
         // The kernel holds a sender's limit against all that its user has in flight. So the flood is kept small enough
         // for other tests to send, and the limit is lifted for this one's sends.
-        const LIMIT: u64 = 128;
+        const LIMIT: u64 = 256;
         set_limit(libc::RLIMIT_NOFILE, LIMIT);
         run(async {
             let ((mut flooder, _unread), fd) = (after_plain_messages(100).await, token(""));
@@ -170,11 +170,11 @@ fn after_a_flood_of_bytes_or_descriptors_other_connections_go_on() {
             let (flooder, mut flooded) = after_plain_messages(100).await;
             for _ in 0..2 {
                 set_limit(libc::RLIMIT_NOFILE, u64::MAX);
-                assert_eq!(fill(&flooder, &fd, 8, 18), 18);
+                assert_eq!(fill(&flooder, &fd, 16, 18), 18);
                 set_limit(libc::RLIMIT_NOFILE, LIMIT);
                 turns(5).await;
             }
-            assert!(open_descriptors() <= LIMIT as usize / 2 + 8);
+            assert!(open_descriptors() <= LIMIT as usize / 2 + 16);
             let ((mut left, mut right), fd) = (after_plain_messages(100).await, token("still here"));
             set_limit(libc::RLIMIT_NOFILE, u64::MAX);
             left.send_with_fds(b"x", &[fd.as_fd()]).await.unwrap();

@@ -22,8 +22,12 @@ fn configs(pem: &[u8]) -> (ServerConfig, ClientConfig) {
         (CertificateDer::from_pem_slice(pem).unwrap(), PrivateKeyDer::from_pem_slice(pem).unwrap());
     let mut roots = RootCertStore::empty();
     roots.add(certificate.clone()).unwrap();
-    let server = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
-    (server, ClientConfig::builder().with_root_certificates(roots).with_no_client_auth())
+    #[expect(deprecated, reason = "it lacks post-quantum key exchange, which this test does not need")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let server = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions().unwrap();
+    let client = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let server = server.with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
+    (server, client.with_root_certificates(roots).with_no_client_auth())
 }
 
 async fn echo(server: IpAddr, mut config: ClientConfig, is_http2: bool) -> Result<(), Box<dyn Error>> {
