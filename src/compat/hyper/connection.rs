@@ -63,7 +63,7 @@ impl Protocols {
         let mut closing = pin!(self.closing.cancelled());
         poll_fn(|cx| Poll::Ready(_ = closing.as_mut().poll(cx))).await;
         let mut connection = self.connection(Some(&writer), peer, Failure::Reported);
-        let stream = Batched { reader, writer, progress: connection.progress.clone() };
+        let stream = Batched::new(reader, writer, connection.progress.clone());
         connection.run(stream, service).await
     }
 

@@ -143,6 +143,11 @@ impl Progress {
         self.socket.as_ref().map_or(0, |socket| socket.untaken() as u64)
     }
 
+    /// How much the socket is sure to take now. That is half its room, since TLS and the kernel both add to a write.
+    pub(super) fn room(&self) -> usize {
+        self.socket.as_ref().map_or(usize::MAX, WeakWriter::room) / 2
+    }
+
     /// Whether some of a response has yet to reach the client. A ping or a goodbye that has not is no matter.
     pub(super) fn is_delivering(&self) -> bool {
         self.is_write_waiting.get() || self.untaken() > self.written.get() - self.written_for_responses.get()

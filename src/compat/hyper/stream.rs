@@ -2,15 +2,17 @@
 
 use super::progress::Progress;
 use crate::future::{LoopFuture, Promise, promise};
-use crate::io::{Reader, WeakWriter, Writer, first_bytes};
+use crate::io::{Reader, Writer, first_bytes};
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// With this much queued, a write waits for the kernel. It bounds what is copied for a client that has stopped reading.
-const MOST_GATHERED: usize = 8 * 1024;
+/// This much is gathered without a look at the socket. It bounds what is copied for a client that has stopped reading.
+const ALWAYS_GATHERED: usize = 8 * 1024;
+/// And this much if the socket has room for it.
+const MOST_GATHERED: usize = 48 * 1024;
 /// A write of this size, which holds a frame of HTTP/2, is encrypted without a look at the socket.
 const ALWAYS_ENCRYPTED: usize = 17 * 1024;
 
@@ -20,9 +22,27 @@ const ALWAYS_ENCRYPTED: usize = 17 * 1024;
 /// request, so until hyper is done, a flush does not wait. Nothing is lost by that: queued bytes leave with no further
 /// poll, the connection's task flushes at the end, and after an upgrade nothing is gathered.
 pub(super) struct Batched {
-    pub(super) reader: Reader,
-    pub(super) writer: Writer,
-    pub(super) progress: Rc<Progress>,
+    reader: Reader,
+    writer: Writer,
+    progress: Rc<Progress>,
+    /// The room in the socket, once this batch has had to look.
+    room: Option<usize>,
+}
+
+impl Batched {
+    pub(super) fn new(reader: Reader, writer: Writer, progress: Rc<Progress>) -> Batched {
+        Batched { reader, writer, progress, room: None }
+    }
+
+    #[inline]
+    fn may_gather(&mut self) -> bool {
+        let queued = self.writer.queued();
+        if queued < ALWAYS_GATHERED {
+            self.room = None;
+            return true;
+        }
+        queued < MOST_GATHERED.min(*self.room.get_or_insert_with(|| self.progress.room()))
+    }
 }
 
 impl AsyncRead for Batched {
@@ -44,7 +64,7 @@ impl AsyncWrite for Batched {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let gathers = !self.progress.has_ended() && self.writer.queued() < MOST_GATHERED;
+        let gathers = !self.progress.has_ended() && self.may_gather();
         self.writer.set_gather_writes(gathers);
         self.writer.poll_write(cx, slices)
     }
@@ -140,9 +160,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Lent<S> {
         if self.is_encrypted {
             ready!(self.as_mut().poll_flush(cx))?;
             if slices.iter().map(|slice| slice.len()).sum::<usize>() > ALWAYS_ENCRYPTED {
-                // Half, since TLS and the kernel both add to what is written.
-                let room = self.progress.socket.as_ref().map_or(usize::MAX, WeakWriter::room) / 2;
-                first = Some(first_bytes(slices, room.max(ALWAYS_ENCRYPTED)));
+                first = Some(first_bytes(slices, self.progress.room().max(ALWAYS_ENCRYPTED)));
             }
         }
         let count =
