@@ -3,7 +3,6 @@
 pub(crate) mod fd;
 pub(crate) mod file;
 pub(crate) mod message;
-pub(crate) mod mitigations;
 pub(crate) mod network;
 pub(crate) mod process;
 pub(crate) mod signal;

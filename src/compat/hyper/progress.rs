@@ -333,15 +333,12 @@ pub(super) struct PatientTimer;
 
 struct PatientSleep {
     sleep: Sleep,
-    /// hyper moves its limit for a head on with every request. That is only noted, until the old deadline comes.
-    deadline: Instant,
     length: Duration,
 }
 
 impl rt::Timer for PatientTimer {
     fn sleep(&self, length: Duration) -> Pin<Box<dyn rt::Sleep>> {
-        let sleep = time::sleep(length);
-        Box::pin(PatientSleep { deadline: sleep.deadline(), sleep, length })
+        Box::pin(PatientSleep { sleep: time::sleep(length), length })
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
@@ -354,10 +351,8 @@ impl rt::Timer for PatientTimer {
 
     fn reset(&self, sleep: &mut Pin<Box<dyn rt::Sleep>>, deadline: Instant) {
         let ours = sleep.as_mut().downcast_mut_pin::<PatientSleep>().expect("hyper has one timer").get_mut();
-        (ours.deadline, ours.length) = (deadline, deadline.saturating_duration_since(time::now()));
-        if deadline < ours.sleep.deadline() {
-            ours.sleep.reset(deadline);
-        }
+        ours.length = deadline.saturating_duration_since(time::now());
+        ours.sleep.reset(deadline);
     }
 }
 
@@ -367,15 +362,12 @@ impl Future for PatientSleep {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             ready!(Pin::new(&mut self.sleep).poll(cx));
-            if self.deadline <= self.sleep.deadline() {
-                let current = CURRENT.take();
-                let last_sign = current.as_ref().and_then(|progress| progress.last_sign_of_life());
-                CURRENT.set(current);
-                let later = last_sign.and_then(|time| time.checked_add(self.length));
-                let Some(later) = later.filter(|&later| later > time::now()) else { return Poll::Ready(()) };
-                self.deadline = later;
-            }
-            self.sleep = time::sleep_until(self.deadline);
+            let current = CURRENT.take();
+            let last_sign = current.as_ref().and_then(|progress| progress.last_sign_of_life());
+            CURRENT.set(current);
+            let later = last_sign.and_then(|time| time.checked_add(self.length));
+            let Some(later) = later.filter(|&later| later > time::now()) else { return Poll::Ready(()) };
+            self.sleep.reset(later);
         }
     }
 }

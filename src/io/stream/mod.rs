@@ -17,9 +17,9 @@ pub(crate) use send::first_bytes;
 use crate::buf::Buf;
 use crate::io_loop::{Handle, LoopBinding, Resolver, Watch, WatchOwner, linger};
 use crate::ring::{OpKind, Transfers};
+use crate::sys::fd;
 use crate::sys::message::Passed;
 use crate::sys::network::{self, SocketFd};
-use crate::sys::{fd, mitigations};
 use libc::c_short;
 use passed_fds::HeldFds;
 use route::{Inherited, Load, StreamKind};
@@ -220,7 +220,6 @@ impl Stream {
             buffer_size: ring.buffer_size(),
             needs_ring: !ring.allows_direct(OpKind::Send) || !ring.allows_direct(OpKind::Recv),
             // A seed has to give the same history on every machine.
-            are_calls_dear: if ring.simulator().is_some() { || false } else { mitigations::slow_down_system_calls },
         }
     }
 }

@@ -326,7 +326,7 @@ impl Stream {
     fn read_directly(self: &Rc<Self>, buffer: &mut Buf, place: &mut Target<'_>) -> Option<More> {
         let (ring, kind) = (self.handle().ring(), self.kind);
         let in_place = route::reads_in_place(kind, place.room());
-        let room = if in_place { place.room() } else { self.inbound.history.get().room(kind) };
+        let room = if in_place { place.room() } else { route::read_room(kind) };
         let asked = if kind == StreamKind::Packets { room } else { ring.direct_len(room) };
         let read = |into: Target<'_>| ring.direct(OpKind::Recv, || self.read_now(into));
         let attempt = self.inbound.watch.attempt(self, || {

@@ -45,18 +45,13 @@ pub(in crate::io) struct Load {
     pub(in crate::io) buffer_size: usize,
     /// A simulation gives sockets a latency, which only an operation in the ring can wait out.
     pub(in crate::io) needs_ring: bool,
-    /// Whether the kernel's mitigations make system calls slow. It is asked only where that matters.
-    pub(in crate::io) are_calls_dear: fn() -> bool,
 }
 
 /// From this size on, a copy costs more than a system call. So a slice is sent or filled in place, and an owned
 /// buffer is queued as it is.
 pub(in crate::io) const WORTH_A_CALL: usize = 12 * 1024;
 /// From this size on, a message is received and sent directly.
-const LARGE_MESSAGE: usize = MODEST_READ;
-/// With more jobs than this in a turn, and cheap system calls, the smaller size counts instead.
-const FEW_JOBS: usize = 8;
-const LARGE_AMONG_MANY: usize = 20 * 1024;
+const LARGE_MESSAGE: usize = 32 * 1024 - 64;
 /// A buffer that clones share is queued as it is from this size on.
 const WORTH_SHARING: usize = 1024;
 
@@ -67,8 +62,6 @@ pub(in crate::io) const SPLICE_COST: u32 = 8;
 
 /// The most that one direct read takes for the stream's own buffer. With its padding, a block is a power of two.
 const LARGE_READ: usize = 128 * 1024 - 64;
-/// What it asks for while messages are smaller than this, so that one which is kept ties up less memory.
-const MODEST_READ: usize = 32 * 1024 - 64;
 /// More than the largest packet that a Unix socket sends with default settings.
 const PACKET_READ: usize = 256 * 1024 - 64;
 /// The most that one read of standard input takes.
@@ -77,8 +70,6 @@ pub(in crate::io) const STANDARD_READ: usize = 64 * 1024;
 const SMALL_READS_BEFORE_RING: u8 = 4;
 /// A Unix stream that has had this many receives, and no sign of descriptors, is taken to carry only bytes.
 const RECEIVES_WITHOUT_FDS: u8 = 16;
-/// After a large read, this many ask for `LARGE_READ`. The first may find only the tail of the same message.
-const ROOMY_READS: u8 = 2;
 
 /// The most that one splice takes, which bounds what can end up in the writer's queue.
 pub(in crate::io) const SPLICE_CHUNK: usize = 128 * 1024;
@@ -102,8 +93,6 @@ pub(in crate::io) enum ReadRoute {
 #[derive(Clone, Copy, Default, PartialEq, Debug)]
 pub(in crate::io) struct ReadHistory {
     direct_reads_left: u8,
-    /// How many more reads get room for a large message.
-    roomy_reads_left: u8,
     /// How many receives it has had, up to [`RECEIVES_WITHOUT_FDS`].
     receives: u8,
     carries_fds: bool,
@@ -126,7 +115,7 @@ impl ReadHistory {
         if !is_large(len, load) || load.needs_ring {
             return history;
         }
-        ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, roomy_reads_left: ROOMY_READS, ..history }
+        ReadHistory { direct_reads_left: SMALL_READS_BEFORE_RING, ..history }
     }
 
     /// After [`WORTH_A_CALL`] or more were copied to the caller's slice, which a direct read would have filled.
@@ -155,24 +144,13 @@ impl ReadHistory {
     pub(in crate::io) fn after_direct_read(self, len: usize, in_place: bool, load: Load) -> ReadHistory {
         let stays = is_large(len, load) || (in_place && len >= WORTH_A_CALL);
         let direct_reads_left = if stays { SMALL_READS_BEFORE_RING } else { self.direct_reads_left.saturating_sub(1) };
-        let roomy_reads_left = if len >= MODEST_READ { ROOMY_READS } else { self.roomy_reads_left.saturating_sub(1) };
-        ReadHistory { direct_reads_left, roomy_reads_left, ..self }
+        ReadHistory { direct_reads_left, ..self }
     }
 
-    /// How much a direct read into the stream's own buffer asks for.
-    #[inline]
-    pub(in crate::io) fn room(self, kind: StreamKind) -> usize {
-        match kind {
-            StreamKind::Packets => PACKET_READ,
-            _ if self.roomy_reads_left > 0 => LARGE_READ,
-            _ => MODEST_READ,
-        }
-    }
-
-    /// Whether the next bytes are likely to be enough for a splice to pay.
+    /// Whether the next bytes are likely to be enough for a splice to pay. One small read may be a large message's tail.
     #[inline]
     pub(in crate::io) fn favours_splice(self, kind: StreamKind) -> bool {
-        kind == StreamKind::Tcp && self.direct_reads_left > 0 && self.roomy_reads_left > 0
+        kind == StreamKind::Tcp && self.direct_reads_left >= SMALL_READS_BEFORE_RING - 1
     }
 }
 
@@ -181,7 +159,12 @@ impl ReadHistory {
 #[inline]
 fn is_large(len: usize, load: Load) -> bool {
     len >= LARGE_MESSAGE.min(load.buffer_size)
-        || (len >= LARGE_AMONG_MANY && load.jobs > FEW_JOBS && !(load.are_calls_dear)())
+}
+
+/// How much a direct read into the stream's own buffer asks for.
+#[inline]
+pub(in crate::io) fn read_room(kind: StreamKind) -> usize {
+    if kind == StreamKind::Packets { PACKET_READ } else { LARGE_READ }
 }
 
 /// Whether a direct read fills the caller's `len` bytes instead of the stream's own buffer.
@@ -220,7 +203,8 @@ pub(in crate::io) enum ToSend {
     QueuedWithRoom,
 }
 
-/// `is_repeat` is whether this stream had the last write, with no read since. `is_first_send` tells whether the turn has sent nothing yet. It is asked only where that matters.
+/// `is_repeat` is whether this stream had the last write, with no read since. `is_first_send` tells whether the turn has
+/// sent nothing yet. It is asked only where that matters.
 #[inline]
 pub(in crate::io) fn send_route(
     kind: StreamKind,

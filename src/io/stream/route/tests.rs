@@ -6,7 +6,7 @@ const KIB: usize = 1024;
 const STANDARD_SOCKET: StreamKind = StreamKind::Standard(Inherited::Socket);
 
 fn load(jobs: usize) -> Load {
-    Load { jobs, buffer_size: 32 * KIB, needs_ring: false, are_calls_dear: || false }
+    Load { jobs, buffer_size: 32 * KIB, needs_ring: false }
 }
 
 fn slowed() -> Load {
@@ -32,13 +32,11 @@ fn the_kind_of_stream_chooses_its_reads() {
 }
 
 #[test]
-fn a_socket_leaves_the_ring_at_a_size_that_falls_with_the_number_of_jobs() {
+fn a_socket_leaves_the_ring_for_large_messages() {
     for (len, load, route) in [
         (64, load(1000), ReadRoute::Ring),
         (16 * KIB, load(64), ReadRoute::Ring),
-        (30 * KIB, load(8), ReadRoute::Ring),
-        (30 * KIB, Load { are_calls_dear: || true, ..load(64) }, ReadRoute::Ring),
-        (30 * KIB, load(9), ReadRoute::Direct),
+        (30 * KIB, load(64), ReadRoute::Ring),
         (32 * KIB, load(1), ReadRoute::Direct),
         (4 * KIB, Load { buffer_size: 4 * KIB, ..load(1) }, ReadRoute::Direct),
         (32 * KIB, slowed(), ReadRoute::Ring),
@@ -75,17 +73,17 @@ fn an_empty_pool_costs_one_direct_read() {
 }
 
 #[test]
-fn only_large_messages_get_large_buffers_and_splices() {
+fn only_large_messages_are_spliced() {
     let after_its_tail = after_large_message().after_direct_read(7000, false, load(1));
     let after_small = after_its_tail.after_direct_read(64, false, load(1));
-    for (history, kind, room, splices) in [
-        (after_large_message(), StreamKind::Tcp, LARGE_READ, true),
-        (after_large_message(), StreamKind::Unix, LARGE_READ, false),
-        (after_its_tail, StreamKind::Tcp, LARGE_READ, true),
-        (after_small, StreamKind::Tcp, MODEST_READ, false),
-        (after_small, StreamKind::Packets, PACKET_READ, false),
+    for (history, kind, splices) in [
+        (after_large_message(), StreamKind::Tcp, true),
+        (after_large_message(), StreamKind::Unix, false),
+        (after_its_tail, StreamKind::Tcp, true),
+        (after_small, StreamKind::Tcp, false),
+        (ReadHistory::default().after_refusal(), StreamKind::Tcp, false),
     ] {
-        assert_eq!((history.room(kind), history.favours_splice(kind)), (room, splices), "{history:?} {kind:?}");
+        assert_eq!(history.favours_splice(kind), splices, "{history:?} {kind:?}");
     }
 }
 
@@ -97,8 +95,8 @@ fn sends() {
         (StreamKind::Tcp, Buffer, 64, load(1), true, Direct),
         (StreamKind::Tcp, Buffer, 64, load(1), false, Ring),
         (StreamKind::Tcp, Buffer, 16 * KIB, load(64), false, Ring),
-        (StreamKind::Tcp, Buffer, 30 * KIB, load(8), false, Ring),
-        (StreamKind::Tcp, Buffer, 30 * KIB, load(64), false, Direct),
+        (StreamKind::Tcp, Buffer, 30 * KIB, load(64), false, Ring),
+        (StreamKind::Tcp, Buffer, 32 * KIB, load(64), false, Direct),
         (StreamKind::Unix, Slice, WORTH_A_CALL - 1, load(64), false, Ring),
         (StreamKind::Unix, Slice, WORTH_A_CALL, load(64), false, Direct),
         (StreamKind::Tcp, Queued(1), 1 << 20, load(1), true, Ring),
