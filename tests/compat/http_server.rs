@@ -247,6 +247,19 @@ fn hyper_gathers_its_own_writes_and_not_those_on_an_upgraded_connection() {
 }
 
 #[test]
+fn a_turns_responses_share_one_send_while_the_socket_has_room() {
+    run(async {
+        let body = |_| ready(io::Result::Ok(Response::new("x".repeat(2000))));
+        let (_server, addr) = start(service_fn(body), |serve| serve).await;
+        let mut client = TcpStream::connect(addr).await.unwrap();
+        client.write_all(GET.repeat(10).as_bytes()).await.unwrap();
+        let before = Handle::current().stats().direct_calls();
+        until(|| Handle::current().stats().bytes_out() > 20_000).await;
+        assert!(Handle::current().stats().direct_calls() <= before + 1);
+    });
+}
+
+#[test]
 fn the_servers_of_a_process_share_a_limit_that_leaves_room_for_files() {
     isolated(|| {
         set_limit(libc::RLIMIT_NOFILE, 128);

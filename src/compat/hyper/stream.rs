@@ -25,23 +25,22 @@ pub(super) struct Batched {
     reader: Reader,
     writer: Writer,
     progress: Rc<Progress>,
-    /// The room in the socket, once this batch has had to look.
-    room: Option<usize>,
+    /// The room in the socket at the last look, less all that has been written since.
+    room: usize,
 }
 
 impl Batched {
     pub(super) fn new(reader: Reader, writer: Writer, progress: Rc<Progress>) -> Batched {
-        Batched { reader, writer, progress, room: None }
+        Batched { reader, writer, progress, room: 0 }
     }
 
     #[inline]
     fn may_gather(&mut self) -> bool {
         let queued = self.writer.queued();
-        if queued < ALWAYS_GATHERED {
-            self.room = None;
-            return true;
+        if self.room == 0 && queued >= ALWAYS_GATHERED {
+            self.room = self.progress.room().saturating_sub(queued);
         }
-        queued < MOST_GATHERED.min(*self.room.get_or_insert_with(|| self.progress.room()))
+        queued < if self.room > 0 { MOST_GATHERED } else { ALWAYS_GATHERED }
     }
 }
 
@@ -66,7 +65,9 @@ impl AsyncWrite for Batched {
     ) -> Poll<io::Result<usize>> {
         let gathers = !self.progress.has_ended() && self.may_gather();
         self.writer.set_gather_writes(gathers);
-        self.writer.poll_write(cx, slices)
+        let count = ready!(self.writer.poll_write(cx, slices))?;
+        self.room = self.room.saturating_sub(count);
+        Poll::Ready(Ok(count))
     }
 
     fn is_write_vectored(&self) -> bool {
